@@ -1,0 +1,209 @@
+#include <CLI/CLI.hpp>
+
+#include "commands.h"
+#include "core/errors.h"
+#include "core/text.h"
+
+namespace anyweights::cli {
+namespace {
+
+using Texts = std::vector<std::string>;
+
+// An option that takes one value, and may be given many times.
+CLI::Option* add_repeated(CLI::App& app, const std::string& name,
+                          const std::function<void(const std::string&)>& take,
+                          const std::string& help) {
+  const auto take_all = [take](const Texts& values) { std::ranges::for_each(values, take); };
+  return app.add_option_function<Texts>(name, take_all, help)->allow_extra_args(false);
+}
+
+void set_limit(Limits& limits, const std::string& setting) {
+  const std::size_t equals = setting.find('=');
+  if (equals == std::string::npos) throw misuse("--limit takes NAME=N, not " + quote(setting));
+  limits.set(setting.substr(0, equals), parse_size(setting.substr(equals + 1)));
+}
+
+void add_common(CLI::App& app, Common& common) {
+  app.add_flag("--json", common.json, "Print the result as JSON");
+  app.add_option("--threads", common.threads, "Threads to use (default: all cores)")
+      ->type_name("N");
+  add_repeated(
+      app, "--limit", [&](const std::string& setting) { set_limit(common.limits, setting); },
+      "Raise a limit that an error has named")
+      ->type_name("NAME=N");
+}
+
+void add_selection(CLI::App& app, Selection& selection) {
+  app.add_option("--root", selection.root,
+                 "Take only what lies under KEY, and strip it from the names")
+      ->type_name("KEY");
+  add_repeated(
+      app, "--select", [&](const std::string& glob) { selection.select.push_back(glob); },
+      "Take only the names that match (repeatable)")
+      ->type_name("GLOB");
+  add_repeated(
+      app, "--exclude", [&](const std::string& glob) { selection.exclude.push_back(glob); },
+      "Leave out the names that match (repeatable)")
+      ->type_name("GLOB");
+  add_repeated(
+      app, "--rename",
+      [&](const std::string& rule) { selection.rename.push_back(Rename::parse(rule)); },
+      "Replace matches in names; \\1 is a group (repeatable)")
+      ->type_name("REGEX=TEXT");
+}
+
+// An option that chooses between two values of an enum.
+template <class Enum>
+void add_choice(CLI::App& app, const std::string& name, Enum& target,
+                std::pair<std::string, Enum> first, std::pair<std::string, Enum> second,
+                const std::string& help) {
+  const auto choose = [=, &target](const std::string& word) {
+    if (word != first.first && word != second.first) {
+      throw misuse(name + " takes " + first.first + " or " + second.first + ", not " + quote(word));
+    }
+    target = word == first.first ? first.second : second.second;
+  };
+  app.add_option_function<std::string>(name, choose, help)
+      ->type_name(first.first + "|" + second.first);
+}
+
+void describe(CLI::App& app, Inspect& inspect) {
+  app.description("Show what a model holds, from its headers alone");
+  app.add_option("PATH", inspect.path, "A file, a folder or an index of shards")->required();
+  app.add_flag("--all", inspect.all, "List every tensor, and do not fold repeated layers");
+  app.add_flag("--hash", inspect.hash, "Read each tensor, and show its SHA-256");
+  add_selection(app, inspect.selection);
+  app.footer(R"(Examples:
+  anyweights inspect pytorch_model.bin
+  anyweights inspect Llama-3.1-70B/ --select '*.layers.0.*'
+  anyweights inspect model.safetensors --json --hash)");
+}
+
+void describe(CLI::App& app, Convert& convert) {
+  ConvertOptions& options = convert.options;
+  const auto set_dtype = [&](const std::string& name) {
+    options.dtype = parse_dtype(name);
+    if (!options.dtype)
+      throw misuse(quote(name) + " is not a dtype", "try bf16, f16, f32, f64 or f8_e4m3.");
+  };
+  const auto set_shard_size = [&](const std::string& size) {
+    options.save.max_shard_size = parse_size(size);
+  };
+  app.description("Write a model in another format, dtype or sharding");
+  app.add_option("IN", convert.input, "A file, a folder or an index of shards")->required();
+  app.add_option("OUT", convert.output, "A file, whose extension picks the format, or a folder/")
+      ->required();
+  app.add_option_function<std::string>(
+         "--dtype", set_dtype, "Cast floating tensors: f64, f32, f16, bf16, f8_e4m3, f8_e5m2")
+      ->type_name("DTYPE");
+  add_selection(app, options.selection);
+  app.add_option_function<std::string>("--max-shard-size", set_shard_size,
+                                       "Split into shards of at most this size, such as 5GB")
+      ->type_name("SIZE");
+  add_choice(app, "--tied", options.save.tied, {"copy", Tied::copy}, {"once", Tied::once},
+             "Store tied weights under every name (default), or once");
+  app.add_flag("--skip-unsupported", options.skip_unsupported,
+               "Leave out tensors that cannot be converted, and name them");
+  app.add_option("--to", options.save.format, "The output format, whatever OUT is called")
+      ->type_name("FORMAT");
+  app.add_flag("--dry-run", options.save.dry_run, "Show what would be written, and write nothing");
+  app.add_flag("-f,--force", options.save.force, "Replace OUT if it exists");
+  app.add_flag("--sync", options.save.sync, "Flush OUT to the disk before it gets its name");
+  app.footer(R"(Examples:
+  anyweights convert pytorch_model.bin model.safetensors
+  anyweights convert last.ckpt model.safetensors --root state_dict --rename '^module\.='
+  anyweights convert model/ model-bf16/ --dtype bf16 --max-shard-size 5GB)");
+}
+
+void describe(CLI::App& app, Verify& verify) {
+  app.description("Check the structure and checksums of models, and read every tensor");
+  app.add_option("PATH", verify.paths, "Files, folders or indexes of shards")->required();
+  app.footer(R"(Exit status: 0 if all are sound, 1 if one is damaged, 2 if one could not be checked.
+
+Examples:
+  anyweights verify model/
+  anyweights verify checkpoints/*.pt --json)");
+}
+
+void describe(CLI::App& app, Diff& diff) {
+  using By = DiffOptions::By;
+  app.description("Compare the values of two models, across formats and dtypes");
+  app.add_option("A", diff.a, "A file, a folder or an index of shards")->required();
+  app.add_option("B", diff.b, "Another")->required();
+  app.add_option("--atol", diff.options.atol, "Absolute tolerance (default: 0)")->type_name("X");
+  app.add_option("--rtol", diff.options.rtol, "Tolerance relative to B (default: 0)")
+      ->type_name("X");
+  add_choice(app, "--by", diff.options.by, {"name", By::name}, {"value", By::value},
+             "Pair tensors by name (default), or by their values");
+  app.add_flag("--all", diff.all, "List every pair, those that agree too");
+  add_selection(app, diff.selection);
+  app.footer(R"(Values agree if |a - b| <= atol + rtol * |b|.
+Exit status: 0 if the models agree, 1 if they differ, 2 on an error.
+
+Examples:
+  anyweights diff pytorch_model.bin model.safetensors
+  anyweights diff model/ model-bf16/ --rtol 0.004
+  anyweights diff last.ckpt renamed.safetensors --root state_dict --by value)");
+}
+
+void describe(CLI::App& app, Formats& /*formats*/) {
+  app.description("List the formats that can be read and written");
+}
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "anyweights " + std::string(version()));
+    app_.get_formatter()->label("TEXT", "");
+    app_.get_formatter()->label("REQUIRED", "");
+    app_.require_subcommand(0, 1);
+    add<Inspect>("inspect");
+    add<Convert>("convert");
+    add<Verify>("verify");
+    add<Diff>("diff");
+    add<Formats>("formats");
+    app_.footer(R"(Examples:
+  anyweights inspect pytorch_model.bin
+  anyweights convert pytorch_model.bin model.safetensors
+  anyweights diff pytorch_model.bin model.safetensors
+
+`anyweights COMMAND --help` says more.)");
+  }
+
+  int run(int argc, const char* const* argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& request) {
+      return app_.exit(request);
+    } catch (const CLI::ParseError& error) {
+      const auto chosen = app_.get_subcommands();
+      const std::string command = chosen.empty() ? "" : chosen.front()->get_name() + " ";
+      throw misuse(printable(error.what()), "`anyweights " + command + "--help` shows the usage.");
+    }
+    if (chosen_) return chosen_();
+    std::cerr << app_.help();
+    return kError;
+  }
+
+ private:
+  template <class Command>
+  void add(const std::string& name) {
+    const auto command = std::make_shared<Command>();
+    CLI::App& sub = *app_.add_subcommand(name);
+    describe(sub, *command);
+    add_common(sub, common_);
+    sub.callback(
+        [this, command] { chosen_ = [this, command] { return cli::run(*command, common_); }; });
+  }
+
+  CLI::App app_{"Inspect, verify, compare and convert model weights, running no code from them.",
+                "anyweights"};
+  Common common_;
+  std::function<int()> chosen_;
+};
+
+}  // namespace
+
+int parse_and_run(int argc, const char* const* argv) { return CommandLine().run(argc, argv); }
+
+}  // namespace anyweights::cli

@@ -1,0 +1,58 @@
+// Each command as its options, and a function that runs it and returns the exit status.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "anyweights/anyweights.h"
+
+namespace anyweights::cli {
+
+/// As for diff(1).
+constexpr int kFine = 0;
+constexpr int kFound = 1;
+constexpr int kError = 2;
+
+struct Common {
+  Limits limits;
+  unsigned threads = 0;
+  bool json = false;
+};
+
+struct Inspect {
+  std::string path;
+  Selection selection;
+  bool hash = false;
+  bool all = false;
+};
+
+struct Convert {
+  std::string input;
+  std::string output;
+  ConvertOptions options;
+};
+
+struct Verify {
+  std::vector<std::string> paths;
+};
+
+struct Diff {
+  std::string a;
+  std::string b;
+  Selection selection;
+  DiffOptions options;
+  bool all = false;
+};
+
+struct Formats {};
+
+int run(const Inspect& command, const Common& common);
+int run(const Convert& command, const Common& common);
+int run(const Verify& command, const Common& common);
+int run(const Diff& command, const Common& common);
+int run(const Formats& command, const Common& common);
+
+/// Parses the command line and runs the command that it names.
+int parse_and_run(int argc, const char* const* argv);
+
+}  // namespace anyweights::cli

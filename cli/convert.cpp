@@ -1,0 +1,89 @@
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "commands.h"
+#include "core/text.h"
+#include "listing.h"
+#include "progress.h"
+#include "terminal.h"
+
+namespace anyweights::cli {
+namespace {
+
+bool is_stdout(const std::string& path) {
+  struct stat file{};
+  struct stat out{};
+  return ::stat(path.c_str(), &file) == 0 && ::fstat(STDOUT_FILENO, &out) == 0 &&
+         file.st_dev == out.st_dev && file.st_ino == out.st_ino;
+}
+
+void warn_of_overflows(const ConvertReport& report, DType dtype) {
+  constexpr std::size_t kMostNamed = 10;
+  std::uint64_t total = 0;
+  std::string names;
+  for (std::size_t i = 0; i < report.overflows.size(); ++i) {
+    const auto& [name, count] = report.overflows[i];
+    total += count;
+    if (i < kMostNamed) names += fmt::format("\n  {}: {}", quote(name), grouped(count));
+    if (i == kMostNamed) names += fmt::format("\n  and {} more", report.overflows.size() - i);
+  }
+  std::string_view fate = "became NaN";
+  if (dtype == DType::F8_E4M3) fate = "became its largest number, 448";
+  if (dtype == DType::F8_E5M2 || info(dtype).block_bytes > 1) fate = "became infinite";
+  say(Voice::warning, fmt::format("{} overflowed {} and {}:{}", counted(total, "value"),
+                                  info(dtype).name, fate, names));
+}
+
+void print_result(const ConvertReport& report, const std::string& output, bool dry_run) {
+  std::uint64_t bytes = 0;
+  for (const SavedFile& file : report.files) bytes += file.bytes;
+  if (dry_run) {
+    print_folded(report.tensors);
+    print_line();
+  }
+  const bool single = report.files.size() == 1;
+  print_line(fmt::format("{} {}: {}, {}{}", dry_run ? "would write" : "wrote",
+                         printable(single ? report.files.front().path : output),
+                         counted(report.tensors.size(), "tensor"), human_bytes(bytes),
+                         single ? "" : " in " + counted(report.files.size(), "file")));
+  if (single) return;
+  for (const SavedFile& file : report.files) {
+    print_line(fmt::format("  {:>8}  {}", human_bytes(file.bytes), printable(file.path)));
+  }
+}
+
+void print_as_json(const ConvertReport& report) {
+  JsonWriter json(JsonWriter::Style::readable);
+  json.begin_object().key("files").begin_array();
+  for (const auto& [path, bytes] : report.files) {
+    json.begin_object().key("path").text(path).key("bytes").integer(bytes).end_object();
+  }
+  write_tensors(json.end_array(), report.tensors);
+  json.key("overflows").begin_object();
+  for (const auto& [name, count] : report.overflows) json.key(name).integer(count);
+  json.end_object().key("notes").texts(report.notes);
+  print_json(json.end_object());
+}
+
+}  // namespace
+
+int run(const Convert& command, const Common& common) {
+  ConvertOptions options = command.options;
+  options.open.limits = common.limits;
+  const ConvertReport report =
+      with_progress("converting", common.threads, [&](const Execution& execution) {
+        options.save.execution = execution;
+        return convert(command.input, command.output, options);
+      });
+  if (!is_stdout(command.output)) {
+    common.json ? print_as_json(report)
+                : print_result(report, command.output, options.save.dry_run);
+  }
+  if (options.dtype && !report.overflows.empty()) warn_of_overflows(report, *options.dtype);
+  say_notes(report.notes);
+  hint_at_root(report.weights_root);
+  return kFine;
+}
+
+}  // namespace anyweights::cli

@@ -1,0 +1,139 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "commands.h"
+#include "core/text.h"
+#include "listing.h"
+#include "progress.h"
+#include "terminal.h"
+
+namespace anyweights::cli {
+namespace {
+
+// Tied tensors count once.
+struct Totals {
+  std::uint64_t parameters = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t tied = 0;
+  std::vector<std::pair<DType, std::uint64_t>> bytes_by_dtype;  // The largest first.
+
+  explicit Totals(std::span<const Tensor> tensors) {
+    const std::vector<std::size_t> ties = find_ties(tensors);
+    std::map<DType, std::uint64_t> by_dtype;
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      if (ties[i] != i) {
+        ++tied;
+        continue;
+      }
+      parameters += element_count(tensors[i].shape).value_or(0);
+      bytes += tensors[i].data->size();
+      by_dtype[tensors[i].dtype] += tensors[i].data->size();
+    }
+    bytes_by_dtype.assign(by_dtype.begin(), by_dtype.end());
+    std::ranges::stable_sort(bytes_by_dtype, std::greater{},
+                             [](const auto& entry) { return entry.second; });
+  }
+};
+
+void print_field(std::string_view label, std::string_view text) {
+  print_line(paint(Colour::dim, fmt::format("{:<12}", label)) + std::string(text));
+}
+
+void print_metadata(const Metadata& metadata, bool all) {
+  constexpr std::size_t kMostEntries = 8;
+  constexpr std::size_t kLongestText = 72;
+  const std::size_t shown =
+      all ? metadata.entries.size() : std::min(metadata.entries.size(), kMostEntries);
+  for (std::size_t i = 0; i < shown; ++i) {
+    const auto& [key, text] = metadata.entries[i];
+    std::size_t end = all ? text.size() : std::min(text.size(), kLongestText);
+    while (end < text.size() && (text[end] & 0xC0) == 0x80) ++end;
+    print_field(i == 0 ? "metadata" : "",
+                printable(key + " = " + text.substr(0, end)) + (end < text.size() ? "..." : ""));
+  }
+  if (shown < metadata.entries.size()) {
+    print_field("", fmt::format("and {} more (see --all)", metadata.entries.size() - shown));
+  }
+}
+
+void print_summary(const Checkpoint& checkpoint, bool all) {
+  const Totals totals(checkpoint.tensors);
+  print_line(paint(Colour::bold, printable(checkpoint.path)));
+  print_field("format", checkpoint.format +
+                            (checkpoint.layout.empty() ? "" : " (" + checkpoint.layout + ")"));
+  print_field("parameters",
+              fmt::format("{}{} in {}{}", human_count(totals.parameters),
+                          totals.parameters < 1000 ? "" : " (" + grouped(totals.parameters) + ")",
+                          counted(checkpoint.tensors.size(), "tensor"),
+                          totals.tied > 0 ? ", " + grouped(totals.tied) + " of them tied" : ""));
+  std::string by_dtype;
+  for (const auto& [dtype, bytes] : totals.bytes_by_dtype) {
+    by_dtype +=
+        fmt::format("{} {} {}", by_dtype.empty() ? ":" : ",", info(dtype).name, human_bytes(bytes));
+  }
+  print_field("size", human_bytes(totals.bytes) + by_dtype);
+  print_metadata(checkpoint.metadata, all);
+  if (!checkpoint.extras.empty()) print_field("also holds", quote_some(checkpoint.extras, 5));
+}
+
+void print_as_json(const Checkpoint& checkpoint, std::span<const std::string> hashes) {
+  const Totals totals(checkpoint.tensors);
+  JsonWriter json(JsonWriter::Style::readable);
+  json.begin_object();
+  json.key("path").text(checkpoint.path);
+  json.key("format").text(checkpoint.format);
+  json.key("layout").text(checkpoint.layout);
+  json.key("files").texts(checkpoint.files);
+  json.key("parameters").integer(totals.parameters);
+  json.key("bytes").integer(totals.bytes);
+  json.key("metadata").begin_object();
+  for (const auto& [key, text] : checkpoint.metadata.entries) json.key(key).text(text);
+  json.end_object();
+  write_tensors(json, checkpoint.tensors, hashes);
+  json.key("extras").texts(checkpoint.extras);
+  json.key("weights_root");
+  checkpoint.weights_root ? json.text(*checkpoint.weights_root) : json.null();
+  json.key("notes").texts(checkpoint.notes);
+  print_json(json.end_object());
+}
+
+void warn_of_unreadable(std::span<const Tensor> tensors) {
+  constexpr int kMostWarnings = 5;
+  int warnings = 0;
+  for (const Tensor& tensor : tensors) {
+    const Error* absence = tensor.data->absence();
+    if (absence == nullptr || ++warnings > kMostWarnings) continue;
+    say(Voice::warning, fmt::format("tensor {}: {}", quote(tensor.name), absence->what()));
+  }
+}
+
+}  // namespace
+
+int run(const Inspect& command, const Common& common) {
+  const Checkpoint checkpoint =
+      spell_out_quantization(select(open(command.path, {common.limits}), command.selection));
+  std::vector<std::string> hashes;
+  if (command.hash) {
+    hashes = with_progress("hashing", common.threads, [&](const Execution& execution) {
+      return sha256(checkpoint.tensors, execution);
+    });
+  }
+  if (common.json) {
+    print_as_json(checkpoint, hashes);
+    return kFine;
+  }
+  print_summary(checkpoint, command.all);
+  if (!checkpoint.tensors.empty()) {
+    print_line();
+    command.all || command.hash ? print_each(checkpoint.tensors, hashes)
+                                : print_folded(checkpoint.tensors);
+  }
+  warn_of_unreadable(checkpoint.tensors);
+  say_notes(checkpoint.notes);
+  hint_at_root(checkpoint.weights_root);
+  return kFine;
+}
+
+}  // namespace anyweights::cli

@@ -1,0 +1,96 @@
+#include "terminal.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+
+namespace anyweights::cli {
+namespace {
+
+bool takes_colour(int descriptor) {
+  const char* no_colour = std::getenv("NO_COLOR");
+  const char* terminal = std::getenv("TERM");
+  return ::isatty(descriptor) == 1 && (no_colour == nullptr || *no_colour == '\0') &&
+         (terminal == nullptr || std::string_view(terminal) != "dumb");
+}
+
+std::string paint_if(bool wanted, Colour colour, std::string_view text) {
+  return wanted ? fmt::format("\x1b[{}m{}\x1b[0m", static_cast<int>(colour), text)
+                : std::string(text);
+}
+
+std::size_t width_of(std::string_view text) {
+  return static_cast<std::size_t>(
+      std::ranges::count_if(text, [](char c) { return (c & 0xC0) != 0x80; }));
+}
+
+}  // namespace
+
+std::string paint(Colour colour, std::string_view text) {
+  static const bool wanted = takes_colour(STDOUT_FILENO);
+  return paint_if(wanted, colour, text);
+}
+
+void print_line(std::string_view line) {
+  if (!line.empty()) std::fwrite(line.data(), 1, line.size(), stdout);
+  std::fputc('\n', stdout);
+}
+
+void print_json(JsonWriter& json) { print_line(json.take()); }
+
+void say(Voice voice, std::string_view text) {
+  constexpr auto kLabels = std::to_array<std::pair<std::string_view, Colour>>({
+      {"error:", Colour::red},
+      {"warning:", Colour::yellow},
+      {"note:", Colour::cyan},
+      {"hint:", Colour::cyan},
+  });
+  const auto [label, colour] = kLabels.at(static_cast<std::size_t>(voice));
+  std::fflush(stdout);
+  const std::string line =
+      fmt::format("{} {}\n", paint_if(takes_colour(STDERR_FILENO), colour, label), text);
+  std::fputs(line.c_str(), stderr);
+}
+
+void say_notes(const std::vector<std::string>& notes) {
+  for (const std::string& note : notes) say(Voice::note, note);
+}
+
+void complain(const Error& error) {
+  say(Voice::error, error.what());
+  if (!error.hint().empty()) say(Voice::hint, error.hint());
+}
+
+Table::Table(std::vector<std::string> headings) {
+  for (std::string& heading : headings) {
+    right_aligned_.push_back(heading.starts_with('>'));
+    if (right_aligned_.back()) heading.erase(0, 1);
+  }
+  rows_.push_back(std::move(headings));
+}
+
+void Table::print() const {
+  constexpr std::size_t kWidest = 72;  // One very long name must not push all the others away.
+  std::vector<std::size_t> widths(right_aligned_.size());
+  for (const auto& row : rows_) {
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      if (const std::size_t width = width_of(row[i]); width <= kWidest)
+        widths[i] = std::max(widths[i], width);
+    }
+  }
+  for (const auto& row : rows_) {
+    std::string line;
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      const std::string padding(widths[i] - std::min(widths[i], width_of(row[i])), ' ');
+      line += (right_aligned_[i] ? padding + row[i] : row[i] + padding) + "  ";
+    }
+    line.erase(line.find_last_not_of(' ') + 1);
+    print_line(&row == rows_.data() ? paint(Colour::dim, line) : line);
+  }
+}
+
+}  // namespace anyweights::cli

@@ -1,0 +1,52 @@
+// Results go to stdout, and everything else to stderr. Colour appears only on a terminal.
+// Text from a file must have been through `printable` or `quote` before it gets here.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "anyweights/error.h"
+#include "codecs/json_writer.h"
+
+namespace anyweights::cli {
+
+enum class Colour : std::uint8_t {
+  bold = 1,
+  dim = 2,
+  red = 31,
+  green = 32,
+  yellow = 33,
+  cyan = 36
+};
+
+/// For stdout.
+std::string paint(Colour colour, std::string_view text);
+
+void print_line(std::string_view line = {});
+void print_json(JsonWriter& json);
+
+enum class Voice : std::uint8_t { error, warning, note, hint };
+
+/// Writes "error: TEXT" to stderr.
+void say(Voice voice, std::string_view text);
+void say_notes(const std::vector<std::string>& notes);
+void complain(const Error& error);
+
+/// Columns that line up.
+class Table {
+ public:
+  /// A heading that starts with '>' aligns its column to the right.
+  explicit Table(std::vector<std::string> headings);
+
+  void add(std::vector<std::string> row) { rows_.push_back(std::move(row)); }
+  bool empty() const { return rows_.size() == 1; }
+  void print() const;
+
+ private:
+  std::vector<bool> right_aligned_;
+  std::vector<std::vector<std::string>> rows_;
+};
+
+}  // namespace anyweights::cli

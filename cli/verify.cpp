@@ -1,0 +1,90 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "commands.h"
+#include "core/text.h"
+#include "progress.h"
+#include "terminal.h"
+
+namespace anyweights::cli {
+namespace {
+
+std::string what_was_checked(const VerifyReport& report) {
+  const std::string read =
+      fmt::format("checked the structure and read {} ({})", counted(report.tensors, "tensor"),
+                  human_bytes(report.bytes));
+  if (report.checksummed == report.tensors) return read + "; all checksums match";
+  if (report.checksummed == 0)
+    return read + "; there are no checksums, so a changed value would not show";
+  return fmt::format("{}; checksums match, but there are no checksums for {}", read,
+                     counted(report.tensors - report.checksummed, "tensor"));
+}
+
+void print_report(const std::string& path, const VerifyReport& report) {
+  if (report.ok()) {
+    print_line(fmt::format("{}: {} ({}): {}", printable(path), paint(Colour::green, "ok"),
+                           report.format, what_was_checked(report)));
+  } else {
+    const auto unreadable = std::ranges::count_if(
+        report.problems, [](const auto& problem) { return !problem.tensor.empty(); });
+    const std::string extent = unreadable == 0
+                                   ? ""
+                                   : fmt::format(": {} of {} cannot be read", unreadable,
+                                                 counted(report.tensors, "tensor"));
+    print_line(fmt::format("{}: {}{}", printable(path), paint(Colour::red, "FAILED"), extent));
+  }
+  for (const auto& [tensor, message, hint] : report.problems) {
+    print_line(
+        fmt::format("  {}{}", tensor.empty() ? "" : "tensor " + quote(tensor) + ": ", message));
+  }
+  if (!report.ok() && !report.problems.front().hint.empty())
+    say(Voice::hint, report.problems.front().hint);
+  say_notes(report.notes);
+}
+
+void write_report(JsonWriter& json, const std::string& path, const VerifyReport& report,
+                  bool checked) {
+  json.begin_object();
+  json.key("path").text(path);
+  json.key("ok").boolean(report.ok());
+  json.key("checked").boolean(checked);
+  report.format.empty() ? json.key("format").null() : json.key("format").text(report.format);
+  json.key("tensors").integer(report.tensors);
+  json.key("bytes").integer(report.bytes);
+  json.key("checksummed").integer(report.checksummed);
+  json.key("problems").begin_array();
+  for (const auto& [tensor, message, hint] : report.problems) {
+    json.begin_object().key("tensor");
+    tensor.empty() ? json.null() : json.text(tensor);
+    json.key("message").text(message).key("hint").text(hint).end_object();
+  }
+  json.end_array().key("notes").texts(report.notes).end_object();
+}
+
+}  // namespace
+
+int run(const Verify& command, const Common& common) {
+  int status = kFine;
+  JsonWriter json(JsonWriter::Style::readable);
+  json.begin_object().key("results").begin_array();
+  for (const std::string& path : command.paths) {
+    try {
+      const VerifyReport report = with_progress(
+          "verifying", common.threads,
+          [&](const Execution& execution) { return verify(path, common.limits, execution); });
+      common.json ? write_report(json, path, report, true) : print_report(path, report);
+      if (!report.ok()) status = std::max(status, kFound);
+    } catch (const Error& error) {
+      complain(error);
+      VerifyReport failure;
+      failure.problems.push_back({{}, error.what(), error.hint()});
+      write_report(json, path, failure, false);
+      status = kError;
+    }
+  }
+  if (common.json) print_json(json.end_array().key("ok").boolean(status == kFine).end_object());
+  return status;
+}
+
+}  // namespace anyweights::cli

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "anyweights/checkpoint.h"
+#include "anyweights/files.h"
+
+namespace anyweights {
+
+struct VerifyReport {
+  struct Problem {
+    std::string tensor;  ///< Empty if the fault is the file's as a whole.
+    std::string message;
+    std::string hint;
+  };
+
+  std::string format;  ///< Empty if the file is too damaged to open.
+  std::uint64_t tensors = 0;
+  std::uint64_t bytes = 0;
+  /// How many tensors the file has a checksum for. A changed value in another cannot be seen.
+  std::uint64_t checksummed = 0;
+  std::vector<Problem> problems;
+  std::vector<std::string> notes;
+
+  bool ok() const { return problems.empty(); }
+};
+
+/// Checks the structure, reads every tensor and compares every checksum. Damage goes into the
+/// report; only a failure to check at all, such as a missing file, throws.
+VerifyReport verify(const std::string& path, const Limits& limits = {},
+                    const Execution& execution = {});
+
+/// The SHA-256 of each tensor's `data` in hexadecimal, or an empty string if it has no values.
+std::vector<std::string> sha256(std::span<const Tensor> tensors, const Execution& execution = {});
+
+struct DiffOptions {
+  enum class By : std::uint8_t { name, value };
+
+  /// Two values agree if |a - b| <= atol + rtol * |b|, or if both are NaN.
+  double atol = 0;
+  double rtol = 0;
+  By by = By::name;
+  Execution execution{};
+};
+
+struct TensorDiff {
+  enum class Status : std::uint8_t {
+    equal,         ///< Every value is the same, whatever the dtypes.
+    close,         ///< Every value is within the tolerance.
+    different,     ///< Some value is not.
+    shape,         ///< The shapes differ.
+    incomparable,  ///< See `reason`.
+  };
+
+  Tensor a;
+  Tensor b;
+  Status status = Status::equal;
+  std::string reason{};
+  std::uint64_t mismatches = 0;  ///< Values beyond the tolerance.
+  double max_error = 0;          ///< Infinite if a NaN or an infinity has no counterpart.
+  double relative_error = 0;     ///< |a - b| / |a| in the Euclidean norm, over finite values.
+  double cosine = 1;             ///< Over finite values. NaN if just one side is all zeros.
+
+  bool agrees() const { return status == Status::equal || status == Status::close; }
+};
+
+/// "equal", "close" and so on.
+std::string_view name_of(TensorDiff::Status status);
+
+struct DiffReport {
+  std::vector<TensorDiff> pairs;  ///< In the order of the first checkpoint.
+  std::vector<std::string> only_in_a;
+  std::vector<std::string> only_in_b;
+
+  bool same() const;
+};
+
+/// Compares values, across formats and dtypes. Metadata and `state` are not compared.
+DiffReport diff(const Checkpoint& a, const Checkpoint& b, const DiffOptions& options = {});
+
+}  // namespace anyweights

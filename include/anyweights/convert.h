@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "anyweights/checkpoint.h"
+#include "anyweights/files.h"
+
+namespace anyweights {
+
+/// Replaces every match of an RE2 `pattern`. In `text`, `\1` or `$1` is the first group.
+struct Rename {
+  std::string pattern;
+  std::string text;
+
+  /// Splits "REGEX=TEXT" at the first `=` that has no backslash before it.
+  static Rename parse(std::string_view rule);
+};
+
+/// Which tensors to take, and under what names. The fields apply in this order.
+struct Selection {
+  std::string root{};                  ///< Keep what lies under this key, and strip the key.
+  std::vector<std::string> select{};   ///< Keep names that match one of these globs, if any.
+  std::vector<std::string> exclude{};  ///< Drop names that match one of these globs.
+  std::vector<Rename> rename{};
+};
+
+/// Throws if `root` or a `select` glob matches nothing, or if two names become one.
+Checkpoint select(Checkpoint checkpoint, const Selection& selection);
+
+/// One selection for two checkpoints that are to be compared: `root` and each glob need to match
+/// in only one of them, and a checkpoint that lacks `root` is taken from its top.
+std::pair<Checkpoint, Checkpoint> select_both(Checkpoint a, Checkpoint b,
+                                              const Selection& selection);
+
+/// Turns the parameters of each quantized tensor NAME into plain tensors that follow it:
+/// NAME.scale, NAME.zero_point and, if they run along a dimension, NAME.axis.
+Checkpoint spell_out_quantization(Checkpoint checkpoint);
+
+/// A lazy copy of a floating tensor in another floating type, rounded as torch rounds it.
+Tensor cast(const Tensor& tensor, DType dtype);
+
+/// Reads "5GB" (powers of 1000), "512MiB" (powers of 1024) or a plain number of bytes.
+std::uint64_t parse_size(std::string_view text);
+
+struct ConvertOptions {
+  OpenOptions open{};
+  Selection selection{};
+  /// Cast floating tensors to this type. Others stay as they are.
+  std::optional<DType> dtype{};
+  /// Leave out, and report, tensors that have no values or that the output cannot hold.
+  bool skip_unsupported = false;
+  SaveOptions save{};
+};
+
+struct ConvertReport {
+  /// Values too large for the new dtype, which became infinite, NaN or its largest number.
+  struct Overflow {
+    std::string name;
+    std::uint64_t count = 0;
+  };
+
+  std::vector<Tensor> tensors;  ///< What was written.
+  std::vector<SavedFile> files;
+  std::vector<Overflow> overflows;
+  /// For people: what was left out or changed.
+  std::vector<std::string> notes;
+  /// Set if more than weights was written: the `Selection::root` that gives the weights alone.
+  std::optional<std::string> weights_root;
+};
+
+/// Opens, selects, casts and saves. From folder to folder, config and tokenizer files come along.
+ConvertReport convert(const std::string& input, const std::string& output,
+                      const ConvertOptions& options = {});
+
+}  // namespace anyweights

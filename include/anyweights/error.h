@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace anyweights {
+
+/// What a program may want to know of an error beyond its message. Any field may be empty.
+struct ErrorDetails {
+  std::string hint{};    ///< The way out.
+  std::string rule{};    ///< The broken rule, in the words of the format's own library.
+  std::string path{};    ///< With `system_error`: the path that was refused.
+  int system_error = 0;  ///< An `errno` value.
+};
+
+/// The one exception type of the library. `what()` names the file and the cause.
+class Error : public std::runtime_error {
+ public:
+  enum class Kind : std::uint8_t {
+    corrupt,      ///< The file breaks its format, or fails a checksum.
+    unsupported,  ///< The file may be fine, but this library cannot do that with it.
+    limit,        ///< The file asks for more than `Limits` allows.
+    io,           ///< The operating system refused.
+    usage,        ///< The caller's arguments make no sense.
+  };
+
+  Error(Kind kind, const std::string& message, ErrorDetails details = {})
+      : std::runtime_error(message), kind_(kind), details_(std::move(details)) {}
+
+  Kind kind() const { return kind_; }
+  const std::string& hint() const { return details_.hint; }
+  const ErrorDetails& details() const { return details_; }
+
+ private:
+  Kind kind_;
+  ErrorDetails details_;
+};
+
+}  // namespace anyweights

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "anyweights/bytes.h"
+#include "anyweights/checkpoint.h"
+
+namespace anyweights {
+
+std::string_view version();
+
+/// The most that a file may ask for. The defaults lie above what real models need.
+struct Limits {
+  /// The size of a safetensors header, a JSON file or an archive's directory.
+  std::uint64_t header_bytes = 100'000'000;
+  /// Dimensions of one tensor.
+  std::uint64_t rank = 256;
+  /// Levels of objects around a tensor.
+  std::uint64_t depth = 256;
+  /// Objects in a pickle or JSON file, counting each further use of a shared one.
+  std::uint64_t objects = 20'000'000;
+  /// What a sparse or broadcast tensor may grow to, when the file stores less.
+  std::uint64_t expanded_bytes = std::uint64_t{64} << 30;
+
+  /// Sets a field by its name. Throws if there is no such field.
+  void set(std::string_view name, std::uint64_t value);
+};
+
+struct OpenOptions {
+  Limits limits{};
+  /// Where a damaged file can be read in part, list the damage in `Checkpoint::faults` and go on.
+  bool tolerate_damage = false;
+};
+
+/// Opens a file, an index of shards or a folder. The content decides the format, never the name.
+/// Only headers are read; the files stay open until the last tensor is gone.
+Checkpoint open(const std::string& path, const OpenOptions& options = {});
+
+/// The same for a file that is already in memory. `name` stands for it in messages.
+Checkpoint open(BytesPtr bytes, const std::string& name, const OpenOptions& options = {});
+
+enum class Tied : std::uint8_t {
+  copy,  ///< Store the values under every name, which is what other readers expect.
+  once,  ///< Store them under the first name, and record the others in the metadata.
+};
+
+struct SaveOptions {
+  /// A name from `formats()`. If empty, the path's extension decides.
+  std::string format{};
+  /// Split into files with at most this many bytes of tensors. 0 means one file.
+  std::uint64_t max_shard_size = 0;
+  Tied tied = Tied::copy;
+  /// Replace the output if it exists.
+  bool force = false;
+  /// Flush to the disk before publishing. Always done when a file is replaced.
+  bool sync = false;
+  /// Make every check that needs no values, and write nothing.
+  bool dry_run = false;
+  Execution execution{};
+};
+
+struct SavedFile {
+  std::string path;
+  std::uint64_t bytes = 0;
+};
+
+/// Streams the tensors and metadata to `path`, which is a folder if it ends in a slash or is one.
+/// The output appears whole or not at all, and may replace the very file that is being read.
+std::vector<SavedFile> save(const Checkpoint& checkpoint, const std::string& path,
+                            const SaveOptions& options = {});
+
+struct FormatInfo {
+  std::string_view name;
+  std::string_view description;
+  std::vector<std::string_view> extensions;
+  bool writable = false;
+};
+
+std::vector<FormatInfo> formats();
+
+}  // namespace anyweights

@@ -1,0 +1,25 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(anyweights STATIC ${sources})
+add_library(anyweights::anyweights ALIAS anyweights)
+
+target_compile_features(anyweights PUBLIC cxx_std_20)
+target_include_directories(anyweights PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_include_directories(anyweights PRIVATE .)
+target_link_libraries(anyweights PRIVATE
+  Threads::Threads fmt::fmt simdjson::simdjson ZLIB::ZLIB OpenSSL::Crypto
+  anyweights::isal anyweights::re2)
+set_source_files_properties(formats/format.cpp PROPERTIES
+  COMPILE_DEFINITIONS ANYWEIGHTS_VERSION="${PROJECT_VERSION}")
+
+# Kernels are vectorized in every build type. They must not fuse a multiply with an add, or their
+# results would differ between CPUs; and they look at no floating-point flags.
+file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cpp)
+set_source_files_properties(${kernels} PROPERTIES
+  COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-trapping-math;-Wno-psabi")
+
+# For the fronts and tests of this project, which may also use the headers under src/.
+add_library(anyweights_internal INTERFACE)
+target_include_directories(anyweights_internal INTERFACE .)
+target_link_libraries(anyweights_internal INTERFACE anyweights fmt::fmt)

@@ -1,0 +1,269 @@
+#include "codecs/pickle/pickle.h"
+
+#include <fmt/core.h>
+
+#include <unordered_map>
+#include <vector>
+
+#include "codecs/pickle/builtins.h"
+#include "codecs/pickle/literals.h"
+#include "codecs/pickle/opcodes.h"
+#include "core/errors.h"
+
+namespace anyweights::pickle {
+namespace {
+
+using Values = std::vector<Value*>;
+using ListKind = Value::List::Kind;
+
+constexpr int kNewestProtocol = 5;
+constexpr std::size_t kLongestName = 4096;
+
+class Machine {
+ public:
+  Machine(Cursor& cursor, Arena& arena, const PersistentLoad& persistent_load)
+      : cursor_(cursor), arena_(arena), persistent_load_(persistent_load) {}
+
+  Value* run() {
+    const std::size_t first_node = arena_.nodes().size();
+    for (Opcode opcode = next(); opcode != Opcode::STOP; opcode = next()) {
+      if (auto literal = read_literal(opcode, cursor_)) {
+        push(std::move(*literal));
+      } else {
+        execute(opcode);
+      }
+    }
+    for (std::size_t i = first_node; i < arena_.nodes().size(); ++i) {
+      if (auto* map = arena_.nodes()[i].as<Value::Map>()) drop_overwritten(*map);
+    }
+    return pop();
+  }
+
+ private:
+  Opcode next() { return cursor_.number<Opcode>(); }
+
+  void execute(Opcode opcode) {
+    switch (opcode) {
+      using enum Opcode;
+      case PROTO: check_protocol(); break;
+      case FRAME: cursor_.skip(sizeof(std::uint64_t)); break;
+      case READONLY_BUFFER: break;
+      case NEXT_BUFFER:
+        throw unsupported(cursor_.file(), "was pickled with its buffers kept somewhere else",
+                          "save it again with no buffer_callback.");
+
+      case MARK: mark(); break;
+      case POP: discard(); break;
+      case POP_MARK: pop_to_mark(); break;
+      case DUP: reuse(top()); break;
+
+      case PUT: remember(read_index()); break;
+      case BINPUT: remember(cursor_.number<std::uint8_t>()); break;
+      case LONG_BINPUT: remember(cursor_.number<std::uint32_t>()); break;
+      case MEMOIZE: remember(memo_.size()); break;
+      case GET: recall(read_index()); break;
+      case BINGET: recall(cursor_.number<std::uint8_t>()); break;
+      case LONG_BINGET: recall(cursor_.number<std::uint32_t>()); break;
+
+      case TUPLE1: push(Value::List{ListKind::tuple, pop(1)}); break;
+      case TUPLE2: push(Value::List{ListKind::tuple, pop(2)}); break;
+      case TUPLE3: push(Value::List{ListKind::tuple, pop(3)}); break;
+      case TUPLE: push(Value::List{ListKind::tuple, pop_to_mark()}); break;
+      case LIST: push(Value::List{ListKind::list, pop_to_mark()}); break;
+      case FROZENSET: push(Value::List{ListKind::frozenset, pop_to_mark()}); break;
+      case DICT: make_dict(); break;
+      case APPEND: append(pop(1)); break;
+      case APPENDS:
+      case ADDITEMS: append(pop_to_mark()); break;
+      case SETITEM: assign(pop(2)); break;
+      case SETITEMS: assign(pop_to_mark()); break;
+
+      case GLOBAL: push(read_symbol()); break;
+      case STACK_GLOBAL: join_symbol(); break;
+      case REDUCE:
+      case NEWOBJ: call(pop(2)); break;
+      case NEWOBJ_EX: call(pop(3)); break;
+      case INST: call({arena_.make(read_symbol()), arena_.tuple(pop_to_mark())}); break;
+      case OBJ: call_marked(); break;
+      case BUILD: set_state(pop()); break;
+      case PERSID: load_persistent(arena_.make(cursor_.line(kLongestName))); break;
+      case BINPERSID: load_persistent(pop()); break;
+      default:
+        throw malformed(cursor_,
+                        fmt::format("has an unknown opcode {:#04x}", static_cast<int>(opcode)));
+    }
+  }
+
+  void check_protocol() {
+    const int protocol = cursor_.number<std::uint8_t>();
+    if (protocol > kNewestProtocol) {
+      throw unsupported(cursor_.file(), fmt::format("uses pickle protocol {}", protocol),
+                        fmt::format("save it with protocol {} or lower.", kNewestProtocol));
+    }
+  }
+
+  // The stack
+
+  std::size_t above_mark() const { return stack_.size() - (marks_.empty() ? 0 : marks_.back()); }
+
+  void require(std::size_t count) const {
+    if (above_mark() < count) throw malformed(cursor_, "takes a value from an empty stack");
+  }
+
+  void push(Value::Content content) { stack_.push_back(arena_.make(std::move(content))); }
+
+  void reuse(Value* value) {
+    arena_.charge(1);
+    stack_.push_back(value);
+  }
+
+  Value* top() const {
+    require(1);
+    return stack_.back();
+  }
+
+  Value* pop() {
+    Value* value = top();
+    stack_.pop_back();
+    return value;
+  }
+
+  Values pop(std::size_t count) {
+    require(count);
+    Values values(stack_.end() - static_cast<std::ptrdiff_t>(count), stack_.end());
+    stack_.resize(stack_.size() - count);
+    return values;
+  }
+
+  void mark() {
+    arena_.charge(1);
+    marks_.push_back(stack_.size());
+  }
+
+  Values pop_to_mark() {
+    if (marks_.empty()) throw malformed(cursor_, "closes a group that it did not open");
+    Values values = pop(above_mark());
+    marks_.pop_back();
+    return values;
+  }
+
+  // Protocol 0 has no POP_MARK, and uses POP for that too.
+  void discard() {
+    if (above_mark() == 0) {
+      pop_to_mark();
+    } else {
+      pop();
+    }
+  }
+
+  // The memo
+
+  std::uint64_t read_index() {
+    const Value index{read_decimal(cursor_)};
+    if (const auto count = count_of(&index)) return *count;
+    throw malformed(cursor_, "has a bad memo index");
+  }
+
+  void remember(std::uint64_t index) {
+    // An honest pickle remembers a node at most once, and the node has been paid for.
+    if (memo_.size() >= arena_.nodes().size()) arena_.charge(1);
+    memo_[index] = top();
+  }
+
+  void recall(std::uint64_t index) {
+    const auto found = memo_.find(index);
+    if (found == memo_.end()) throw malformed(cursor_, "refers to an object that it did not store");
+    reuse(found->second);
+  }
+
+  // Containers
+
+  // The top of the stack as a `Container`. A record keeps one on the side, in `slot`.
+  template <class Container>
+  Container& top_as(Value* Value::Record::* slot) {
+    Value* target = top();
+    if (auto* record = target->as<Value::Record>()) {
+      if (record->*slot == nullptr) record->*slot = arena_.make(Container{});
+      target = record->*slot;
+    }
+    auto* container = target->as<Container>();
+    if (container == nullptr) throw malformed(cursor_, "adds items to what cannot hold them");
+    return *container;
+  }
+
+  void append(const Values& values) {
+    Values& items = top_as<Value::List>(&Value::Record::items).items;
+    items.insert(items.end(), values.begin(), values.end());
+  }
+
+  void assign(const Values& pairs) {
+    if (pairs.size() % 2 != 0) throw malformed(cursor_, "has a key with no value");
+    auto& entries = top_as<Value::Map>(&Value::Record::entries).entries;
+    for (std::size_t i = 0; i < pairs.size(); i += 2) entries.emplace_back(pairs[i], pairs[i + 1]);
+  }
+
+  void make_dict() {
+    const Values pairs = pop_to_mark();
+    push(Value::Map{});
+    assign(pairs);
+  }
+
+  // Imports and calls, none of which is made
+
+  Value::Symbol read_symbol() {
+    const std::string module = cursor_.line(kLongestName);
+    return make_symbol(module, cursor_.line(kLongestName));
+  }
+
+  void join_symbol() {
+    const Values parts = pop(2);
+    for (const Value* part : parts) {
+      if (text_of(part).empty() || text_of(part).size() > kLongestName) {
+        throw malformed(cursor_, "imports something that is not a name");
+      }
+    }
+    push(make_symbol(text_of(parts[0]), text_of(parts[1])));
+  }
+
+  // The callable, its arguments and, for NEWOBJ_EX, its keywords.
+  void call(const Values& parts) {
+    if (as<Value::List>(parts[1]) == nullptr) {
+      throw malformed(cursor_, "has a call whose arguments are not a tuple");
+    }
+    stack_.push_back(parts.size() == 2 ? record_call(parts[0], parts[1], arena_)
+                                       : arena_.make(Value::Record{parts[0], parts[1], parts[2]}));
+  }
+
+  void call_marked() {
+    const Values parts = pop_to_mark();
+    if (parts.empty()) throw malformed(cursor_, "makes an instance of nothing");
+    call({parts.front(), arena_.tuple({parts.begin() + 1, parts.end()})});
+  }
+
+  // State given to anything else, as dill gives it to a class, is of no use without running code.
+  void set_state(Value* state) {
+    Value* target = top();
+    if (auto* record = target->as<Value::Record>()) record->state = state;
+    if (auto* map = target->as<Value::Map>()) map->attributes = state;
+  }
+
+  void load_persistent(Value* id) {
+    if (!persistent_load_) throw malformed(cursor_, "refers to data outside of itself");
+    stack_.push_back(persistent_load_(id));
+  }
+
+  Cursor& cursor_;
+  Arena& arena_;
+  const PersistentLoad& persistent_load_;
+  Values stack_;
+  std::vector<std::size_t> marks_;
+  std::unordered_map<std::uint64_t, Value*> memo_;
+};
+
+}  // namespace
+
+Value* read(Cursor& cursor, Arena& arena, const PersistentLoad& persistent_load) {
+  return Machine(cursor, arena, persistent_load).run();
+}
+
+}  // namespace anyweights::pickle

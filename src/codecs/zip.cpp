@@ -1,0 +1,212 @@
+#include "codecs/zip.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "core/checked.h"
+#include "core/errors.h"
+#include "core/text.h"
+#include "io/checksum.h"
+#include "io/cursor.h"
+#include "io/inflate.h"
+
+namespace anyweights {
+namespace {
+
+namespace signature {
+constexpr std::string_view kLocalHeader = "PK\3\4";
+constexpr std::string_view kDirectoryEntry = "PK\1\2";
+constexpr std::string_view kEnd = "PK\5\6";
+constexpr std::string_view kEnd64 = "PK\6\6";
+constexpr std::string_view kLocator64 = "PK\6\7";
+}  // namespace signature
+
+constexpr std::uint64_t kEndBytes = 22;
+constexpr std::uint64_t kLocatorBytes = 20;
+constexpr std::uint64_t kLocalHeaderBytes = 30;
+constexpr std::uint32_t kSeeZip64 = 0xFFFFFFFF;
+constexpr std::uint16_t kZip64Field = 1;
+constexpr std::uint16_t kEncryptedFlag = 1;
+constexpr std::uint16_t kStored = 0;
+constexpr std::uint16_t kDeflated = 8;
+constexpr std::uint64_t kBestDeflateRatio = 1032;
+
+struct Entry {
+  std::string name;
+  std::uint16_t flags = 0;
+  std::uint16_t method = 0;
+  std::uint32_t crc = 0;
+  std::uint64_t stored_size = 0;
+  std::uint64_t size = 0;
+  std::uint64_t header_offset = 0;
+};
+
+// A member as it is stored. Only its local header says where it starts, and that is read on first
+// use, so that listing an archive does not seek all over it.
+class Payload final : public View {
+ public:
+  Payload(const Source& archive, const Entry& entry)
+      : View(archive.bytes, entry.stored_size),
+        archive_(archive),
+        name_(entry.name),
+        header_offset_(entry.header_offset) {}
+
+  std::optional<Location> location() const override {
+    std::optional<Location> place = source().location();
+    if (place) place->offset += start();
+    return place;
+  }
+
+ private:
+  void fetch(std::uint64_t offset, std::span<std::byte> out) const override {
+    source().read(start() + offset, out);
+  }
+
+  std::uint64_t start() const {
+    if (const std::uint64_t known = start_; known != 0) return known;
+    const std::uint64_t size = kLocalHeaderBytes + name_.size();
+    Cursor header({archive_.name, own_bytes(read_string(source(), header_offset_, size))},
+                  "a zip member's header");
+    const bool signed_well = header.view(4) == signature::kLocalHeader;
+    header.skip(22);
+    const auto name_size = header.number<std::uint16_t>();
+    const auto extra_size = header.number<std::uint16_t>();
+    const std::uint64_t start = header_offset_ + size + extra_size;
+    if (!signed_well || name_size != name_.size() || header.view(name_size) != name_ ||
+        !fits(start, this->size(), source().size())) {
+      throw damaged(archive_.name,
+                    "the header of zip member " + quote(name_) + " disagrees with the directory");
+    }
+    return start_ = start;
+  }
+
+  Source archive_;
+  std::string name_;
+  std::uint64_t header_offset_;
+  mutable std::atomic<std::uint64_t> start_ = 0;
+};
+
+// The end record comes last, but for a comment of up to 64 KiB.
+std::uint64_t find_end_record(const Source& source) {
+  const std::uint64_t size = source.bytes->size();
+  for (const std::uint64_t window : {kEndBytes, kEndBytes + 0xFFFF}) {
+    const std::uint64_t from = size - std::min(size, window);
+    const std::string tail = read_string(*source.bytes, from, window);
+    if (tail.size() < kEndBytes) break;
+    const std::size_t at = tail.rfind(signature::kEnd, tail.size() - kEndBytes);
+    if (at != std::string::npos) return from + at;
+  }
+  throw cut_short(source.name,
+                  fmt::format("it starts as a zip archive, but stops after {}, before the "
+                              "directory that ends one",
+                              human_bytes(size)));
+}
+
+BytesPtr find_directory(const Source& source, const Limits& limits) {
+  const std::uint64_t end = find_end_record(source);
+  Cursor cursor(source, "its zip directory");
+  cursor.seek(end + 12);
+  std::uint64_t size = cursor.number<std::uint32_t>();
+  std::uint64_t offset = cursor.number<std::uint32_t>();
+  cursor.seek(end - std::min(end, kLocatorBytes));
+  if (cursor.view(4) == signature::kLocator64) {
+    cursor.skip(4);
+    cursor.seek(cursor.number<std::uint64_t>());
+    if (cursor.view(4) != signature::kEnd64) throw damaged(source.name, "its zip64 record is lost");
+    cursor.skip(36);
+    size = cursor.number<std::uint64_t>();
+    offset = cursor.number<std::uint64_t>();
+  }
+  if (!fits(offset, size, end)) {
+    throw cut_short(source.name, "its zip directory lies past its end, so a part is missing");
+  }
+  if (size > limits.header_bytes) {
+    throw over_limit(source.name, "its zip directory takes " + human_bytes(size), limits,
+                     &Limits::header_bytes);
+  }
+  return subrange(source.bytes, offset, size);
+}
+
+Entry read_entry(Cursor& cursor) {
+  if (cursor.view(4) != signature::kDirectoryEntry) {
+    throw damaged(cursor.file(), "its zip directory has something else in the place of an entry");
+  }
+  Entry entry;
+  cursor.skip(4);
+  entry.flags = cursor.number<std::uint16_t>();
+  entry.method = cursor.number<std::uint16_t>();
+  cursor.skip(4);
+  entry.crc = cursor.number<std::uint32_t>();
+  entry.stored_size = cursor.number<std::uint32_t>();
+  entry.size = cursor.number<std::uint32_t>();
+  const auto name_size = cursor.number<std::uint16_t>();
+  const auto extra_size = cursor.number<std::uint16_t>();
+  const auto comment_size = cursor.number<std::uint16_t>();
+  cursor.skip(8);
+  entry.header_offset = cursor.number<std::uint32_t>();
+  entry.name = cursor.view(name_size);
+
+  const std::uint64_t extra_end = cursor.position() + extra_size;
+  while (cursor.position() + 4 <= extra_end) {
+    const auto field = cursor.number<std::uint16_t>();
+    const auto field_size = cursor.number<std::uint16_t>();
+    const std::uint64_t field_end = std::min(extra_end, cursor.position() + field_size);
+    for (std::uint64_t* wide : {&entry.size, &entry.stored_size, &entry.header_offset}) {
+      if (field == kZip64Field && *wide == kSeeZip64) *wide = cursor.number<std::uint64_t>();
+    }
+    cursor.seek(field_end);
+  }
+  cursor.seek(extra_end + comment_size);
+  return entry;
+}
+
+BytesPtr open_member(const Source& archive, const Entry& entry, const std::string& name) {
+  if ((entry.flags & kEncryptedFlag) != 0) {
+    return absent_bytes(entry.size, unsupported(name, "is encrypted", "unzip the archive first."));
+  }
+  if (entry.method != kStored && entry.method != kDeflated) {
+    const std::string what = fmt::format("is compressed with zip method {}", entry.method);
+    return absent_bytes(entry.size, unsupported(name, what, "unzip the archive first."));
+  }
+  if (entry.method == kStored ? entry.size != entry.stored_size
+                              : entry.size / kBestDeflateRatio > entry.stored_size) {
+    throw damaged(name, fmt::format("it claims to hold {} in {}", human_bytes(entry.size),
+                                    human_bytes(entry.stored_size)));
+  }
+  BytesPtr bytes = std::make_shared<Payload>(archive, entry);
+  if (entry.method == kDeflated) bytes = inflate_raw({name, bytes}, entry.size);
+  // Torch writes a zero where it was told not to compute a checksum.
+  return entry.crc == 0 ? bytes : with_crc32({name, bytes}, entry.crc);
+}
+
+}  // namespace
+
+bool looks_like_zip(std::string_view head) {
+  return head.starts_with(signature::kLocalHeader) || head.starts_with(signature::kEnd);
+}
+
+Archive::Members read_zip(const Source& source, const Limits& limits) {
+  Cursor cursor({source.name, find_directory(source, limits)}, "its zip directory");
+  Archive::Members members;
+  std::uint64_t unclaimed = source.bytes->size();
+  while (cursor.remaining() > 0) {
+    const Entry entry = read_entry(cursor);
+    if (!fits(entry.header_offset, entry.stored_size, source.bytes->size()) ||
+        entry.stored_size > unclaimed) {
+      throw damaged(source.name, "zip member " + quote(entry.name) + " does not fit in it");
+    }
+    unclaimed -= entry.stored_size;
+
+    std::string name = entry.name.substr(entry.name.starts_with("./") ? 2 : 0);
+    std::ranges::replace(name, '\\', '/');  // As some Windows tools write them.
+    if (name.empty() || name.ends_with('/')) continue;
+    if (!members.emplace(name, open_member(source, entry, join_path(source.name, name))).second) {
+      throw damaged(source.name, "it has two zip members named " + quote(name));
+    }
+  }
+  return members;
+}
+
+}  // namespace anyweights

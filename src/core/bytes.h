@@ -1,0 +1,68 @@
+// The simplest kinds of `Bytes`, which every other layer builds on.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "anyweights/bytes.h"
+
+namespace anyweights {
+
+/// Bytes, and what to call them in a message.
+struct Source {
+  std::string name;
+  BytesPtr bytes;
+};
+
+/// The base of bytes that are worked out from other bytes, and inherit their traits and checksums.
+class View : public Bytes {
+ public:
+  void verify() const override { source_->verify(); }
+  Traits traits() const override { return source_->traits(); }
+  const Error* absence() const override { return source_->absence(); }
+
+ protected:
+  View(BytesPtr source, std::uint64_t size) : Bytes(size), source_(std::move(source)) {}
+  const Bytes& source() const { return *source_; }
+
+ private:
+  BytesPtr source_;
+};
+
+/// Part of `source`. The caller has checked that it fits.
+BytesPtr subrange(BytesPtr source, std::uint64_t offset, std::uint64_t size);
+
+/// Stands for `size` bytes that cannot be had.
+BytesPtr absent_bytes(std::uint64_t size, Error reason);
+
+/// At most `size` bytes from `offset`.
+std::string read_string(const Bytes& bytes, std::uint64_t offset, std::uint64_t size);
+
+template <class T>
+BytesPtr bytes_of(std::span<const T> values) {
+  return own_bytes(std::string(reinterpret_cast<const char*>(values.data()), values.size_bytes()));
+}
+
+/// Working memory that is reused, and never zeroed.
+class Scratch {
+ public:
+  /// Invalidates what it gave before.
+  std::span<std::byte> take(std::size_t size) {
+    if (size > capacity_) {
+      memory_ = std::make_unique_for_overwrite<Memory>(size);
+      capacity_ = size;
+    }
+    return {memory_.get(), size};
+  }
+
+ private:
+  using Memory = std::byte[];  // NOLINT(modernize-avoid-c-arrays): a vector would be zeroed.
+  std::unique_ptr<Memory> memory_;
+  std::size_t capacity_ = 0;
+};
+
+}  // namespace anyweights

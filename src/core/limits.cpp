@@ -1,0 +1,46 @@
+#include "core/limits.h"
+
+#include <algorithm>
+#include <array>
+#include <string>
+#include <vector>
+
+#include "core/errors.h"
+#include "core/text.h"
+
+namespace anyweights {
+namespace {
+
+struct NamedLimit {
+  std::string_view name;
+  std::uint64_t Limits::* field;
+};
+
+constexpr auto kLimits = std::to_array<NamedLimit>({
+    {"header_bytes", &Limits::header_bytes},
+    {"rank", &Limits::rank},
+    {"depth", &Limits::depth},
+    {"objects", &Limits::objects},
+    {"expanded_bytes", &Limits::expanded_bytes},
+});
+
+}  // namespace
+
+std::string_view limit_name(std::uint64_t Limits::* limit) {
+  return std::ranges::find(kLimits, limit, &NamedLimit::field)->name;
+}
+
+void Limits::set(std::string_view name, std::uint64_t value) {
+  std::vector<std::string> known;
+  for (const NamedLimit& limit : kLimits) {
+    if (limit.name == name) {
+      this->*limit.field = value;
+      return;
+    }
+    known.emplace_back(limit.name);
+  }
+  throw misuse("there is no limit named " + quote(name),
+               "the limits are " + quote_some(known, known.size()) + ".");
+}
+
+}  // namespace anyweights

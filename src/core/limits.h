@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "anyweights/files.h"
+
+namespace anyweights {
+
+/// The name under which `Limits::set` knows a field.
+std::string_view limit_name(std::uint64_t Limits::* limit);
+
+}  // namespace anyweights

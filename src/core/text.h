@@ -1,0 +1,49 @@
+// Text for people: escaping, sizes, counts and lists.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "anyweights/dtype.h"
+
+namespace anyweights {
+
+/// One character of UTF-8. `length` is 0 if the text does not start with a valid one.
+struct CodePoint {
+  char32_t value = 0;
+  std::size_t length = 0;
+};
+
+CodePoint decode_utf8(std::string_view text);
+void append_utf8(std::string& out, char32_t code_point);
+bool is_utf8(std::string_view text);
+
+/// Whether a terminal might act on the character, or reorder the line around it.
+bool is_control(char32_t code_point);
+
+/// `text` with each byte that is not UTF-8 spelled as \xNN.
+std::string as_utf8(std::string_view text);
+
+/// The same with control characters spelled out too, so that it is safe on a terminal.
+std::string printable(std::string_view text);
+
+/// Printable, in quotes, and shortened if it is very long: the way a message shows a name.
+std::string quote(std::string_view text);
+
+/// "'a', 'b', 'c' and 5 more"
+std::string quote_some(std::span<const std::string> names, std::size_t most = 3);
+
+/// One shell word that stands for `text`, for the commands that hints suggest.
+std::string shell_word(std::string_view text);
+
+std::string lowercase(std::string_view text);
+
+std::string human_bytes(std::uint64_t bytes);                     ///< "4.21 GB"
+std::string human_count(std::uint64_t count);                     ///< "70.6B"
+std::string grouped(std::uint64_t number);                        ///< "1,234,567"
+std::string counted(std::uint64_t count, std::string_view noun);  ///< "1 tensor", "2 tensors"
+std::string shape_text(const Shape& shape);                       ///< "[2, 3]"
+
+}  // namespace anyweights

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <optional>
+
+#include "core/bytes.h"
+
+namespace anyweights {
+
+/// Says what a file is, if it is one of the things that people mistake for a model, such as a Git
+/// LFS pointer or an error page, or a format that is known but not read.
+std::optional<Error> identify_impostor(const Source& source);
+
+}  // namespace anyweights

@@ -1,0 +1,288 @@
+// From a path to a format: through gzip, archives, folders and indexes of shards.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <iterator>
+
+#include "codecs/json.h"
+#include "codecs/tar.h"
+#include "codecs/zip.h"
+#include "core/errors.h"
+#include "core/names.h"
+#include "core/text.h"
+#include "formats/format.h"
+#include "formats/impostors.h"
+#include "formats/shards.h"
+#include "io/file.h"
+#include "io/inflate.h"
+
+namespace anyweights {
+namespace {
+
+using Names = std::vector<std::string>;
+
+constexpr int kMostWrappers = 6;
+
+// The names that Hugging Face libraries look for, in their order.
+constexpr auto kUsualNames = std::to_array<std::string_view>({
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+    "diffusion_pytorch_model.safetensors",
+    "diffusion_pytorch_model.safetensors.index.json",
+    "diffusion_pytorch_model.bin",
+    "adapter_model.safetensors",
+    "adapter_model.bin",
+});
+
+bool looks_like_gzip(std::string_view head) { return head.starts_with("\x1f\x8b\x08"); }
+
+const Format* format_of_file(std::string_view head) {
+  for (const Format& format : all_formats()) {
+    if (format.probe_file != nullptr && format.probe_file(head)) return &format;
+  }
+  return nullptr;
+}
+
+bool has_model_extension(const std::string& name) {
+  return std::ranges::any_of(all_formats(), [&](const Format& format) {
+    return std::ranges::count(format.info.extensions, extension_of(name)) > 0;
+  });
+}
+
+template <class Predicate>
+Names those(const Names& names, const Predicate& wanted) {
+  Names found;
+  std::ranges::copy_if(names, std::back_inserter(found), wanted);
+  return found;
+}
+
+// The one member that the conventions point to, if any.
+std::optional<std::string> usual_member(const Names& members) {
+  for (const std::string_view usual : kUsualNames) {
+    const Names found = those(members, [&](const auto& name) { return base_name(name) == usual; });
+    if (found.size() > 1) return std::nullopt;
+    if (found.size() == 1) return found.front();
+  }
+  const Names indexes =
+      those(members, [](const auto& name) { return name.ends_with(kIndexSuffix); });
+  return indexes.size() == 1 ? std::optional(indexes.front()) : std::nullopt;
+}
+
+std::optional<ShardName> common_shard_name(const Names& members) {
+  const auto first = ShardName::parse(members.front());
+  const auto in_set = [&](const std::string& name) {
+    auto shard = ShardName::parse(name);
+    if (shard) shard->number = first->number;
+    return shard && shard->text() == members.front();
+  };
+  return first && std::ranges::all_of(members, in_set) ? first : std::nullopt;
+}
+
+class Opener {
+ public:
+  explicit Opener(const OpenOptions& options, int wrappers = 0)
+      : options_(options), wrappers_(wrappers) {}
+
+  Checkpoint open_member(const Directory& directory, const std::string& member,
+                         const Source& source) const {
+    const std::string head = read_string(*source.bytes, 0, kHeadBytes);
+    if (format_of_file(head) == nullptr && looks_like_json_object(head)) {
+      return read_index(directory, member, options_, shard_opener());
+    }
+    return open_source(source);
+  }
+
+  Checkpoint open_source(const Source& source) const {
+    Checkpoint checkpoint = read_source(source);
+    checkpoint.files = {source.name};
+    return checkpoint;
+  }
+
+  Checkpoint open_folder(const Folder& folder) const {
+    std::optional<Checkpoint> checkpoint = read_as_format(folder);
+    return checkpoint ? std::move(*checkpoint) : search(folder, false);
+  }
+
+ private:
+  OpenShard shard_opener() const {
+    return [this](const Source& shard) { return open_source(shard); };
+  }
+
+  Opener inside(const Source& wrapper) const {
+    if (wrappers_ == kMostWrappers) {
+      throw unsupported(wrapper.name, "lies inside too many archives", "unpack it first.");
+    }
+    return Opener(options_, wrappers_ + 1);
+  }
+
+  Checkpoint read_source(const Source& source) const {
+    const std::string head = read_string(*source.bytes, 0, kHeadBytes);
+    if (const Format* format = format_of_file(head)) return format->read_file(source, options_);
+    if (looks_like_zip(head)) return read_archive(source, read_zip(source, options_.limits), "zip");
+    if (looks_like_tar(head)) return read_archive(source, read_tar(source), "tar");
+    if (looks_like_gzip(head)) {
+      const Opener inner = inside(source);
+      return wrapped(inner.read_source({source.name, inflate_gzip(source)}), "in gzip");
+    }
+    if (const auto impostor = identify_impostor(source)) throw Error(*impostor);
+
+    // The name decides nothing but whose complaint will help most.
+    for (const Format& format : all_formats()) {
+      if (format.read_file != nullptr && extension_of(source.name) == format.info.extensions[0]) {
+        return format.read_file(source, options_);
+      }
+    }
+    throw unsupported(source.name, "is not in any format that this version reads",
+                      "`anyweights formats` lists them.");
+  }
+
+  static Checkpoint wrapped(Checkpoint checkpoint, const std::string& wrapper) {
+    checkpoint.layout += (checkpoint.layout.empty() ? "" : ", ") + wrapper;
+    return checkpoint;
+  }
+
+  Checkpoint read_archive(const Source& source, const Archive::Members& members,
+                          const std::string& kind) const {
+    const Archive archive(source.name, members);
+    std::optional<Checkpoint> checkpoint = read_as_format(archive);
+    if (!checkpoint) return wrapped(inside(source).search(archive, true), "in " + kind);
+    checkpoint->layout = kind;
+    for (const auto& member : members) checkpoint->members.push_back(member.second);
+    return std::move(*checkpoint);
+  }
+
+  std::optional<Checkpoint> read_as_format(const Directory& directory) const {
+    for (const Format& format : all_formats()) {
+      if (format.probe_directory != nullptr && format.probe_directory(directory)) {
+        return format.read_directory(directory, options_);
+      }
+    }
+    return std::nullopt;
+  }
+
+  // Members that may be models. Plain archives count only if there is nothing likelier.
+  static Names nominate(const Directory& directory, const Names& members) {
+    Names likely;
+    Names archives;
+    for (const std::string& member : members) {
+      if (base_name(member).starts_with('.')) continue;
+      if (has_model_extension(member)) {
+        likely.push_back(member);
+        continue;
+      }
+      const std::string head = read_string(*directory.open(member).bytes, 0, kHeadBytes);
+      if (format_of_file(head) != nullptr) likely.push_back(member);
+      if (looks_like_zip(head) || looks_like_tar(head) || looks_like_gzip(head)) {
+        archives.push_back(member);
+      }
+    }
+    return likely.empty() ? archives : likely;
+  }
+
+  // Finds the model in a folder or an archive that is not itself a format.
+  Checkpoint search(const Directory& directory, bool is_archive) const {
+    const Names members = directory.list();
+    if (const auto usual = usual_member(members)) {
+      return open_member(directory, *usual, directory.open(*usual));
+    }
+    const Names nominees = nominate(directory, members);
+    if (nominees.empty()) {
+      throw unsupported(directory.name(), "holds no model that this version reads",
+                        is_archive
+                            ? "`anyweights formats` lists the formats."
+                            : "give the model's file, or the folder that it lies directly in.");
+    }
+    if (const auto shard = common_shard_name(nominees)) {
+      return read_numbered_shards(directory, *shard, options_, shard_opener());
+    }
+    if (nominees.size() == 1) return open_source(directory.open(nominees.front()));
+
+    Names names;
+    Names skipped;
+    std::vector<Checkpoint> models;
+    for (const std::string& nominee : nominees) {
+      try {
+        Checkpoint model = open_source(directory.open(nominee));
+        if (model.tensors.empty()) continue;
+        models.push_back(std::move(model));
+        names.push_back(nominee);
+      } catch (const Error& error) {
+        if (error.kind() != Error::Kind::unsupported) throw;
+        skipped.push_back(error.what());
+      }
+    }
+    if (models.empty()) return open_source(directory.open(nominees.front()));
+    if (models.size() > 1 && !is_archive) {
+      throw misuse(printable(directory.name()) + " holds several models: " + quote_some(names, 5),
+                   "give the path of the one that you mean.");
+    }
+    Checkpoint found = models.size() == 1 ? std::move(models.front()) : merge(names, models);
+    for (const std::string& reason : skipped)
+      found.notes.push_back("passed over a file: " + reason);
+    return found;
+  }
+
+  // No path can point into an archive, so all of its models open as one, each under its own name.
+  static Checkpoint merge(const Names& names, std::vector<Checkpoint>& models) {
+    Checkpoint whole;
+    whole.format = models.front().format;
+    whole.layout = counted(models.size(), "model");
+    whole.notes.push_back("it holds several models, whose tensors are named after them: " +
+                          quote_some(names) + ". Choose one with --root.");
+    DistinctNames distinct;
+    for (std::size_t i = 0; i < models.size(); ++i) {
+      const std::string prefix = as_utf8(names[i]);
+      for (Tensor& tensor : models[i].tensors) {
+        tensor.name = distinct.claim(join_name(prefix, tensor.name));
+        whole.tensors.push_back(std::move(tensor));
+      }
+      for (const auto& extra : models[i].extras) whole.extras.push_back(join_name(prefix, extra));
+      std::ranges::move(models[i].members, std::back_inserter(whole.members));
+      std::ranges::move(models[i].notes, std::back_inserter(whole.notes));
+      std::ranges::move(models[i].faults, std::back_inserter(whole.faults));
+    }
+    return whole;
+  }
+
+  const OpenOptions& options_;
+  int wrappers_;
+};
+
+// Readers mark a damaged tensor as absent, because they meet it before it has a name.
+Checkpoint finished(Checkpoint checkpoint, const std::string& path, const OpenOptions& options) {
+  checkpoint.path = path;
+  if (options.tolerate_damage) return checkpoint;
+  for (const Tensor& tensor : checkpoint.tensors) {
+    const Error* absence = tensor.data->absence();
+    if (absence != nullptr && absence->kind() == Error::Kind::corrupt) {
+      throw about_tensor(tensor.name, *absence);
+    }
+  }
+  return checkpoint;
+}
+
+}  // namespace
+
+Checkpoint open(const std::string& path, const OpenOptions& options) {
+  const Opener opener(options);
+  if (is_folder(path)) return finished(opener.open_folder(Folder(path)), path, options);
+
+  Checkpoint checkpoint =
+      opener.open_member(Folder(parent_of(path)), base_name(path), open_file(path));
+  if (const auto shard = ShardName::parse(base_name(path)); shard && shard->count > 1) {
+    checkpoint.notes.push_back(
+        fmt::format("this is shard {} of {}; its folder opens as the whole model.", shard->number,
+                    shard->count));
+  }
+  return finished(std::move(checkpoint), path, options);
+}
+
+Checkpoint open(BytesPtr bytes, const std::string& name, const OpenOptions& options) {
+  return finished(Opener(options).open_source({name, std::move(bytes)}), name, options);
+}
+
+}  // namespace anyweights

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "anyweights/checkpoint.h"
+#include "anyweights/files.h"
+#include "core/bytes.h"
+
+namespace anyweights::safetensors {
+
+/// What the JSON says, with every field of the right type. Nothing else has been checked.
+struct Header {
+  struct Extent {
+    std::uint64_t begin = 0;
+    std::uint64_t end = 0;
+  };
+
+  /// `data` is null, unless the dtype is unknown: then it is absent, and says so.
+  std::vector<Tensor> tensors;
+  std::vector<Extent> extents;
+  Metadata metadata;
+  /// Tensors whose entries are in a form that the reference reads, but the specification lacks.
+  std::vector<std::string> irregular;
+};
+
+/// Parses the `size` bytes of JSON in `source`. The caller has checked the size.
+Header parse_header(const Source& source, std::uint64_t size, const Limits& limits);
+
+/// `error`, with the reference library's phrase for the rule that was broken.
+Error breaking(std::string rule, const Error& error);
+
+constexpr const char* kInvalidJson = "invalid JSON in header";
+
+}  // namespace anyweights::safetensors

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+
+#include "formats/format.h"
+
+namespace anyweights {
+
+/// What an output path asks for.
+struct Target {
+  const Format* format = nullptr;
+  Destination destination;
+  bool is_folder = false;
+};
+
+/// With `prefer_folder`, a path that names no format is a folder even if it does not end in a
+/// slash.
+Target resolve_target(const std::string& path, const SaveOptions& options, bool prefer_folder);
+
+/// Why `format` cannot store `tensor`, if it cannot.
+std::optional<Error> obstacle_to_saving(const Tensor& tensor, const Format& format);
+
+/// Checks the tensors, and lays out the files. Quantization must have been spelled out.
+Output lay_out(const Checkpoint& checkpoint, const Target& target, const SaveOptions& options);
+
+}  // namespace anyweights

@@ -1,0 +1,48 @@
+// Models that are split over several files, in the way of Hugging Face.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "formats/format.h"
+
+namespace anyweights {
+
+constexpr std::string_view kIndexSuffix = ".index.json";
+
+/// "model-00002-of-00005.safetensors"
+struct ShardName {
+  std::string stem;
+  std::uint64_t number = 0;
+  std::uint64_t count = 0;
+  std::string extension;
+
+  static std::optional<ShardName> parse(std::string_view name);
+  std::string text() const;
+};
+
+using OpenShard = std::function<Checkpoint(const Source&)>;
+
+/// Opens the shards that the member `index` of `directory` lists.
+Checkpoint read_index(const Directory& directory, const std::string& index,
+                      const OpenOptions& options, const OpenShard& open_shard);
+
+/// Opens every shard of the set that `any` belongs to, with no index.
+Checkpoint read_numbered_shards(const Directory& directory, const ShardName& any,
+                                const OpenOptions& options, const OpenShard& open_shard);
+
+/// Lays out one file, at `path`, with the tensors at these indices.
+using WriteShard =
+    std::function<OutputFile(std::string path, std::span<const std::size_t> tensors)>;
+
+/// Splits `stored`, which are indices of tensors, over files and adds an index. If they fit one
+/// file, that is all there is.
+Output write_shards(const Checkpoint& checkpoint, std::span<const std::size_t> stored,
+                    const Destination& destination, std::uint64_t max_shard_size,
+                    const WriteShard& write_shard);
+
+}  // namespace anyweights

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "core/arena.h"
+#include "formats/torch/storages.h"
+
+namespace anyweights::torch {
+
+/// Turns the records that stand for tensors into `Array` nodes, in place. It follows what torch's
+/// `_rebuild_*` functions would do with their arguments, and leaves every other record alone.
+class Rebuilder {
+ public:
+  explicit Rebuilder(Arena& arena) : arena_(arena), windows_(arena) {}
+
+  /// Rebuilds the nodes from index `first` on. Their storages must be `Array` nodes by now.
+  void rebuild_from(std::size_t first, bool big_endian = false);
+
+  Arena& arena() { return arena_; }
+  Windows& windows() { return windows_; }
+
+  /// For `Checkpoint::notes`.
+  std::set<std::string>& notes() { return notes_; }
+
+  /// Throws if `symbol` is not a storage class.
+  StorageType storage_type_of(const Value* symbol) const;
+
+  /// "FILE is damaged: it describes WHAT wrongly."
+  Error misdescribed(std::string_view what) const;
+
+ private:
+  using Content = std::optional<Value::Content>;
+  using Record = Value::Record;
+
+  void rebuild(Value* node);
+  Content interpret(const Record& call);
+
+  Content plain_tensor(const Record& call);
+  Content typed_tensor(const Record& call);
+  Content bare_tensor(const Record& call);
+  Content quantized_tensor(const Record& call);
+  Content sparse_tensor(const Record& call);
+  Content meta_tensor(const Record& call);
+  Content device_tensor(const Record& call);
+  Content parameter(const Record& call);
+  Content variable(const Record& call);
+  Content subclass(const Record& call);
+  Content embedded_file(const Record& call);
+  Content first_argument(const Record& call);
+
+  const Tensor& tensor_in(Value* node);
+  Shape shape_in(const Value* node) const;
+  Tensor parameters_in(Value* node);
+  Tensor window_in(const Value* arguments, std::optional<DType> dtype, const Value* flags);
+
+  Arena& arena_;
+  Windows windows_;
+  std::set<std::string> notes_;
+  bool big_endian_ = false;
+  std::uint64_t depth_ = 0;
+};
+
+}  // namespace anyweights::torch

@@ -1,0 +1,102 @@
+#include "formats/torch/torch.h"
+
+#include <algorithm>
+
+#include "core/errors.h"
+#include "formats/python/flatten.h"
+#include "formats/torch/layouts.h"
+
+namespace anyweights::torch {
+namespace {
+
+constexpr std::string_view kCheckpointName = "pytorch";
+constexpr std::string_view kScriptName = "torchscript";
+constexpr std::string_view kExportedName = "pt2";
+
+// Runs one of the layout readers, and names the tensors of the objects that it gives.
+template <class Read>
+Checkpoint read_with(std::string_view format, const std::string& file, const OpenOptions& options,
+                     const Read& read) {
+  const auto arena = std::make_shared<Arena>(file, options.limits);
+  Rebuilder rebuilder(*arena);
+  Checkpoint checkpoint = python::flatten(arena, read(rebuilder));
+  checkpoint.format = format;
+  // Hugging Face loaders ask this of a safetensors file, to know whose layouts it holds.
+  checkpoint.metadata.set("format", "pt");
+  std::ranges::copy(rebuilder.notes(), std::back_inserter(checkpoint.notes));
+  return checkpoint;
+}
+
+Checkpoint open_stream(const Source& source, const OpenOptions& options) {
+  if (!looks_like_legacy_stream(read_string(*source.bytes, 0, kHeadBytes))) {
+    throw unsupported(source.name, "is not a PyTorch checkpoint, nor in any other known format",
+                      "`anyweights formats` lists what can be read.");
+  }
+  Checkpoint checkpoint = read_with(kCheckpointName, source.name, options, [&](Rebuilder& with) {
+    return read_legacy_stream(source, with);
+  });
+  checkpoint.layout = "legacy stream";
+  return checkpoint;
+}
+
+bool is_checkpoint(const Directory& directory) {
+  return is_legacy_tar(directory) || find_top_folder(directory, "data.pkl");
+}
+
+Checkpoint open_checkpoint(const Directory& directory, const OpenOptions& options) {
+  return read_with(kCheckpointName, directory.name(), options, [&](Rebuilder& with) {
+    return is_legacy_tar(directory) ? read_legacy_tar(directory, with)
+                                    : read_saved_zip(directory, with);
+  });
+}
+
+bool is_script(const Directory& directory) {
+  const auto top = find_top_folder(directory, "data.pkl");
+  return top && directory.contains(*top + "constants.pkl");
+}
+
+Checkpoint open_script(const Directory& directory, const OpenOptions& options) {
+  return read_with(kScriptName, directory.name(), options,
+                   [&](Rebuilder& with) { return read_script_zip(directory, with); });
+}
+
+Checkpoint open_exported(const Directory& directory, const OpenOptions& options) {
+  Checkpoint checkpoint = read_with(kExportedName, directory.name(), options, [&](Rebuilder& with) {
+    return read_exported(directory, with);
+  });
+  checkpoint.notes.emplace_back(
+      "it holds an exported program. Its weights and constants are read; its graph is not.");
+  return checkpoint;
+}
+
+}  // namespace
+
+Format checkpoint_format() {
+  return {
+      .info = {kCheckpointName,
+               "torch.save: zip, legacy stream or legacy tar",
+               {".pt", ".pth", ".bin", ".ckpt", ".nemo"}},
+      .probe_file = looks_like_legacy_stream,
+      .read_file = open_stream,
+      .probe_directory = is_checkpoint,
+      .read_directory = open_checkpoint,
+  };
+}
+
+Format script_format() {
+  return {
+      .info = {kScriptName, "torch.jit.save", {".pt", ".jit", ".ptl", ".torchscript"}},
+      .probe_directory = is_script,
+      .read_directory = open_script,
+  };
+}
+
+Format exported_format() {
+  return {
+      .info = {kExportedName, "torch.export.save", {".pt2"}},
+      .probe_directory = is_exported,
+      .read_directory = open_exported,
+  };
+}
+
+}  // namespace anyweights::torch

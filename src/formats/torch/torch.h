@@ -1,0 +1,16 @@
+#pragma once
+
+#include "formats/format.h"
+
+namespace anyweights::torch {
+
+/// What `torch.save` has written: the zip, the legacy stream and the legacy tar.
+Format checkpoint_format();
+
+/// What `torch.jit.save` writes.
+Format script_format();
+
+/// What `torch.export.save` writes.
+Format exported_format();
+
+}  // namespace anyweights::torch

@@ -1,0 +1,31 @@
+// Torch's four spellings of an element type.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "anyweights/dtype.h"
+
+namespace anyweights::torch {
+
+struct StorageType {
+  /// The integers underneath, for a quantized storage. U8 for an untyped one.
+  DType dtype = DType::U8;
+  /// 4 or 2, if that many bits hold each integer.
+  unsigned packed_bits = 0;
+};
+
+/// From "torch.FloatStorage" or "torch.cuda.FloatStorage".
+std::optional<StorageType> storage_type(std::string_view symbol);
+
+/// Whether this is a class such as "torch.FloatTensor".
+bool is_tensor_class(std::string_view symbol);
+
+/// From "torch.float32". UNKNOWN if we have no such type.
+DType dtype_of_symbol(std::string_view symbol);
+
+/// From the number in a .pt2 file. UNKNOWN if we have no such type.
+DType dtype_of_export_code(std::uint64_t code);
+
+}  // namespace anyweights::torch

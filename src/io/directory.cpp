@@ -1,0 +1,116 @@
+#include "io/directory.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <system_error>
+
+#include "core/errors.h"
+#include "core/text.h"
+#include "io/file.h"
+
+namespace anyweights {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<std::string> list_folder(const std::string& path, bool folders) {
+  std::vector<std::string> names;
+  std::error_code error;
+  fs::directory_iterator entry(path.empty() ? "." : path, error);
+  for (; !error && entry != fs::directory_iterator(); entry.increment(error)) {
+    std::error_code dangling;
+    if (folders ? entry->is_directory(dangling) : entry->is_regular_file(dangling)) {
+      names.push_back(entry->path().filename());
+    }
+  }
+  if (error) throw refused("list", path, error.value());
+  std::ranges::sort(names);
+  return names;
+}
+
+// In a Hugging Face cache, CACHE/models--X/snapshots/REVISION/file links to a blob within CACHE.
+fs::path cache_around(const fs::path& folder) {
+  for (fs::path at = folder; at.has_relative_path(); at = at.parent_path()) {
+    const fs::path repository = at.parent_path();
+    if (at.filename() == "snapshots" && repository.filename().string().starts_with("models--")) {
+      return repository.parent_path();
+    }
+  }
+  return folder;
+}
+
+}  // namespace
+
+bool Directory::contains(const std::string& member) const {
+  const bool climbs = ("/" + member + "/").find("/../") != std::string::npos;
+  if (climbs || member.starts_with('/') || member.find('\0') != std::string::npos) {
+    throw damaged(name_.empty() ? "." : name_,
+                  "a file in it refers to " + quote(member) + ", which lies outside of it",
+                  "a model may only name files in its own folder. Do not trust this one.");
+  }
+  return has(member);
+}
+
+Source Directory::open(const std::string& member) const {
+  if (!contains(member)) {
+    throw damaged(name_.empty() ? "." : name_, quote(member) + " is missing from it");
+  }
+  return get(member);
+}
+
+std::vector<std::string> Folder::list() const { return list_folder(name(), false); }
+
+std::vector<std::string> Folder::subfolders() const { return list_folder(name(), true); }
+
+bool Folder::leads_outside(const std::string& member) const {
+  std::error_code error;
+  const fs::path home = cache_around(fs::canonical(join_path(name(), "."), error));
+  const fs::path target = fs::canonical(join_path(name(), member), error);
+  return error || !target.string().starts_with(join_path(home.string(), ""));
+}
+
+bool Folder::has(const std::string& member) const {
+  std::error_code error;
+  // A file that may not be looked at counts as there, so that opening it says why.
+  return fs::exists(join_path(name(), member), error) || error == std::errc::permission_denied;
+}
+
+Source Folder::get(const std::string& member) const { return open_file(join_path(name(), member)); }
+
+std::vector<std::string> Archive::list() const {
+  std::vector<std::string> names;
+  names.reserve(members_.size());
+  for (const auto& entry : members_) names.push_back(entry.first);
+  return names;
+}
+
+Source Archive::get(const std::string& member) const {
+  return {join_path(name(), member), members_.at(member)};
+}
+
+std::string parent_of(std::string_view path) {
+  return std::string(path.substr(0, path.rfind('/') + 1));
+}
+
+std::string base_name(std::string_view path) {
+  return std::string(path.substr(path.rfind('/') + 1));
+}
+
+std::string join_path(std::string_view folder, std::string_view name) {
+  std::string path(folder);
+  if (!path.empty() && !path.ends_with('/')) path += '/';
+  return path.append(name);
+}
+
+std::string extension_of(std::string_view path) {
+  const std::string name = base_name(path);
+  const std::size_t dot = name.rfind('.');
+  return dot == std::string::npos ? "" : lowercase(name.substr(dot));
+}
+
+bool is_folder(const std::string& path) {
+  std::error_code error;
+  return fs::is_directory(path, error);
+}
+
+}  // namespace anyweights

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/bytes.h"
+
+namespace anyweights {
+
+/// A folder or an archive: the only way from a name inside a file to bytes.
+/// Members are named by relative paths, with slashes.
+class Directory {
+ public:
+  Directory(const Directory&) = delete;
+  Directory& operator=(const Directory&) = delete;
+  virtual ~Directory() = default;
+
+  const std::string& name() const { return name_; }
+
+  /// Sorted. All of an archive, or the top level of a folder.
+  virtual std::vector<std::string> list() const = 0;
+
+  /// This and `open` throw if `member` is absolute or has `..` in it.
+  bool contains(const std::string& member) const;
+  Source open(const std::string& member) const;
+
+ protected:
+  explicit Directory(std::string name) : name_(std::move(name)) {}
+
+ private:
+  virtual bool has(const std::string& member) const = 0;
+  virtual Source get(const std::string& member) const = 0;
+
+  std::string name_;
+};
+
+class Folder final : public Directory {
+ public:
+  /// An empty path is the working directory.
+  explicit Folder(std::string path) : Directory(std::move(path)) {}
+
+  std::vector<std::string> list() const override;
+  std::vector<std::string> subfolders() const;
+
+  /// Whether `member` is a link to somewhere outside the folder and its Hugging Face cache.
+  bool leads_outside(const std::string& member) const;
+
+ private:
+  bool has(const std::string& member) const override;
+  Source get(const std::string& member) const override;
+};
+
+/// The members of a zip or tar file.
+class Archive final : public Directory {
+ public:
+  using Members = std::map<std::string, BytesPtr>;
+
+  Archive(std::string name, Members members)
+      : Directory(std::move(name)), members_(std::move(members)) {}
+
+  std::vector<std::string> list() const override;
+
+ private:
+  bool has(const std::string& member) const override { return members_.contains(member); }
+  Source get(const std::string& member) const override;
+
+  Members members_;
+};
+
+/// "a/b/c" is "a/b/" and "c".
+std::string parent_of(std::string_view path);
+std::string base_name(std::string_view path);
+std::string join_path(std::string_view folder, std::string_view name);
+
+/// ".txt" in lower case, or nothing.
+std::string extension_of(std::string_view path);
+
+bool is_folder(const std::string& path);
+
+}  // namespace anyweights

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "core/bytes.h"
+
+namespace anyweights {
+
+/// Owns a file descriptor, or none if it is negative.
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor();
+
+  int get() const { return number_; }
+  bool valid() const { return number_ >= 0; }
+
+ private:
+  int number_;
+};
+
+/// An open regular file. It is read with `pread`, which needs no shared cursor, keeps none of the
+/// file in our memory, and reports a file that shrinks where a mapping would raise SIGBUS.
+class File final : public Bytes, public std::enable_shared_from_this<File> {
+ public:
+  File(std::string path, Descriptor descriptor, std::uint64_t size)
+      : Bytes(size), path_(std::move(path)), descriptor_(std::move(descriptor)) {}
+
+  std::optional<Location> location() const override { return Location{shared_from_this(), 0}; }
+
+  /// A private, writable mapping. Empty if the file system cannot map files.
+  std::optional<Buffer> map_range(std::uint64_t offset, std::uint64_t size) const;
+
+ private:
+  void fetch(std::uint64_t offset, std::span<std::byte> out) const override;
+  Error shrank() const;
+
+  std::string path_;
+  Descriptor descriptor_;
+};
+
+Source open_file(const std::string& path);
+
+}  // namespace anyweights

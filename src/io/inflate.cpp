@@ -1,0 +1,202 @@
+#include "io/inflate.h"
+
+#include <zlib.h>
+
+#include <algorithm>
+#include <iterator>
+#include <map>
+#include <mutex>
+#include <new>
+
+#include "core/errors.h"
+
+namespace anyweights {
+namespace {
+
+constexpr std::uint64_t kStep = 256 << 10;
+
+enum class Framing : std::uint8_t { raw, gzip };
+
+class Decoder {
+ public:
+  explicit Decoder(Framing framing) : framing_(framing) {
+    constexpr int kGzipWindow = 16 + MAX_WBITS;
+    if (inflateInit2(&stream_, framing == Framing::raw ? -MAX_WBITS : kGzipWindow) != Z_OK) {
+      throw std::bad_alloc();
+    }
+  }
+
+  // The copy holds no buffered input, so it is about 40 kB.
+  Decoder(const Decoder& other)
+      : framing_(other.framing_),
+        ended_(other.ended_),
+        consumed_(other.consumed_ - other.stream_.avail_in),
+        position_(other.position_) {
+    if (inflateCopy(&stream_, const_cast<z_stream*>(&other.stream_)) != Z_OK) {
+      throw std::bad_alloc();
+    }
+    stream_.avail_in = 0;
+  }
+
+  Decoder& operator=(const Decoder&) = delete;
+  ~Decoder() { inflateEnd(&stream_); }
+
+  std::uint64_t position() const { return position_; }
+
+  // Fills `out`, unless the stream ends first. Returns how much it gave.
+  std::size_t decode(const Source& source, std::span<std::byte> out) {
+    stream_.next_out = reinterpret_cast<Bytef*>(out.data());
+    stream_.avail_out = static_cast<uInt>(out.size());
+    while (stream_.avail_out > 0 && !ended_) {
+      if (stream_.avail_in == 0) refill(source);
+      const int status = inflate(&stream_, Z_NO_FLUSH);
+      if (status == Z_STREAM_END) {
+        ended_ = !start_next_member(source);
+      } else if (status == Z_BUF_ERROR) {
+        throw cut_short(source.name, "its compressed data ends early");
+      } else if (status != Z_OK) {
+        const std::string cause = stream_.msg != nullptr ? stream_.msg : "not deflate";
+        throw damaged(source.name, "its compressed data is invalid (" + cause + ")");
+      }
+    }
+    const std::size_t given = out.size() - stream_.avail_out;
+    position_ += given;
+    return given;
+  }
+
+ private:
+  void refill(const Source& source) {
+    input_ = read_string(*source.bytes, consumed_, kStep / 4);
+    consumed_ += input_.size();
+    stream_.next_in = reinterpret_cast<Bytef*>(input_.data());
+    stream_.avail_in = static_cast<uInt>(input_.size());
+  }
+
+  // Gzip files may be joined end to end.
+  bool start_next_member(const Source& source) {
+    return framing_ == Framing::gzip &&
+           read_string(*source.bytes, consumed_ - stream_.avail_in, 2) == "\x1f\x8b" &&
+           inflateReset(&stream_) == Z_OK;
+  }
+
+  Framing framing_;
+  bool ended_ = false;
+  z_stream stream_{};
+  std::string input_;
+  std::uint64_t consumed_ = 0;
+  std::uint64_t position_ = 0;
+};
+
+// The decoders of one stream: parked ones, which a read takes, and landmarks, which it copies.
+class DecoderPool {
+ public:
+  explicit DecoderPool(Framing framing) : framing_(framing), marking_(framing == Framing::gzip) {}
+
+  std::unique_ptr<Decoder> take(std::uint64_t offset) {
+    const std::scoped_lock lock(mutex_);
+    const auto parked = nearest(parked_, offset);
+    const auto landmark = nearest(landmarks_, offset);
+    const bool marked = landmark != landmarks_.end();
+    if (parked != parked_.end() && (!marked || parked->first >= landmark->first)) {
+      return std::move(parked_.extract(parked).mapped());
+    }
+    if (marked) return std::make_unique<Decoder>(*landmark->second);
+    marking_ = marking_ || started_;
+    started_ = true;
+    return std::make_unique<Decoder>(framing_);
+  }
+
+  void park(std::unique_ptr<Decoder> decoder) {
+    constexpr std::size_t kMostParked = 16;
+    const std::scoped_lock lock(mutex_);
+    const std::uint64_t position = decoder->position();
+    parked_.insert_or_assign(position, std::move(decoder));
+    if (parked_.size() > kMostParked) {
+      const auto first = parked_.begin();
+      parked_.erase(first->first == position ? std::next(first) : first);
+    }
+  }
+
+  void passing(const Decoder& decoder) {
+    constexpr std::size_t kMostLandmarks = 512;
+    const std::scoped_lock lock(mutex_);
+    const std::uint64_t last = landmarks_.empty() ? 0 : landmarks_.rbegin()->first;
+    if (!marking_ || decoder.position() < last + spacing_) return;
+    landmarks_.emplace(decoder.position(), std::make_unique<Decoder>(decoder));
+    if (landmarks_.size() < kMostLandmarks) return;
+    spacing_ *= 2;
+    bool drop = false;
+    std::erase_if(landmarks_, [&](const auto&) { return drop = !drop; });
+  }
+
+ private:
+  using Decoders = std::map<std::uint64_t, std::unique_ptr<Decoder>>;
+
+  static Decoders::iterator nearest(Decoders& decoders, std::uint64_t offset) {
+    const auto after = decoders.upper_bound(offset);
+    return after == decoders.begin() ? decoders.end() : std::prev(after);
+  }
+
+  std::mutex mutex_;
+  Framing framing_;
+  bool marking_;
+  bool started_ = false;
+  std::uint64_t spacing_ = 4 << 20;
+  Decoders parked_;
+  Decoders landmarks_;
+};
+
+class Inflated final : public View {
+ public:
+  Inflated(Source compressed, std::uint64_t size, std::unique_ptr<DecoderPool> pool, bool checked)
+      : View(compressed.bytes, size),
+        compressed_(std::move(compressed)),
+        pool_(std::move(pool)),
+        checked_(checked) {}
+
+  Traits traits() const override {
+    return {.forward_only = true, .checksummed = checked_ || source().traits().checksummed};
+  }
+
+ private:
+  void fetch(std::uint64_t offset, std::span<std::byte> out) const override {
+    std::unique_ptr<Decoder> decoder = pool_->take(offset);
+    Scratch skipped;
+    while (decoder->position() < offset) {
+      fill(*decoder, skipped.take(std::min(kStep, offset - decoder->position())));
+    }
+    for (std::size_t done = 0; done < out.size(); done += kStep) {
+      fill(*decoder, out.subspan(done, std::min(kStep, out.size() - done)));
+    }
+    if (decoder->position() < size()) pool_->park(std::move(decoder));
+  }
+
+  void fill(Decoder& decoder, std::span<std::byte> out) const {
+    if (decoder.decode(compressed_, out) != out.size()) {
+      throw damaged(compressed_.name, "it inflates to less than its stated size");
+    }
+    pool_->passing(decoder);
+  }
+
+  Source compressed_;
+  std::unique_ptr<DecoderPool> pool_;
+  bool checked_;
+};
+
+}  // namespace
+
+BytesPtr inflate_raw(Source compressed, std::uint64_t size) {
+  return std::make_shared<Inflated>(std::move(compressed), size,
+                                    std::make_unique<DecoderPool>(Framing::raw), false);
+}
+
+BytesPtr inflate_gzip(Source compressed) {
+  auto pool = std::make_unique<DecoderPool>(Framing::gzip);
+  Decoder decoder(Framing::gzip);
+  Scratch skipped;
+  while (decoder.decode(compressed, skipped.take(kStep)) == kStep) pool->passing(decoder);
+  return std::make_shared<Inflated>(std::move(compressed), decoder.position(), std::move(pool),
+                                    true);
+}
+
+}  // namespace anyweights

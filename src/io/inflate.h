@@ -1,0 +1,20 @@
+// Random access to deflate streams, in bounded memory and with no temporary file.
+//
+// A decoder is parked where each read ends, so reading in order costs nothing extra. Once a reader
+// has gone back, decoders also leave copies of their state on the way, and a later read starts from
+// the nearest of those.
+#pragma once
+
+#include <cstdint>
+
+#include "core/bytes.h"
+
+namespace anyweights {
+
+/// The `size` bytes that a raw deflate stream holds.
+BytesPtr inflate_raw(Source compressed, std::uint64_t size);
+
+/// The content of a gzip file. Finding its size takes one pass, which also checks its CRC.
+BytesPtr inflate_gzip(Source compressed);
+
+}  // namespace anyweights

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "anyweights/dtype.h"
+#include "kernels/isa.h"
+
+namespace anyweights::kernels {
+
+/// Elements of a widenable type.
+struct Elements {
+  DType dtype;
+  const std::byte* data;
+};
+
+struct Tolerance {
+  double absolute = 0;
+  double relative = 0;
+};
+
+/// The sums are over pairs of finite values, and wide enough for the squares of any doubles.
+struct Comparison {
+  long double a_squared = 0;
+  long double b_squared = 0;
+  long double product = 0;
+  long double error_squared = 0;
+  long double max_error = 0;
+  std::uint64_t mismatches = 0;
+
+  Comparison& operator+=(const Comparison& other);
+};
+
+/// The result is the same on every instruction set.
+Comparison compare(Elements a, Elements b, std::size_t count, Tolerance tolerance,
+                   Isa isa = best_isa());
+
+/// A random projection of a tensor's values. Equal values give equal sketches whatever their
+/// dtypes, and the distance between two sketches estimates that between the tensors.
+using Sketch = std::array<double, 32>;
+
+/// Adds the elements from index `first`, which is a multiple of the sketch's size.
+void add_to_sketch(Sketch& sketch, Elements values, std::uint64_t first, std::size_t count);
+
+}  // namespace anyweights::kernels

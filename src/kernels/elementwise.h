@@ -1,0 +1,25 @@
+// Small operations on whole elements. No array needs alignment.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "anyweights/dtype.h"
+
+namespace anyweights::kernels {
+
+/// The type of the real and imaginary parts of a complex type, or else `dtype` itself.
+DType component_of(DType dtype);
+
+void swap_bytes(DType dtype, std::span<std::byte> values);
+
+/// Negates the real parts, the imaginary parts, or both. Integers wrap.
+void negate(DType dtype, std::span<std::byte> values, bool real, bool imaginary);
+
+/// sums += values. Integers wrap, and booleans take "or".
+void accumulate(DType dtype, std::span<std::byte> sums, const std::byte* values);
+
+/// Spreads fields of 2 or 4 bits, the lowest first, to one byte each.
+void unpack_bits(const std::byte* in, std::span<std::byte> out, unsigned bits);
+
+}  // namespace anyweights::kernels

@@ -1,0 +1,69 @@
+#include "kernels/widen.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "kernels/cast.h"
+
+namespace anyweights::kernels {
+namespace {
+
+template <class In, class Out>
+void convert(const std::byte* __restrict in, Out* __restrict out, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i) out[i] = static_cast<Out>(load<In>(in, i));
+}
+
+template <class In>
+void convert_with(Isa isa, const std::byte* in, std::span<double> out) {
+  dispatch<convert<In, double>>(isa, in, out.data(), out.size());
+}
+
+// Two to a byte, the first in the low half.
+void widen_f4(const std::byte* in, std::span<double> out) {
+  constexpr std::array<double, 8> kMagnitudes = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+  for (std::size_t i = 0; i < out.size(); ++i) {
+    const auto code = std::to_integer<unsigned>(in[i / 2] >> (i % 2 * 4));
+    out[i] = (code & 8U) != 0 ? -kMagnitudes[code & 7U] : kMagnitudes[code & 7U];
+  }
+}
+
+}  // namespace
+
+bool is_widenable(DType dtype) {
+  const DTypeInfo::Kind kind = info(dtype).kind;
+  return kind == DTypeInfo::Kind::boolean || kind == DTypeInfo::Kind::integer ||
+         dtype == DType::F4 || is_castable(dtype);
+}
+
+void widen(DType dtype, const std::byte* in, std::span<double> out, Isa isa) {
+  switch (dtype) {
+    case DType::BOOL:
+      for (std::size_t i = 0; i < out.size(); ++i) out[i] = in[i] != std::byte{0} ? 1 : 0;
+      break;
+    case DType::U8: convert_with<std::uint8_t>(isa, in, out); break;
+    case DType::I8: convert_with<std::int8_t>(isa, in, out); break;
+    case DType::U16: convert_with<std::uint16_t>(isa, in, out); break;
+    case DType::I16: convert_with<std::int16_t>(isa, in, out); break;
+    case DType::U32: convert_with<std::uint32_t>(isa, in, out); break;
+    case DType::I32: convert_with<std::int32_t>(isa, in, out); break;
+    case DType::U64: convert_with<std::uint64_t>(isa, in, out); break;
+    case DType::I64: convert_with<std::int64_t>(isa, in, out); break;
+    case DType::F4: widen_f4(in, out); break;
+    default: cast(dtype, in, DType::F64, std::as_writable_bytes(out).data(), out.size(), isa);
+  }
+}
+
+void widen(DType dtype, const std::byte* in, std::span<long double> out) {
+  if (dtype == DType::I64) {
+    convert<std::int64_t>(in, out.data(), out.size());
+  } else if (dtype == DType::U64) {
+    convert<std::uint64_t>(in, out.data(), out.size());
+  } else {
+    std::array<double, kWidenBlock> doubles;
+    widen(dtype, in, std::span(doubles).first(out.size()));
+    std::copy_n(doubles.begin(), out.size(), out.begin());
+  }
+}
+
+}  // namespace anyweights::kernels

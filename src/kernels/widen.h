@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "anyweights/dtype.h"
+#include "kernels/isa.h"
+
+namespace anyweights::kernels {
+
+/// The most elements that one call takes.
+constexpr std::size_t kWidenBlock = 1024;
+
+/// True of every real type whose layout is defined. The 6-bit types have no agreed packing.
+bool is_widenable(DType dtype);
+
+/// Reads elements as doubles, which is exact for all but the 64-bit integers.
+void widen(DType dtype, const std::byte* in, std::span<double> out, Isa isa = best_isa());
+
+/// The same, exact for every type, and much slower.
+void widen(DType dtype, const std::byte* in, std::span<long double> out);
+
+}  // namespace anyweights::kernels

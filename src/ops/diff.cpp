@@ -1,0 +1,169 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <map>
+#include <mutex>
+
+#include "anyweights/check.h"
+#include "anyweights/convert.h"
+#include "kernels/widen.h"
+#include "ops/numbers.h"
+#include "ops/pairing.h"
+
+namespace anyweights {
+namespace {
+
+using kernels::Comparison;
+using Status = TensorDiff::Status;
+
+bool is_complex(const Tensor& tensor) {
+  return info(tensor.dtype).kind == DTypeInfo::Kind::complex;
+}
+
+bool has_numbers(const Tensor& tensor) { return kernels::is_widenable(Numbers(tensor).dtype()); }
+
+// Settles what can be settled with no values. Returns whether they must still be compared.
+bool needs_values(TensorDiff& pair) {
+  const Error* absence =
+      pair.a.data->absence() != nullptr ? pair.a.data->absence() : pair.b.data->absence();
+  if (pair.a.shape != pair.b.shape) {
+    pair.status = Status::shape;
+  } else if (absence != nullptr) {
+    pair.status = Status::incomparable;
+    pair.reason = absence->what();
+  } else if (pair.a.dtype != pair.b.dtype && (!has_numbers(pair.a) || !has_numbers(pair.b) ||
+                                              is_complex(pair.a) != is_complex(pair.b))) {
+    pair.status = Status::incomparable;
+    pair.reason = fmt::format("{} cannot be compared with {}.", info(pair.a.dtype).name,
+                              info(pair.b.dtype).name);
+  }
+  if (pair.status == Status::equal) return true;
+  pair.max_error = pair.relative_error = pair.cosine = NAN;
+  return false;
+}
+
+Job job_of(const TensorDiff& pair) {
+  const Bytes::Traits a = pair.a.data->traits();
+  const Bytes::Traits b = pair.b.data->traits();
+  const std::size_t widest = std::max(Numbers(pair.a).bytes_for(4), Numbers(pair.b).bytes_for(4));
+  return {
+      Numbers(pair.a).count(),
+      {.forward_only = a.forward_only || b.forward_only, .scattered = a.scattered || b.scattered},
+      static_cast<std::uint32_t>(std::bit_ceil(widest) / 2)};
+}
+
+Comparison compare_piece(const TensorDiff& pair, const Piece& piece, Scratch& scratch,
+                         kernels::Tolerance tolerance) {
+  const Numbers a(pair.a);
+  const Numbers b(pair.b);
+  const std::size_t a_bytes = a.bytes_for(piece.size);
+  const std::span<std::byte> room = scratch.take(a_bytes + b.bytes_for(piece.size));
+  const kernels::Elements a_values = a.read(piece, room);
+  const kernels::Elements b_values = b.read(piece, room.subspan(a_bytes));
+  if (has_numbers(pair.a)) return kernels::compare(a_values, b_values, piece.size, tolerance);
+  const bool equal = std::ranges::equal(room.first(a_bytes), room.subspan(a_bytes));
+  return equal ? Comparison{} : Comparison{.max_error = HUGE_VALL, .mismatches = 1};
+}
+
+// Adds pieces in their order, whichever thread finishes first, so that the sums never vary.
+class OrderedSums {
+ public:
+  void add(const Piece& piece, const Comparison& sums) {
+    early_.emplace(piece.offset, std::pair(piece.size, sums));
+    while (!early_.empty() && early_.begin()->first == reached_) {
+      reached_ += early_.begin()->second.first;
+      total_ += early_.begin()->second.second;
+      early_.erase(early_.begin());
+    }
+  }
+
+  const Comparison& total() const { return total_; }
+
+ private:
+  Comparison total_;
+  std::uint64_t reached_ = 0;
+  std::map<std::uint64_t, std::pair<std::size_t, Comparison>> early_;
+};
+
+void conclude(TensorDiff& pair, const Comparison& sums) {
+  if (sums.max_error == 0) return;
+  if (!has_numbers(pair.a)) {
+    pair.status = Status::incomparable;
+    pair.reason =
+        fmt::format("their bytes differ, and {} has no defined packing.", info(pair.a.dtype).name);
+    pair.max_error = pair.relative_error = pair.cosine = NAN;
+    return;
+  }
+  pair.status = sums.mismatches == 0 ? Status::close : Status::different;
+  pair.mismatches = sums.mismatches;
+  pair.max_error = static_cast<double>(sums.max_error);
+  if (sums.error_squared == 0) return;
+  pair.relative_error = static_cast<double>(std::sqrt(sums.error_squared / sums.a_squared));
+  const long double cosine = sums.product / std::sqrt(sums.a_squared * sums.b_squared);
+  pair.cosine = std::clamp(static_cast<double>(cosine), -1.0, 1.0);
+}
+
+void compare_values(std::vector<TensorDiff>& pairs, const DiffOptions& options) {
+  std::vector<TensorDiff*> open;
+  std::vector<Job> jobs;
+  for (TensorDiff& pair : pairs) {
+    if (!needs_values(pair)) continue;
+    open.push_back(&pair);
+    jobs.push_back(job_of(pair));
+  }
+  std::vector<OrderedSums> sums(jobs.size());
+  std::mutex mutex;
+  pump(jobs, options.execution, [&](const Piece& piece, Scratch& scratch) {
+    const Comparison part =
+        compare_piece(*open[piece.job], piece, scratch, {options.atol, options.rtol});
+    const std::scoped_lock lock(mutex);
+    sums[piece.job].add(piece, part);
+  });
+  for (std::size_t i = 0; i < open.size(); ++i) {
+    for (const Tensor* tensor : {&open[i]->a, &open[i]->b}) {
+      reading_tensor(tensor->name, [&] { tensor->data->verify(); });
+    }
+    conclude(*open[i], sums[i].total());
+  }
+}
+
+}  // namespace
+
+std::string_view name_of(Status status) {
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"equal", "close", "different", "shape", "incomparable"});
+  return kNames.at(static_cast<std::size_t>(status));
+}
+
+bool DiffReport::same() const {
+  return only_in_a.empty() && only_in_b.empty() && std::ranges::all_of(pairs, &TensorDiff::agrees);
+}
+
+DiffReport diff(const Checkpoint& a, const Checkpoint& b, const DiffOptions& options) {
+  if (!(options.atol >= 0 && options.rtol >= 0)) throw misuse("a tolerance must be 0 or more");
+  const std::vector<Tensor> lefts = spell_out_quantization(a).tensors;
+  const std::vector<Tensor> rights = spell_out_quantization(b).tensors;
+  const Partners partners = options.by == DiffOptions::By::name
+                                ? pair_by_name(lefts, rights)
+                                : pair_by_value(lefts, rights, options.execution);
+  DiffReport report;
+  std::vector<bool> paired(rights.size());
+  for (std::size_t i = 0; i < lefts.size(); ++i) {
+    if (const auto j = partners[i]) {
+      report.pairs.push_back({lefts[i], rights[*j]});
+      paired[*j] = true;
+    } else {
+      report.only_in_a.push_back(lefts[i].name);
+    }
+  }
+  for (std::size_t j = 0; j < rights.size(); ++j) {
+    if (!paired[j]) report.only_in_b.push_back(rights[j].name);
+  }
+  compare_values(report.pairs, options);
+  return report;
+}
+
+}  // namespace anyweights

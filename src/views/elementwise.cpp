@@ -1,0 +1,92 @@
+#include "views/elementwise.h"
+
+#include <functional>
+
+#include "kernels/cast.h"
+#include "kernels/elementwise.h"
+#include "views/block_view.h"
+
+namespace anyweights {
+namespace {
+
+class InPlace final : public BlockView {
+ public:
+  using Change = std::function<void(std::span<std::byte>)>;
+
+  InPlace(const BytesPtr& source, DType dtype, Change change)
+      : BlockView(source, source->size() - (source->size() % info(dtype).block_bytes),
+                  info(dtype).block_bytes),
+        change_(std::move(change)) {}
+
+ private:
+  void fetch_blocks(std::uint64_t first, std::span<std::byte> out) const override {
+    source().read(first * block_bytes(), out);
+    change_(out);
+  }
+
+  Change change_;
+};
+
+class Resized final : public BlockView {
+ public:
+  using Convert = std::function<void(const std::byte* in, std::span<std::byte> out)>;
+
+  Resized(const BytesPtr& source, std::size_t in_bytes, std::size_t out_bytes, Convert convert)
+      : BlockView(source, source->size() / in_bytes * out_bytes, out_bytes),
+        in_bytes_(in_bytes),
+        convert_(std::move(convert)) {}
+
+ private:
+  void fetch_blocks(std::uint64_t first, std::span<std::byte> out) const override {
+    // Small steps keep the input in cache, but a scattered source is slow unless read in bulk.
+    constexpr std::size_t kStep = 128 << 10;
+    const std::size_t step = std::max(kStep, source().traits().scattered ? out.size() : 0);
+    Scratch scratch;
+    while (!out.empty()) {
+      const std::size_t blocks = std::min(step / in_bytes_, out.size() / block_bytes());
+      const std::span<std::byte> in = scratch.take(blocks * in_bytes_);
+      source().read(first * in_bytes_, in);
+      convert_(in.data(), out.first(blocks * block_bytes()));
+      first += blocks;
+      out = out.subspan(blocks * block_bytes());
+    }
+  }
+
+  std::size_t in_bytes_;
+  Convert convert_;
+};
+
+}  // namespace
+
+BytesPtr cast_view(BytesPtr source, DType from, DType to, OverflowCounter overflows) {
+  if (from == to) return source;
+  const std::size_t out_bytes = info(to).block_bytes;
+  auto convert = [=, counter = std::move(overflows)](const std::byte* in,
+                                                     std::span<std::byte> out) {
+    const std::uint64_t count = kernels::cast(from, in, to, out.data(), out.size() / out_bytes);
+    if (counter && count > 0) *counter += count;
+  };
+  return std::make_shared<Resized>(source, info(from).block_bytes, out_bytes, std::move(convert));
+}
+
+BytesPtr byte_swapped(BytesPtr source, DType dtype) {
+  if (info(dtype).block_bytes == 1) return source;
+  return std::make_shared<InPlace>(
+      source, dtype, [dtype](std::span<std::byte> values) { kernels::swap_bytes(dtype, values); });
+}
+
+BytesPtr negated(BytesPtr source, DType dtype, bool real, bool imaginary) {
+  if (!real && !imaginary) return source;
+  return std::make_shared<InPlace>(source, dtype, [=](std::span<std::byte> values) {
+    kernels::negate(dtype, values, real, imaginary);
+  });
+}
+
+BytesPtr unpacked(const BytesPtr& source, unsigned bits) {
+  return std::make_shared<Resized>(source, 1, 8 / bits,
+                                   [bits](const std::byte* in, std::span<std::byte> out) {
+                                     kernels::unpack_bits(in, out, bits);
+                                   });
+}
+
+}  // namespace anyweights

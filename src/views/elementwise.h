@@ -1,0 +1,26 @@
+// Views that change each element on its own.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+
+#include "anyweights/bytes.h"
+#include "anyweights/dtype.h"
+
+namespace anyweights {
+
+using OverflowCounter = std::shared_ptr<std::atomic<std::uint64_t>>;
+
+/// Each read adds the values that overflowed in it to `overflows`, unless that is null.
+BytesPtr cast_view(BytesPtr source, DType from, DType to, OverflowCounter overflows = {});
+
+/// Big-endian elements as little-endian ones.
+BytesPtr byte_swapped(BytesPtr source, DType dtype);
+
+BytesPtr negated(BytesPtr source, DType dtype, bool real, bool imaginary);
+
+/// Fields of 2 or 4 bits as one byte each.
+BytesPtr unpacked(const BytesPtr& source, unsigned bits);
+
+}  // namespace anyweights
