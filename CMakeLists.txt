@@ -28,6 +28,12 @@ if(ANYWEIGHTS_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # With a base directory, other checkouts and the wheel's build share the cache.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
+endif()
+
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/require.cmake)

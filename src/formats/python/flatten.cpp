@@ -83,6 +83,7 @@ class Flattener {
     std::size_t likelihood;
     std::uint64_t bytes;
     std::string name;
+    const Value* node;
   };
 
   // Returns the bytes of the tensors that it named.
@@ -115,7 +116,6 @@ class Flattener {
   std::uint64_t visit_children(const Value& node, const std::string& name, Role role) {
     const bool module = is_module(node);
     const bool outermost = module && modules_open_ == 0 && role != Role::aside;
-    if (outermost) modules_.push_back(as_utf8(node.as<Value::Record>()->type()));
     modules_open_ += module ? 1 : 0;
     std::uint64_t bytes = 0;
     std::uint64_t own_bytes = 0;
@@ -136,9 +136,9 @@ class Flattener {
       }
     }
     modules_open_ -= module ? 1 : 0;
-    if (outermost) consider_root(name, bytes);
+    if (outermost) consider_root(node, name, bytes);
     if (modules_open_ == 0 && role != Role::aside && is_state_dict(node))
-      consider_root(name, own_bytes);
+      consider_root(node, name, own_bytes);
     return bytes;
   }
 
@@ -151,12 +151,11 @@ class Flattener {
   }
 
   // A usual name wins; failing that, the largest thing that is not an optimizer's.
-  void consider_root(const std::string& name, std::uint64_t bytes) {
-    if (lowercase(name).find("optim") != std::string::npos || name.starts_with("state.")) {
-      if (!name.ends_with(".model")) return;
-    }
+  void consider_root(const Value& node, const std::string& name, std::uint64_t bytes) {
+    const bool optimizer = lowercase(name).find("optim") != std::string::npos;
+    if (optimizer || (as<Value::Map>(&node) != nullptr && node.find("exp_avg") != nullptr)) return;
     const auto* usual = std::ranges::find(kUsualRoots, name);
-    const Root root{static_cast<std::size_t>(kUsualRoots.end() - usual), bytes, name};
+    const Root root{static_cast<std::size_t>(kUsualRoots.end() - usual), bytes, name, &node};
     if (!best_root_ || std::tie(root.likelihood, root.bytes) >
                            std::tie(best_root_->likelihood, best_root_->bytes)) {
       best_root_ = root;
@@ -164,8 +163,9 @@ class Flattener {
   }
 
   void add_notes(std::size_t primary) {
-    if (modules_.empty()) return;
-    result_.notes.push_back("it holds a whole module, " + quote_some(modules_) +
+    if (!best_root_ || !is_module(*best_root_->node)) return;
+    result_.notes.push_back("it holds a whole module, " +
+                            quote(best_root_->node->as<Value::Record>()->type()) +
                             ". Its tensors have their state_dict names; its code is never run.");
     std::vector<std::string> loose;
     for (const Tensor& tensor : std::span(result_.tensors).subspan(primary))
@@ -185,7 +185,6 @@ class Flattener {
   Nodes visited_;
   Nodes on_cycles_;
   std::deque<std::pair<const Value*, std::string>> asides_;
-  std::vector<std::string> modules_;
   int modules_open_ = 0;
   std::optional<Root> best_root_;
 };

@@ -257,7 +257,7 @@ Rebuilder::Content Rebuilder::parameter(const Record& call) {
 // Before torch 0.4.1: (data[, requires_grad]), or else a state of (data, grad, hooks,
 // requires_grad).
 Rebuilder::Content Rebuilder::variable(const Record& call) {
-  const bool in_state = item(call.state, 0) != nullptr;
+  const bool in_state = items_of(call.arguments).empty();
   Value* data = item(in_state ? call.state : call.arguments, 0);
   rebuild(data);
   const auto* array = as<Value::Array>(data);

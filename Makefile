@@ -1,0 +1,65 @@
+# Each target installs what it needs, and says so. A plain CMake build installs nothing.
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+BIN := .venv/bin
+CXX_FILES = $(shell find include src cli tests examples -name '*.cpp' -o -name '*.h')
+
+.PHONY: build demo test test-sanitized lint format bench clean build-tests
+
+build:
+	@scripts/install-packages build
+	cmake -S . -B build --log-level=WARNING $(if $(wildcard build/CMakeCache.txt),,-G Ninja)
+	cmake --build build --parallel $(JOBS) --target anyweights_cli
+
+demo: build
+	build/anyweights inspect examples/checkpoint.pt
+	@echo
+	build/anyweights convert examples/checkpoint.pt build/demo.safetensors --root model --dtype bf16 --force
+	@echo
+	build/anyweights diff examples/checkpoint.pt build/demo.safetensors --root model --rtol 0.004
+
+build-tests: build
+	@scripts/install-packages test
+	cmake -S . -B build --log-level=WARNING -DANYWEIGHTS_TESTS=ON -DANYWEIGHTS_STRICT=$(if $(CI),ON,OFF)
+	cmake --build build --parallel $(JOBS)
+
+test: build-tests .venv/test.installed
+	ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
+	$(BIN)/pytest
+
+test-sanitized:
+	@scripts/install-packages build test
+	cmake -S . -B build-sanitized -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Debug \
+	  -DCMAKE_CXX_FLAGS_DEBUG=-g1 -DANYWEIGHTS_TESTS=ON -DANYWEIGHTS_SANITIZE=ON
+	cmake --build build-sanitized --parallel $(JOBS) --target anyweights_tests
+	ctest --test-dir build-sanitized --parallel $(JOBS) --output-on-failure --no-tests=error
+
+lint: build-tests .venv/test.installed .venv/lint.installed
+	@scripts/install-packages lint
+	@clang-format-22 --dry-run --Werror $(CXX_FILES)
+	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 1 clang-tidy-22 -p build --quiet
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+
+format: .venv/lint.installed
+	@scripts/install-packages lint
+	@clang-format-22 -i $(CXX_FILES)
+	$(BIN)/ruff format
+
+bench: build .venv/test.installed
+	@scripts/install-packages bench
+	$(BIN)/python -m bench $(BENCH_FLAGS)
+
+clean:
+	rm -rf build build-* dist
+
+$(BIN)/python:
+	@scripts/install-packages test
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: requirements/%.txt | $(BIN)/python
+	@echo "Installing $< into .venv/"
+	$(BIN)/pip install --quiet --requirement $<
+	@touch $@

@@ -1,0 +1,76 @@
+// Every good fixture is also input for damage: whatever is done to it, reading it gives values or
+// an `Error`. The sanitized build shows that nothing else happens on the way.
+
+#include <set>
+
+#include "io/directory.h"
+#include "io/file.h"
+#include "support.h"
+
+namespace anyweights::testing {
+namespace {
+
+// Tests run in the fixtures' folder.
+std::vector<std::string> fixtures() {
+  std::vector<std::string> names = Folder(".").list();
+  std::erase_if(names, [](const std::string& name) { return name.ends_with(".py"); });
+  return names;
+}
+
+// The names and hashes of the tensors, or nothing if the file is refused.
+std::optional<std::vector<std::string>> read_all(const std::string& file) {
+  try {
+    const OpenOptions options{.limits = {.expanded_bytes = 1 << 20}};
+    const Checkpoint model = spell_out_quantization(open(own_bytes(file), "f", options));
+    std::vector<std::string> contents = sha256(model.tensors);
+    for (const Tensor& tensor : model.tensors) contents.push_back(tensor.name);
+    return contents;
+  } catch (const Error& error) {
+    EXPECT_NE(error.kind(), Error::Kind::usage) << error.what();
+    return std::nullopt;
+  }
+}
+
+TEST(Fixtures, CoverEveryFormat) {
+  std::set<std::string> covered;
+  for (const std::string& name : fixtures()) covered.insert(open(name).format);
+  for (const FormatInfo& format : formats())
+    EXPECT_TRUE(covered.contains(std::string(format.name))) << format.name;
+}
+
+TEST(Fixtures, CutAnywhereAreRefusedOrWhole) {
+  Random random;
+  for (const std::string& name : fixtures()) {
+    const std::string file = content_of(open_file(name).bytes);
+    const auto whole = read_all(file);
+    ASSERT_TRUE(whole.has_value()) << name;
+    for (int trial = 0; trial < 100; ++trial) {
+      const std::size_t size = random.below(file.size());
+      const auto cut = read_all(file.substr(0, size));
+      EXPECT_TRUE(!cut || cut == whole) << name << " cut to " << size;
+    }
+  }
+}
+
+TEST(Fixtures, CorruptedAnywhereAreRefusedOrRead) {
+  Random random;
+  for (const std::string& name : fixtures()) {
+    const std::string file = content_of(open_file(name).bytes);
+    const auto whole = read_all(file);
+    int refused = 0;
+    for (int trial = 0; trial < 400; ++trial) {
+      std::string corrupt = file;
+      const std::size_t at = random.below(file.size());
+      corrupt[at] = static_cast<char>(corrupt[at] ^ static_cast<char>(1 + random.below(255)));
+      const auto found = read_all(corrupt);
+      refused += found ? 0 : 1;
+      if (name == "checkpoint.pt") {  // It has checksums, so it may never be read wrongly.
+        EXPECT_TRUE(!found || found == whole) << name << " at " << at;
+      }
+    }
+    EXPECT_GT(refused, 0) << name;
+  }
+}
+
+}  // namespace
+}  // namespace anyweights::testing

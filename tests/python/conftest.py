@@ -1,0 +1,13 @@
+import pytest
+import torch
+from hypothesis import settings
+
+pytest.register_assert_rewrite("support")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)

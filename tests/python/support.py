@@ -1,0 +1,84 @@
+"""Running the program, and reading what it wrote with the reference libraries."""
+
+import json
+import os
+import subprocess
+import zipfile
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+ROOT = Path(__file__).parents[2]
+PROGRAM = Path(os.environ.get("ANYWEIGHTS_PROGRAM", ROOT / "build" / "anyweights"))
+
+
+def run(*arguments, status=0, **options):
+    command = [PROGRAM, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def run_json(*arguments, status=0):
+    return json.loads(run(*arguments, "--json", status=status).stdout)
+
+
+def failure(*arguments, **options):
+    return run(*arguments, status=2, **options).stderr
+
+
+def saved(folder, state, name="model.pt", **options):
+    torch.save(state, folder / name, **options)
+    return folder / name
+
+
+def output_for(path):
+    return path.with_name("out.safetensors")
+
+
+def converted(path, *flags, **options):
+    """The tensors of `path`, by way of our conversion and the reference's reader."""
+    run("convert", path, output_for(path), "--force", *flags, **options)
+    return safetensors.torch.load_file(output_for(path))
+
+
+def raw(tensor):
+    """The bytes of a tensor's values, in row-major order."""
+    dense = torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor.detach())
+    return dense.reshape(-1).view(torch.uint8).numpy().tobytes()
+
+
+def assert_same(found, expected):
+    """Equal names, dtypes, shapes and bits."""
+    assert sorted(found) == sorted(expected)
+    for name, tensor in expected.items():
+        assert (found[name].dtype, found[name].shape) == (tensor.dtype, tensor.shape), name
+        assert raw(found[name]) == raw(tensor), name
+
+
+def random_bits(dtype, *shape):
+    if dtype == torch.bool:
+        return torch.rand(shape) > 0.5
+    count = torch.Size(shape).numel() * dtype.itemsize
+    return torch.randint(0, 256, (count,), dtype=torch.uint8).view(dtype).reshape(shape)
+
+
+def weights():
+    return {"fc.weight": torch.randn(5, 7), "fc.bias": torch.randn(5), "steps": torch.tensor(3)}
+
+
+def rezipped(path, change=lambda name, data: data, compression=zipfile.ZIP_STORED):
+    """A copy of a zip file, with each member passed through `change`. None drops the member."""
+    copy = path.with_name("rezipped" + path.suffix)
+    with zipfile.ZipFile(path) as source, zipfile.ZipFile(copy, "w", compression) as target:
+        for name in source.namelist():
+            if (data := change(name, source.read(name))) is not None:
+                target.writestr(name, data)
+    return copy
+
+
+def flip_a_bit_of(path, tensor):
+    data = bytearray(path.read_bytes())
+    data[data.index(raw(tensor)) + len(raw(tensor)) // 2] ^= 1
+    path.write_bytes(data)
