@@ -3,6 +3,7 @@ project(anyweights VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Inspect, verify, compare and convert model weights")
 
 option(ANYWEIGHTS_TESTS "Build the C++ tests" OFF)
+option(ANYWEIGHTS_PYTHON "Build the Python extension" OFF)
 option(ANYWEIGHTS_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(ANYWEIGHTS_STRICT "Make warnings errors" OFF)
 
@@ -46,4 +47,9 @@ if(ANYWEIGHTS_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
 endif()
-include(cmake/install.cmake)
+if(ANYWEIGHTS_PYTHON)
+  add_subdirectory(python)
+endif()
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
+endif()

@@ -3,9 +3,11 @@
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 BIN := .venv/bin
-CXX_FILES = $(shell find include src cli tests examples -name '*.cpp' -o -name '*.h')
+# One name for the compiler in every build, so that they share the cache of ccache.
+export CXX
+CXX_FILES = $(shell find include src cli python tests examples -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo test test-sanitized lint format bench clean build-tests
+.PHONY: build demo test test-installs test-sanitized lint format bench wheel clean build-tests package
 
 build:
 	@scripts/install-packages build
@@ -24,9 +26,22 @@ build-tests: build
 	cmake -S . -B build --log-level=WARNING -DANYWEIGHTS_TESTS=ON -DANYWEIGHTS_STRICT=$(if $(CI),ON,OFF)
 	cmake --build build --parallel $(JOBS)
 
-test: build-tests .venv/test.installed
+# Its build folder lies as deep as the other, so that ccache serves both.
+package: build .venv/test.installed
+	$(BIN)/pip install --quiet --no-build-isolation --no-deps --config-settings build-dir=build-python .
+
+wheel: build .venv/wheel.installed
+	@scripts/install-packages test
+	rm -rf build-python/unrepaired dist
+	$(BIN)/pip wheel --quiet --no-build-isolation --no-deps --config-settings build-dir=build-python -w build-python/unrepaired .
+	$(BIN)/auditwheel repair --wheel-dir dist build-python/unrepaired/*.whl
+
+test: build-tests package
 	ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
 	$(BIN)/pytest
+
+test-installs: wheel
+	PYTHON=$(PYTHON) scripts/test-installs
 
 test-sanitized:
 	@scripts/install-packages build test
@@ -48,7 +63,7 @@ format: .venv/lint.installed
 	@clang-format-22 -i $(CXX_FILES)
 	$(BIN)/ruff format
 
-bench: build .venv/test.installed
+bench: package .venv/bench.installed
 	@scripts/install-packages bench
 	$(BIN)/python -m bench $(BENCH_FLAGS)
 

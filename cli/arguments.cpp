@@ -55,8 +55,8 @@ void add_selection(CLI::App& app, Selection& selection) {
 // An option that chooses between two values of an enum.
 template <class Enum>
 void add_choice(CLI::App& app, const std::string& name, Enum& target,
-                std::pair<std::string, Enum> first, std::pair<std::string, Enum> second,
-                const std::string& help) {
+                const std::pair<std::string, Enum>& first,
+                const std::pair<std::string, Enum>& second, const std::string& help) {
   const auto choose = [=, &target](const std::string& word) {
     if (word != first.first && word != second.first) {
       throw misuse(name + " takes " + first.first + " or " + second.first + ", not " + quote(word));

@@ -100,4 +100,13 @@ Tensor slice(const Tensor& tensor, std::span<const Range> ranges);
 std::vector<Buffer> load(std::span<const Tensor> tensors, const Execution& execution = {},
                          bool verify = true);
 
+/// The same with no copy for each tensor that lies in a file as it is, aligned to its elements.
+/// Those are mapped as by `Bytes::map`, and `verify` applies only to the others.
+std::vector<Buffer> map(std::span<const Tensor> tensors, const Execution& execution = {},
+                        bool verify = true);
+
+/// Fills `out` from `offset` of the tensor's data, on all cores.
+void read(const Tensor& tensor, std::uint64_t offset, std::span<std::byte> out,
+          const Execution& execution = {});
+
 }  // namespace anyweights

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -71,6 +72,29 @@ struct SavedFile {
 /// The output appears whole or not at all, and may replace the very file that is being read.
 std::vector<SavedFile> save(const Checkpoint& checkpoint, const std::string& path,
                             const SaveOptions& options = {});
+
+/// Saves tensors that come one at a time, so that a model need never be in memory. A header comes
+/// before its data, so they wait in an unnamed file beside `path`, and the disk needs room for
+/// both. Nothing appears unless `finish` is called. Not thread-safe.
+class Writer {
+ public:
+  explicit Writer(std::string path, SaveOptions options = {});
+  Writer(Writer&&) noexcept;
+  Writer& operator=(Writer&&) noexcept;
+  ~Writer();
+
+  /// Reads the tensor now. If this throws, the writer is as it was.
+  void add(const Tensor& tensor);
+
+  /// Gives the bytes that `save` would. The writer cannot be used again.
+  std::vector<SavedFile> finish(const Metadata& metadata = {});
+
+ private:
+  struct State;
+  State& state();
+
+  std::unique_ptr<State> state_;
+};
 
 struct FormatInfo {
   std::string_view name;

@@ -53,10 +53,10 @@ Value* to_value(simdjson::dom::element element, Arena& arena) {
       return arena.make(std::move(list));
     }
     case Type::STRING: return arena.make(std::string(std::string_view(element)));
-    case Type::INT64: return arena.make(std::int64_t(element));
+    case Type::INT64: return arena.make(static_cast<std::int64_t>(element));
     case Type::UINT64:
-    case Type::DOUBLE: return arena.make(double(element));
-    case Type::BOOL: return arena.make(bool(element));
+    case Type::DOUBLE: return arena.make(static_cast<double>(element));
+    case Type::BOOL: return arena.make(static_cast<bool>(element));
     default: return arena.make(Value::None{});
   }
 }

@@ -70,6 +70,12 @@ Error misuse(std::string_view detail, std::string hint) {
   return make(Error::Kind::usage, fmt::format("{}.", detail), std::move(hint));
 }
 
+Error breaking(std::string rule, const Error& error) {
+  ErrorDetails details = error.details();
+  details.rule = std::move(rule);
+  return {error.kind(), error.what(), std::move(details)};
+}
+
 Error about_tensor(std::string_view name, const Error& error) {
   return {error.kind(), fmt::format("cannot read tensor {}: {}", quote(name), error.what()),
           error.details()};

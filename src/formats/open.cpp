@@ -212,7 +212,7 @@ class Opener {
         names.push_back(nominee);
       } catch (const Error& error) {
         if (error.kind() != Error::Kind::unsupported) throw;
-        skipped.push_back(error.what());
+        skipped.emplace_back(error.what());
       }
     }
     if (models.empty()) return open_source(directory.open(nominees.front()));

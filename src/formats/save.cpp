@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <unordered_set>
 
 #include "core/errors.h"
 #include "core/text.h"
@@ -44,22 +43,6 @@ const Format* format_of_path(const std::string& path) {
   return nullptr;
 }
 
-void check_tensors(const Checkpoint& checkpoint, const Format& format) {
-  std::unordered_set<std::string_view> names;
-  names.reserve(checkpoint.tensors.size());
-  for (const Tensor& tensor : checkpoint.tensors) {
-    if (const auto obstacle = obstacle_to_saving(tensor, format)) throw Error(*obstacle);
-    if (!is_utf8(tensor.name)) throw misuse("the name " + quote(tensor.name) + " is not UTF-8");
-    if (!names.insert(tensor.name).second)
-      throw misuse("two tensors are named " + quote(tensor.name));
-    if (byte_count(tensor.dtype, tensor.shape) != tensor.data->size()) {
-      throw misuse(fmt::format("tensor {} is {} {}, which does not fit its {}", quote(tensor.name),
-                               info(tensor.dtype).name, shape_text(tensor.shape),
-                               counted(tensor.data->size(), "byte")));
-    }
-  }
-}
-
 }  // namespace
 
 Target resolve_target(const std::string& path, const SaveOptions& options, bool prefer_folder) {
@@ -95,8 +78,23 @@ std::optional<Error> obstacle_to_saving(const Tensor& tensor, const Format& form
                                  format.info.name));
 }
 
+void SaveCheck::admit(const Tensor& tensor) {
+  if (const auto obstacle = obstacle_to_saving(tensor, *format_)) throw Error(*obstacle);
+  if (!is_utf8(tensor.name)) throw misuse("the name " + quote(tensor.name) + " is not UTF-8");
+  if (byte_count(tensor.dtype, tensor.shape) != tensor.data->size()) {
+    throw breaking(
+        "invalid shape, data type, or offset for tensor",
+        misuse(fmt::format("tensor {} is {} {}, which does not fit its {}", quote(tensor.name),
+                           info(tensor.dtype).name, shape_text(tensor.shape),
+                           counted(tensor.data->size(), "byte"))));
+  }
+  if (!names_.insert(tensor.name).second)
+    throw misuse("two tensors are named " + quote(tensor.name));
+}
+
 Output lay_out(const Checkpoint& checkpoint, const Target& target, const SaveOptions& options) {
-  check_tensors(checkpoint, *target.format);
+  SaveCheck check(*target.format);
+  for (const Tensor& tensor : checkpoint.tensors) check.admit(tensor);
   return target.format->write(checkpoint, target.destination, options);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <unordered_set>
 
 #include "formats/format.h"
 
@@ -19,6 +20,19 @@ Target resolve_target(const std::string& path, const SaveOptions& options, bool 
 
 /// Why `format` cannot store `tensor`, if it cannot.
 std::optional<Error> obstacle_to_saving(const Tensor& tensor, const Format& format);
+
+/// Refuses, one tensor at a time, what could not be written or read back.
+class SaveCheck {
+ public:
+  explicit SaveCheck(const Format& format) : format_(&format) {}
+
+  void admit(const Tensor& tensor);
+  void withdraw(const Tensor& tensor) { names_.erase(tensor.name); }
+
+ private:
+  const Format* format_;
+  std::unordered_set<std::string> names_;
+};
 
 /// Checks the tensors, and lays out the files. Quantization must have been spelled out.
 Output lay_out(const Checkpoint& checkpoint, const Target& target, const SaveOptions& options);

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 
 #include "core/checked.h"
@@ -41,13 +42,21 @@ std::optional<Buffer> File::map_range(std::uint64_t offset, std::uint64_t size) 
   if (::fstat(descriptor_.get(), &status) != 0) throw refused("read", path_, errno);
   if (!fits(offset, size, static_cast<std::uint64_t>(status.st_size))) throw shrank();
 
+  constexpr int kMostMappings = 32768;  // Half of what Linux gives a process.
+  static std::atomic<int> mappings = 0;
+  if (mappings >= kMostMappings) return std::nullopt;
+
   const std::uint64_t lead = offset % static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
   const std::size_t length = lead + size;
   // Without MAP_NORESERVE, the kernel refuses a writable mapping that is larger than memory.
   void* start = ::mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
                        descriptor_.get(), static_cast<off_t>(offset - lead));
   if (start == MAP_FAILED) return std::nullopt;
-  const auto unmap = [start, length](std::byte*) { ::munmap(start, length); };
+  ++mappings;
+  const auto unmap = [start, length](std::byte*) {
+    ::munmap(start, length);
+    --mappings;
+  };
   return Buffer{{static_cast<std::byte*>(start) + lead, unmap}, size};
 }
 

@@ -87,13 +87,12 @@ void Sink::check(bool succeeded) const {
 void Sink::create(const std::string& folder) {
   // Naming an unnamed file later goes through /proc.
   if (::access("/proc/self/fd", F_OK) == 0) {
-    descriptor_ =
-        Descriptor(::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, kDefaultMode));
+    descriptor_ = Descriptor(::open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, kDefaultMode));
     if (descriptor_.valid()) return;
   }
   std::string name = hidden_name_in(folder);
   descriptor_ =
-      Descriptor(::open(name.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, kDefaultMode));
+      Descriptor(::open(name.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, kDefaultMode));
   check(descriptor_.valid());
   hidden_name_ = std::move(name);
 }
@@ -115,6 +114,12 @@ void Sink::write(std::uint64_t offset, std::span<const std::byte> data) const {
     offset += static_cast<std::uint64_t>(written);
     data = data.subspan(static_cast<std::size_t>(written));
   }
+}
+
+BytesPtr Sink::read_back(std::uint64_t size) const {
+  Descriptor copy(::fcntl(descriptor_.get(), F_DUPFD_CLOEXEC, 0));
+  check(copy.valid());
+  return std::make_shared<File>(path_, std::move(copy), size);
 }
 
 void Sink::finish(bool sync) {

@@ -26,6 +26,9 @@ class Sink {
   /// Thread-safe, unless this is a stream.
   void write(std::uint64_t offset, std::span<const std::byte> data) const;
 
+  /// The first `size` bytes that were written. They outlive the sink.
+  BytesPtr read_back(std::uint64_t size) const;
+
   /// All that may take long before `publish`. It flushes if asked to, or if a file is to be
   /// replaced: a power cut must not swap a whole file for an empty one.
   void finish(bool sync);

@@ -93,4 +93,9 @@ void unpack_bits(const std::byte* in, std::span<std::byte> out, unsigned bits) {
   for (std::size_t i = 0; i < out.size(); ++i) out[i] = in[i * bits / 8] >> (i * bits % 8) & mask;
 }
 
+void pack_nibbles(const std::byte* in, std::span<std::byte> out) {
+  for (std::size_t i = 0; i < out.size(); ++i)
+    out[i] = (in[2 * i] & std::byte{0xF}) | in[(2 * i) + 1] << 4;
+}
+
 }  // namespace anyweights::kernels

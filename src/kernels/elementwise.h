@@ -22,4 +22,7 @@ void accumulate(DType dtype, std::span<std::byte> sums, const std::byte* values)
 /// Spreads fields of 2 or 4 bits, the lowest first, to one byte each.
 void unpack_bits(const std::byte* in, std::span<std::byte> out, unsigned bits);
 
+/// Joins the low halves of each two bytes, the first lowest.
+void pack_nibbles(const std::byte* in, std::span<std::byte> out);
+
 }  // namespace anyweights::kernels

@@ -87,12 +87,6 @@ std::optional<std::string> folder_of(const std::string& input) {
 
 }  // namespace
 
-std::vector<SavedFile> save(const Checkpoint& checkpoint, const std::string& path,
-                            const SaveOptions& options) {
-  const Target target = resolve_target(path, options, false);
-  return write_output(lay_out(spell_out_quantization(checkpoint), target, options), options);
-}
-
 ConvertReport convert(const std::string& input, const std::string& output,
                       const ConvertOptions& options) {
   const std::optional<std::string> input_folder = folder_of(input);

@@ -89,4 +89,8 @@ BytesPtr unpacked(const BytesPtr& source, unsigned bits) {
                                    });
 }
 
+BytesPtr packed_nibbles(const BytesPtr& source) {
+  return std::make_shared<Resized>(source, 2, 1, kernels::pack_nibbles);
+}
+
 }  // namespace anyweights

@@ -23,4 +23,7 @@ BytesPtr negated(BytesPtr source, DType dtype, bool real, bool imaginary);
 /// Fields of 2 or 4 bits as one byte each.
 BytesPtr unpacked(const BytesPtr& source, unsigned bits);
 
+/// The reverse, for an even number of 4-bit fields.
+BytesPtr packed_nibbles(const BytesPtr& source);
+
 }  // namespace anyweights

@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <utility>
+
 #include "anyweights/checkpoint.h"
 #include "core/bytes.h"
 #include "core/errors.h"
@@ -31,7 +33,7 @@ std::optional<Layout> in_blocks(Layout layout, std::uint32_t block) {
   if (block == 1 || element_count(layout.shape) == 0) return layout;
   std::uint64_t run = 1;
   while (!layout.shape.empty() &&
-         (layout.shape.back() == 1 || layout.strides.back() == static_cast<std::int64_t>(run))) {
+         (layout.shape.back() == 1 || std::cmp_equal(layout.strides.back(), run))) {
     run *= layout.shape.back();
     layout.shape.pop_back();
     layout.strides.pop_back();

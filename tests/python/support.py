@@ -3,6 +3,8 @@
 import json
 import os
 import subprocess
+import sys
+import textwrap
 import zipfile
 from pathlib import Path
 
@@ -11,6 +13,14 @@ import torch
 
 ROOT = Path(__file__).parents[2]
 PROGRAM = Path(os.environ.get("ANYWEIGHTS_PROGRAM", ROOT / "build" / "anyweights"))
+
+# Those that both torch and safetensors have.
+DTYPES = [
+    *(torch.bool, torch.uint8, torch.int8, torch.uint16, torch.int16, torch.uint32, torch.int32),
+    *(torch.uint64, torch.int64, torch.float16, torch.bfloat16, torch.float32, torch.float64),
+    *(torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz),
+    *(torch.float8_e8m0fnu, torch.float4_e2m1fn_x2, torch.complex64),
+]
 
 
 def run(*arguments, status=0, **options):
@@ -82,3 +92,25 @@ def flip_a_bit_of(path, tensor):
     data = bytearray(path.read_bytes())
     data[data.index(raw(tensor)) + len(raw(tensor)) // 2] ^= 1
     path.write_bytes(data)
+
+
+def python(script, *arguments, **options):
+    """Runs a script in a fresh interpreter, and returns what it printed."""
+    command = [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def io_counter(name, process="self"):
+    """The bytes that a process has read (rchar) or written (wchar) by system calls."""
+    lines = Path(f"/proc/{process}/io").read_text().splitlines()
+    return int(dict(line.split(": ") for line in lines)[name])
+
+
+def is_mapped_from(path, address):
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        begin, end = (int(part, 16) for part in line.split()[0].split("-"))
+        if begin <= address < end:
+            return line.endswith(str(path))
+    return False

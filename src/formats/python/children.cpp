@@ -46,9 +46,10 @@ std::string key_text(const Value& key, std::size_t place) {
 void add_entries(std::vector<Child>& children, const Value* map, Role role) {
   std::size_t place = 0;
   for (const auto& [key, value] : entries_of(map)) {
-    children.push_back({key_text(*key, place++), value, role});
+    const std::string name = key_text(*key, place++);
+    children.push_back({name, value, role});
     if (!references_of(*key).empty() || key->as<Value::Array>() != nullptr) {
-      children.push_back({*children.back().key + ".key", key, Role::aside});
+      children.push_back({name + ".key", key, Role::aside});
     }
   }
 }

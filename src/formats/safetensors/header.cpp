@@ -190,12 +190,6 @@ class Parser {
 
 }  // namespace
 
-Error breaking(std::string rule, const Error& error) {
-  ErrorDetails details = error.details();
-  details.rule = std::move(rule);
-  return {error.kind(), error.what(), std::move(details)};
-}
-
 Header parse_header(const Source& source, std::uint64_t size, const Limits& limits) {
   Scratch scratch;
   const std::span<std::byte> padded = scratch.take(size + simdjson::SIMDJSON_PADDING);

@@ -28,9 +28,7 @@ struct Header {
 /// Parses the `size` bytes of JSON in `source`. The caller has checked the size.
 Header parse_header(const Source& source, std::uint64_t size, const Limits& limits);
 
-/// `error`, with the reference library's phrase for the rule that was broken.
-Error breaking(std::string rule, const Error& error);
-
+/// The reference library's phrase for any fault of the JSON.
 constexpr const char* kInvalidJson = "invalid JSON in header";
 
 }  // namespace anyweights::safetensors

@@ -7,7 +7,6 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "formats/safetensors/aliases.h"
-#include "formats/safetensors/header.h"
 #include "formats/safetensors/safetensors.h"
 #include "formats/shards.h"
 

@@ -112,8 +112,7 @@ class ExportReader {
       return absent_tensor(window.dtype, layout.shape, unsupported(directory_.name(), what));
     }
     if (storage.bytes->size() == 0 && element_count(layout.shape) != 0) {
-      const char* what = "holds no values for it: it was exported as a fake or meta tensor";
-      return absent_tensor(window.dtype, layout.shape, unsupported(directory_.name(), what));
+      return valueless_tensor(window.dtype, layout.shape, directory_.name());
     }
     return rebuilder_.windows().open(storage.bytes, window);
   }

@@ -224,10 +224,8 @@ Rebuilder::Content Rebuilder::sparse_tensor(const Record& call) {
 
 // (dtype, size, stride, requires_grad)
 Rebuilder::Content Rebuilder::meta_tensor(const Record& call) {
-  const Error reason = unsupported(arena_.file(), "holds no values for it: it is a meta tensor",
-                                   "save the model again after its weights are loaded.");
-  return array_of(absent_tensor(dtype_of_symbol(symbol_of(item(call.arguments, 0))),
-                                shape_in(item(call.arguments, 1)), reason));
+  return array_of(valueless_tensor(dtype_of_symbol(symbol_of(item(call.arguments, 0))),
+                                   shape_in(item(call.arguments, 1)), arena_.file()));
 }
 
 // (data, dtype, device, requires_grad). NumPy has no bfloat16, so the data may be wider.

@@ -23,6 +23,12 @@ Tensor absent_tensor(DType dtype, Shape shape, const Error& reason) {
   return {{}, dtype, std::move(shape), std::move(data)};
 }
 
+Tensor valueless_tensor(DType dtype, Shape shape, const std::string& file) {
+  const Error reason = unsupported(file, "holds no values for it: it is a meta tensor",
+                                   "save the model again after its weights are loaded.");
+  return absent_tensor(dtype, std::move(shape), breaking("meta tensor", reason));
+}
+
 Tensor within_expansion_limit(Tensor tensor, std::uint64_t stored_bytes, const Arena& arena) {
   const std::uint64_t size = tensor.data->size();
   if (size <= stored_bytes || size <= arena.limits().expanded_bytes) return tensor;

@@ -18,6 +18,9 @@ Tensor make_storage(BytesPtr bytes, StorageType type, bool big_endian);
 /// A tensor of this dtype and shape whose values cannot be had.
 Tensor absent_tensor(DType dtype, Shape shape, const Error& reason);
 
+/// A tensor that was saved with a dtype and a shape, and no values.
+Tensor valueless_tensor(DType dtype, Shape shape, const std::string& file);
+
 /// `tensor`, or an absent one if it grows from `stored_bytes` to more than the limit.
 Tensor within_expansion_limit(Tensor tensor, std::uint64_t stored_bytes, const Arena& arena);
 

@@ -9,6 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import (
+    DTYPES,
     assert_same,
     converted,
     failure,
@@ -19,13 +20,6 @@ from support import (
     run_json,
     saved,
 )
-
-DTYPES = [
-    *(torch.bool, torch.uint8, torch.int8, torch.uint16, torch.int16, torch.uint32, torch.int32),
-    *(torch.uint64, torch.int64, torch.float16, torch.bfloat16, torch.float32, torch.float64),
-    *(torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz),
-    *(torch.float8_e8m0fnu, torch.float4_e2m1fn_x2, torch.complex64),
-]
 
 
 def test_every_dtype_that_safetensors_has(tmp_path):

@@ -6,6 +6,7 @@ import pytest
 import safetensors.torch
 import torch
 from support import (
+    DTYPES,
     assert_same,
     converted,
     failure,
@@ -16,7 +17,6 @@ from support import (
     saved,
     weights,
 )
-from test_torch_values import DTYPES
 
 FLOATS = {
     "f64": torch.float64,

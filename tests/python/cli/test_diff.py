@@ -1,7 +1,6 @@
 import pytest
 import torch
-from support import failure, output_for, random_bits, run, run_json, saved
-from test_torch_values import DTYPES
+from support import DTYPES, failure, output_for, random_bits, run, run_json, saved
 
 
 def compare(tmp_path, a, b, *flags, status):

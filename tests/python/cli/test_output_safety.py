@@ -5,12 +5,11 @@ import resource
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 import safetensors.torch
 import torch
-from support import PROGRAM, assert_same, failure, output_for, run, saved, weights
+from support import PROGRAM, assert_same, failure, io_counter, output_for, run, saved, weights
 
 
 def snapshot(folder):
@@ -71,13 +70,6 @@ def test_disk_that_fills_during_the_write(tmp_path):
     assert "No space left on device" in message
 
 
-def bytes_written(process):
-    counters = dict(
-        line.split(": ") for line in Path(f"/proc/{process.pid}/io").read_text().splitlines()
-    )
-    return int(counters["wchar"])
-
-
 @pytest.mark.parametrize("flags", [[], ["--max-shard-size", "100MB"]])
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_interrupted_in_the_middle(tmp_path, how, flags):
@@ -88,7 +80,7 @@ def test_interrupted_in_the_middle(tmp_path, how, flags):
         [PROGRAM, "convert", path, output_for(path), "--force", *flags],
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        while process.poll() is None and bytes_written(process) < 2**23:
+        while process.poll() is None and io_counter("wchar", process.pid) < 2**23:
             time.sleep(0.001)
         os.kill(process.pid, how)
     assert process.returncode == -how

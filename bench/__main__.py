@@ -1,0 +1,32 @@
+"""Runs the benchmarks, prints their tables as Markdown, and fails if a target is missed."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+from bench import command_line, package
+from bench.measure import ROOT, Report
+
+SUITES = {"cli": command_line.run, "python": package.run}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="make bench BENCH_FLAGS=", description=__doc__)
+    parser.add_argument("--suite", choices=SUITES, action="append", help="default: all")
+    parser.add_argument("--rounds", type=int, default=7, help="runs of each contender")
+    parser.add_argument("--folder", type=Path, default=ROOT / "build", help="the disk to work on")
+    parser.add_argument("--large", action="store_true", help="also 20 GiB; needs 41 GiB of disk")
+    arguments = parser.parse_args()
+
+    report = Report()
+    with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.folder) as name:
+        for suite in arguments.suite or SUITES:
+            SUITES[suite](report, Path(name), arguments.rounds)
+        if arguments.large:
+            command_line.run_large(report, Path(name))
+    return 1 if report.missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,14 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
+target_link_libraries(_core PRIVATE anyweights_internal)
+target_compile_options(nanobind-static PRIVATE -w)
+
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION anyweights)
+  install(TARGETS anyweights_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+endif()

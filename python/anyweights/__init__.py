@@ -1,0 +1,53 @@
+"""Open any model-weights file, running no code from it. Importing this imports no framework."""
+
+from anyweights import _core, safetensors
+from anyweights._errors import (
+    CorruptError,
+    Error,
+    LimitError,
+    LossWarning,
+    UnsupportedError,
+    UsageError,
+)
+from anyweights._model import Model, Slicer, TensorInfo, load, open
+from anyweights._operations import (
+    ConvertReport,
+    DiffReport,
+    Problem,
+    TensorDiff,
+    VerifyReport,
+    convert,
+    diff,
+    verify,
+)
+from anyweights._saving import Writer, save
+from anyweights._state import Record, Symbol
+
+__version__ = _core.version
+
+__all__ = [
+    "ConvertReport",
+    "CorruptError",
+    "DiffReport",
+    "Error",
+    "LimitError",
+    "LossWarning",
+    "Model",
+    "Problem",
+    "Record",
+    "Slicer",
+    "Symbol",
+    "TensorDiff",
+    "TensorInfo",
+    "UnsupportedError",
+    "UsageError",
+    "VerifyReport",
+    "Writer",
+    "convert",
+    "diff",
+    "load",
+    "open",
+    "safetensors",
+    "save",
+    "verify",
+]

@@ -1,0 +1,138 @@
+"""The C++ library. Private: paths are bytes, and dtypes have their safetensors names."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+version: str
+array_names: dict[str, str]
+"""From "BF16" to "bfloat16", for every dtype."""
+
+class Buffer:
+    """Writable memory, through the buffer protocol."""
+
+    def __len__(self) -> int: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+
+class Tensor:
+    """A tensor whose values have not been read."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> list[int]: ...
+    @property
+    def nbytes(self) -> int: ...
+    @property
+    def quantization(self) -> tuple[Tensor, Tensor, int | None] | None: ...
+    @property
+    def is_meta(self) -> bool: ...
+    def sliced(self, ranges: Sequence[tuple[int, int, int]], shape: Sequence[int], /) -> Tensor:
+        """Each range is a start, a count and a step. `shape` may drop or add dimensions of one."""
+
+    def as_bytes(self) -> Tensor: ...
+    def unpacked(self) -> Tensor:
+        """F4 as one U8 for each element."""
+
+    def packed(self) -> Tensor:
+        """The reverse."""
+
+    def quantized(self, scale: Tensor, zero_point: Tensor, axis: int | None) -> Tensor: ...
+    def read_into(self, offset: int, out: Any, threads: int, /) -> None: ...
+    def verify(self) -> None: ...
+
+class Limits:
+    def __init__(self, settings: Mapping[str, int], /) -> None: ...
+
+class Selection:
+    def __init__(
+        self,
+        root: str,
+        select: Sequence[str],
+        exclude: Sequence[str],
+        rename: Sequence[tuple[str, str]],
+        /,
+    ) -> None: ...
+
+class SaveOptions:
+    def __init__(
+        self,
+        format: str,
+        max_shard_size: str,
+        tied_once: bool,
+        force: bool,
+        sync: bool,
+        dry_run: bool,
+        threads: int,
+    ) -> None: ...
+
+class Model:
+    def __len__(self) -> int: ...
+    def names(self, sorted: bool) -> list[str]: ...
+    def find(self, name: str, /) -> Tensor | None: ...
+    def tensors(self) -> list[Tensor]: ...
+    @property
+    def metadata(self) -> dict[str, str] | None: ...
+    @property
+    def format(self) -> str: ...
+    @property
+    def notes(self) -> list[str]: ...
+
+class Writer:
+    def __init__(self, path: bytes, options: SaveOptions, /) -> None: ...
+    def add(self, name: str, tensor: Tensor, /) -> None: ...
+    def finish(self, metadata: Mapping[str, str] | None) -> list[str]: ...
+
+def open(path: bytes, limits: Limits, selection: Selection, /) -> Model: ...
+def open_safetensors(path: bytes, /) -> Model:
+    """One safetensors file, just as it is stored."""
+
+def parse_safetensors(data: Any, /) -> Model: ...
+def fetch(tensors: Sequence[Tensor], mapped: bool, verify: bool, threads: int, /) -> list[Buffer]:
+    """Tied tensors give the very same buffer."""
+
+def find_ties(tensors: Sequence[Tensor], /) -> list[int]: ...
+def has_state(model: Model, /) -> bool: ...
+def build_state(model: Model, builder: object, limits: Limits, /) -> Any: ...
+def from_memory(
+    address: int, dtype: str, shape: Sequence[int], strides: Sequence[int], owner: object, /
+) -> Tensor:
+    """The memory stays valid only while the result, which keeps `owner` alive, does."""
+
+def from_span(address: int, size: int, dtype: str, shape: Sequence[int], /) -> Tensor: ...
+def flatten(root: object, simplify: Callable[[Any], object]) -> tuple[dict[str, Tensor], list[str]]:
+    """The tensors by name, and the names of the rest.
+
+    `simplify` gives a Tensor, a dict, a list, or else the text that stands for the object as a key.
+    """
+
+def save(
+    tensors: dict[str, Tensor],
+    metadata: Mapping[str, str] | None,
+    path: bytes,
+    options: SaveOptions,
+) -> list[str]: ...
+def serialize(tensors: dict[str, Tensor], metadata: Mapping[str, str] | None) -> bytes: ...
+def convert(
+    source: bytes,
+    target: bytes,
+    limits: Limits,
+    selection: Selection,
+    dtype: str,
+    skip_unsupported: bool,
+    options: SaveOptions,
+    /,
+) -> dict[str, Any]: ...
+def verify(path: bytes, limits: Limits, threads: int, /) -> dict[str, Any]: ...
+def diff(
+    a: bytes,
+    b: bytes,
+    limits: Limits,
+    selection: Selection,
+    atol: float,
+    rtol: float,
+    by_value: bool,
+    threads: int,
+    /,
+) -> dict[str, Any]: ...

@@ -1,0 +1,57 @@
+"""Exceptions. What the operating system refuses is an ordinary `OSError`."""
+
+import os
+import re
+
+
+class Error(Exception):
+    """The base of every exception of this package."""
+
+    hint = ""
+    """The way out. It is also the last line of the message."""
+
+    rule = ""
+    """The rule of the format that was broken, if the format's own library has a phrase for it."""
+
+
+class CorruptError(Error):
+    """The file breaks its format, or fails a checksum."""
+
+
+class UnsupportedError(Error):
+    """The file may be fine, but this cannot be done with it."""
+
+
+class LimitError(Error):
+    """The file asks for more than a limit allows."""
+
+
+class UsageError(Error, ValueError):
+    """The arguments make no sense."""
+
+
+class LossWarning(UserWarning):
+    """Something was left out, or a value did not survive as it was."""
+
+
+# In the order of the library's Error::Kind. The fourth is a file that changed while it was read.
+_CLASSES = (CorruptError, UnsupportedError, LimitError, CorruptError, UsageError)
+
+
+def _in_python_terms(hint: str) -> str:
+    hint = re.sub(r"--limit (\w+)=N", r'limits={"\1": N}', hint)
+    hint = hint.replace("--force", "force=True").replace("--to.", "format=.")
+    return re.sub(r"--([a-z-]+)", lambda flag: flag[1].replace("-", "_") + "=", hint)
+
+
+def from_core(kind: int, message: str, hint: str, rule: str, path: str, errno: int) -> Exception:
+    hint = _in_python_terms(hint)
+    if errno:
+        return OSError(
+            errno,
+            f"{os.strerror(errno)} ({hint.rstrip('.')})" if hint else os.strerror(errno),
+            path,
+        )
+    error = _CLASSES[kind](f"{message}\nhint: {hint}" if hint else message)
+    error.hint, error.rule = hint, rule
+    return error

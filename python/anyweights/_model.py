@@ -1,0 +1,184 @@
+"""`open` and `load`."""
+
+import importlib.util
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from anyweights import _core, _frameworks, _options
+from anyweights._errors import UsageError
+from anyweights._options import Globs, Limits, Path, Renames
+from anyweights._reader import Reader
+from anyweights._state import Builder
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    dtype: str
+    """The safetensors name, such as "BF16"."""
+    shape: tuple[int, ...]
+    nbytes: int
+
+
+class Slicer:
+    """Indexing this reads only the bytes of that part of a tensor."""
+
+    def __init__(self, tensor: _core.Tensor, reader: Reader) -> None:
+        self._tensor = tensor
+        self._reader = reader
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._reader.stored(self._tensor).shape)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._reader.read_part(self._tensor, index)
+
+
+class Model(Mapping[str, Any]):
+    """An open model, from `open`: a mapping that reads a tensor each time that it is asked for one.
+
+    Threads and forked processes can share it. What it has given stays valid after it is closed.
+    """
+
+    def __init__(self, opener: "partial[_core.Model]", reader: Reader) -> None:
+        self._opener = opener
+        self._reader = reader
+        self._opened: _core.Model | None = opener()
+
+    @property
+    def format(self) -> str:
+        return self._model.format
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return self._model.metadata or {}
+
+    @property
+    def notes(self) -> list[str]:
+        """What a user should know about the file, short of damage."""
+        return self._model.notes
+
+    def info(self, name: str) -> TensorInfo:
+        """Reads no values."""
+        tensor = self._tensor(name)
+        return TensorInfo(name, tensor.dtype, tuple(tensor.shape), tensor.nbytes)
+
+    def slice(self, name: str) -> Slicer:
+        return Slicer(self._tensor(name), self._reader)
+
+    def close(self) -> None:
+        self._opened = None
+
+    def __getitem__(self, name: str) -> Any:
+        return self._reader.read_one(self._tensor(name))
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self._model.find(name) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._model.names(sorted=False))
+
+    def __len__(self) -> int:
+        return len(self._model)
+
+    def __enter__(self) -> "Model":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process opens the path again."""
+        return Model, (self._opener, self._reader)
+
+    def __repr__(self) -> str:
+        held = "closed" if self._opened is None else f"{self.format}, {len(self)} tensors"
+        return f"<anyweights.Model {os.fsdecode(self._opener.args[0])!r}: {held}>"
+
+    # Mapping's own comparison would read every tensor.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    @property
+    def _model(self) -> _core.Model:
+        if (model := self._opened) is None:
+            raise UsageError("the model is closed.")
+        return model
+
+    def _tensor(self, name: str) -> _core.Tensor:
+        if not isinstance(name, str) or (tensor := self._model.find(name)) is None:
+            raise KeyError(name)
+        return tensor
+
+
+def _open(path: Path, limits: Limits, **selection: Any) -> _core.Model:
+    return _core.open(os.fsencode(path), _options.limits(limits), _options.selection(**selection))
+
+
+def open(
+    path: Path,
+    framework: str | None = None,
+    *,
+    device: Any = None,
+    mmap: bool = False,
+    root: str = "",
+    select: Globs = (),
+    exclude: Globs = (),
+    rename: Renames = None,
+    threads: int = 0,
+    limits: Limits = None,
+) -> Model:
+    """Opens a file, a folder or an index of shards, reading only its headers.
+
+    Tensors have their flat, dotted names. By default they are torch's if torch is installed, and
+    NumPy's if not. The other arguments are those of `load`.
+    """
+    framework = framework or ("torch" if importlib.util.find_spec("torch") else "numpy")
+    reader = Reader(_frameworks.canonical(framework), device, mmap, threads)
+    return Model(
+        partial(_open, path, limits, root=root, select=select, exclude=exclude, rename=rename),
+        reader,
+    )
+
+
+def load(
+    path: Path,
+    framework: str = "torch",
+    *,
+    device: Any = None,
+    mmap: bool = False,
+    flat: bool = False,
+    root: str = "",
+    select: Globs = (),
+    exclude: Globs = (),
+    rename: Renames = None,
+    threads: int = 0,
+    limits: Limits = None,
+) -> Any:
+    """Reads a model in any format, and runs nothing from it.
+
+    Nested state comes back nested and tied tensors tied. An object of any other class comes back
+    as an inert `Record`.
+
+    Args:
+        framework: "torch", "numpy", "jax", "tensorflow", "mlx" or "paddle".
+        device: where the tensors go. To "cuda", they stream through pinned buffers.
+        mmap: map tensors from the file where their bytes allow it. Those are not held to their
+            checksums, and the file must not shrink while they are in use.
+        flat: give one dict of tensors under their dotted names. The next four imply it.
+        root: take only what lies under this key, and strip the key from the names.
+        select: take only the names that match these globs.
+        exclude: leave out the names that match these globs.
+        rename: from regular expressions to their replacements.
+        threads: 0 means all cores.
+        limits: raises the limits that an error has named.
+    """
+    reader = Reader(_frameworks.canonical(framework), device, mmap, threads)
+    model = _open(path, limits, root=root, select=select, exclude=exclude, rename=rename)
+    if flat or not _core.has_state(model):
+        return reader.read_named(model.tensors())
+    return _core.build_state(model, Builder(reader), _options.limits(limits))

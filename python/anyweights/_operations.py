@@ -1,0 +1,168 @@
+"""`convert`, `verify` and `diff`: the commands of the program, with reports in place of output."""
+
+import os
+import reprlib
+import warnings
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from anyweights import _core, _options
+from anyweights._errors import LossWarning
+from anyweights._options import Globs, Limits, Path, Renames, Tied
+
+
+@dataclass(frozen=True)
+class ConvertReport:
+    files: dict[str, int]
+    """The size of each file, by its path."""
+    tensors: list[str]
+    overflows: dict[str, int]
+    """How many values of each tensor were too large for the new dtype."""
+    notes: list[str]
+    """What was left out or changed."""
+    weights_root: str | None
+    """If more than weights was written: the `root` that gives the weights alone."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    tensor: str | None
+    """None if the fault is the file's as a whole."""
+    message: str
+    hint: str
+
+
+@dataclass(frozen=True)
+class VerifyReport:
+    """True if the model is sound."""
+
+    format: str | None
+    tensors: int
+    bytes: int
+    checksummed: int
+    """How many tensors have a checksum. A changed value in another cannot be seen."""
+    problems: list[Problem]
+    notes: list[str]
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+@dataclass(frozen=True)
+class TensorDiff:
+    name: str
+    name_b: str
+    dtype: str
+    dtype_b: str
+    shape: tuple[int, ...]
+    shape_b: tuple[int, ...]
+    status: Literal["equal", "close", "different", "shape", "incomparable"]
+    mismatches: int
+    max_error: float
+    relative_error: float
+    cosine: float
+    reason: str
+
+
+@dataclass(frozen=True)
+class DiffReport:
+    same: bool
+    only_in_a: list[str]
+    only_in_b: list[str]
+    tensors: list[TensorDiff]
+
+    def __bool__(self) -> bool:
+        raise TypeError("`if diff(a, b)` could be read either way; ask for `.same`")
+
+
+def _dtype_name(dtype: Any) -> str:
+    """From a name, `torch.bfloat16`, `numpy.float16` or the like."""
+    name = getattr(dtype, "__name__", None) or getattr(dtype, "name", None) or str(dtype)
+    return name.rpartition(".")[2]
+
+
+def convert(
+    source: Path,
+    target: Path,
+    *,
+    dtype: Any = None,
+    root: str = "",
+    select: Globs = (),
+    exclude: Globs = (),
+    rename: Renames = None,
+    max_shard_size: int | str | None = None,
+    tied: Tied = "copy",
+    skip_unsupported: bool = False,
+    format: str = "",
+    dry_run: bool = False,
+    force: bool = False,
+    sync: bool = False,
+    threads: int = 0,
+    limits: Limits = None,
+) -> ConvertReport:
+    """Converts in constant memory. The arguments are the flags of `anyweights convert`."""
+    fields = _core.convert(
+        os.fsencode(source),
+        os.fsencode(target),
+        _options.limits(limits),
+        _options.selection(root, select, exclude, rename),
+        "" if dtype is None else _dtype_name(dtype),
+        skip_unsupported,
+        _options.saving(
+            format=format,
+            max_shard_size=max_shard_size,
+            tied=tied,
+            force=force,
+            sync=sync,
+            dry_run=dry_run,
+            threads=threads,
+        ),
+    )
+    report = ConvertReport(**fields)
+    if report.overflows:
+        message = f"values overflowed {_dtype_name(dtype)}: {reprlib.repr(report.overflows)}"
+        warnings.warn(message, LossWarning, stacklevel=2)
+    return report
+
+
+def verify(path: Path, *, threads: int = 0, limits: Limits = None) -> VerifyReport:
+    """Checks the structure, reads every tensor and compares every checksum.
+
+    Damage goes into the report. Only a failure to check at all, such as a missing file, raises.
+    """
+    fields = _core.verify(os.fsencode(path), _options.limits(limits), threads)
+    fields["problems"] = [Problem(**problem) for problem in fields["problems"]]
+    return VerifyReport(**fields)
+
+
+def diff(
+    a: Path,
+    b: Path,
+    *,
+    atol: float = 0,
+    rtol: float = 0,
+    by: Literal["name", "value"] = "name",
+    root: str = "",
+    select: Globs = (),
+    exclude: Globs = (),
+    rename: Renames = None,
+    threads: int = 0,
+    limits: Limits = None,
+) -> DiffReport:
+    """Compares values across formats and dtypes. They agree if |a - b| <= atol + rtol * |b|."""
+    fields = _core.diff(
+        os.fsencode(a),
+        os.fsencode(b),
+        _options.limits(limits),
+        _options.selection(root, select, exclude, rename),
+        atol,
+        rtol,
+        _options.is_second("by", by, "name", "value"),
+        threads,
+    )
+    fields["tensors"] = [TensorDiff(**pair) for pair in fields["tensors"]]
+    return DiffReport(**fields)

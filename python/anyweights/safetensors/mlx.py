@@ -1,0 +1,7 @@
+"""safetensors for MLX."""
+
+from anyweights.safetensors._arrays import Functions
+
+_functions = Functions("mlx")
+save, save_file = _functions.save, _functions.save_file
+load, load_file = _functions.load, _functions.load_file

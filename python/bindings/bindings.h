@@ -1,0 +1,76 @@
+// The private module `anyweights._core`. Its contract is the stub, _core.pyi.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <string>
+#include <vector>
+
+#include "anyweights/anyweights.h"
+
+namespace anyweights::bindings {
+
+namespace nb = nanobind;
+
+/// A checkpoint whose tensors can be found by name.
+class Model {
+ public:
+  explicit Model(Checkpoint checkpoint);
+  Model(Model&&) = default;  // A copy would point into the original.
+
+  const Checkpoint& checkpoint() const { return checkpoint_; }
+  /// The tensors, sorted by name.
+  const std::vector<const Tensor*>& sorted() const { return sorted_; }
+  const Tensor* find(std::string_view name) const;
+
+ private:
+  Checkpoint checkpoint_;
+  std::vector<const Tensor*> sorted_;
+};
+
+/// For work that runs without the GIL: it lets Ctrl-C in, some twenty times a second.
+Execution interruptible(unsigned threads);
+
+template <class Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+/// Paths cross as bytes, since they need not be UTF-8.
+inline std::string from_python(const nb::bytes& path) { return {path.c_str(), path.size()}; }
+nb::str path_to_python(const std::string& path);
+
+/// Throws if there is no such dtype.
+DType dtype_from(std::string_view name);
+
+/// A buffer that Python lends, such as bytes or an array, for as long as this lives.
+class Borrowed {
+ public:
+  Borrowed(nb::handle object, bool writable);
+  Borrowed(const Borrowed&) = delete;
+  Borrowed& operator=(const Borrowed&) = delete;
+  ~Borrowed();
+
+  std::span<std::byte> span() const {
+    return {static_cast<std::byte*>(view_.buf), static_cast<std::size_t>(view_.len)};
+  }
+
+ private:
+  Py_buffer view_{};
+};
+
+void bind_tensors(nb::module_& module);
+void bind_models(nb::module_& module);
+void bind_state(nb::module_& module);
+void bind_saving(nb::module_& module);
+void bind_operations(nb::module_& module);
+
+}  // namespace anyweights::bindings

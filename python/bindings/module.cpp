@@ -1,0 +1,73 @@
+#include <chrono>
+
+#include "bindings.h"
+#include "core/errors.h"
+#include "core/text.h"
+
+namespace anyweights::bindings {
+namespace {
+
+void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const ErrorDetails& details = error.details();
+    const nb::object exception =
+        nb::module_::import_("anyweights._errors")
+            .attr("from_core")(static_cast<int>(error.kind()), as_utf8(error.what()),
+                               as_utf8(details.hint), details.rule, path_to_python(details.path),
+                               details.system_error);
+    PyErr_SetObject(exception.type().ptr(), exception.ptr());
+  }
+}
+
+}  // namespace
+
+Execution interruptible(unsigned threads) {
+  using Clock = std::chrono::steady_clock;
+  static constexpr auto kInterval = std::chrono::milliseconds(40);
+  // Short work must never wait for the GIL.
+  return {threads, [next = Clock::now() + kInterval](std::uint64_t, std::uint64_t) mutable {
+            if (Clock::now() < next) return;
+            const nb::gil_scoped_acquire acquired;
+            if (PyErr_CheckSignals() != 0) throw nb::python_error();
+            next = Clock::now() + kInterval;
+          }};
+}
+
+nb::str path_to_python(const std::string& path) {
+  PyObject* text = PyUnicode_DecodeFSDefaultAndSize(path.data(), std::ssize(path));
+  if (text == nullptr) throw nb::python_error();
+  return nb::steal<nb::str>(text);
+}
+
+DType dtype_from(std::string_view name) {
+  if (const auto dtype = parse_dtype(name)) return *dtype;
+  throw misuse(quote(name) + " is not a dtype that a model can hold");
+}
+
+Borrowed::Borrowed(nb::handle object, bool writable) {
+  if (PyObject_GetBuffer(object.ptr(), &view_, writable ? PyBUF_WRITABLE : PyBUF_SIMPLE) != 0) {
+    throw nb::python_error();
+  }
+}
+
+Borrowed::~Borrowed() {
+  const nb::gil_scoped_acquire acquired;
+  PyBuffer_Release(&view_);
+}
+
+}  // namespace anyweights::bindings
+
+NB_MODULE(_core, module) {
+  using namespace anyweights::bindings;
+  // Tensors that a framework still holds at exit are no leak of ours.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(raise_in_python);
+  module.attr("version") = anyweights::version();
+  bind_tensors(module);
+  bind_models(module);
+  bind_state(module);
+  bind_saving(module);
+  bind_operations(module);
+}

@@ -1,0 +1,82 @@
+// convert, verify and diff. Each gives the fields of its report as a dict.
+
+#include "bindings.h"
+
+namespace anyweights::bindings {
+namespace {
+
+using namespace nb::literals;
+
+template <class... Fields>
+nb::object fields(Fields&&... named) {
+  return nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(std::forward<Fields>(named)...);
+}
+
+nb::object run_convert(const nb::bytes& input, const nb::bytes& output, const Limits& limits,
+                       const Selection& selection, const std::string& dtype, bool skip_unsupported,
+                       const SaveOptions& save_options) {
+  ConvertOptions options{{limits}, selection, {}, skip_unsupported, save_options};
+  if (!dtype.empty()) options.dtype = dtype_from(dtype);
+  const std::string from = from_python(input);
+  const std::string to = from_python(output);
+  const ConvertReport report = without_gil([&] { return convert(from, to, options); });
+
+  nb::dict files;
+  for (const auto& [path, bytes] : report.files) files[path_to_python(path)] = bytes;
+  nb::list names;
+  for (const Tensor& tensor : report.tensors) names.append(tensor.name);
+  nb::dict overflows;
+  for (const auto& [name, count] : report.overflows) overflows[nb::cast(name)] = count;
+  return fields("files"_a = files, "tensors"_a = names, "overflows"_a = overflows,
+                "notes"_a = report.notes, "weights_root"_a = report.weights_root);
+}
+
+nb::object run_verify(const nb::bytes& path, const Limits& limits, unsigned threads) {
+  const std::string name = from_python(path);
+  const Execution execution = interruptible(threads);
+  const VerifyReport report = without_gil([&] { return verify(name, limits, execution); });
+  nb::list problems;
+  for (const auto& [tensor, message, hint] : report.problems) {
+    problems.append(fields("tensor"_a = tensor.empty() ? std::nullopt : std::optional(tensor),
+                           "message"_a = message, "hint"_a = hint));
+  }
+  return fields("format"_a = report.format.empty() ? std::nullopt : std::optional(report.format),
+                "tensors"_a = report.tensors, "bytes"_a = report.bytes,
+                "checksummed"_a = report.checksummed, "problems"_a = problems,
+                "notes"_a = report.notes);
+}
+
+nb::object run_diff(const nb::bytes& path_a, const nb::bytes& path_b, const Limits& limits,
+                    const Selection& selection, double atol, double rtol, bool by_value,
+                    unsigned threads) {
+  const DiffOptions options{atol, rtol, by_value ? DiffOptions::By::value : DiffOptions::By::name,
+                            interruptible(threads)};
+  const std::string first = from_python(path_a);
+  const std::string second = from_python(path_b);
+  const DiffReport report = without_gil([&] {
+    const auto [a, b] = select_both(open(first, {limits}), open(second, {limits}), selection);
+    return diff(a, b, options);
+  });
+  nb::list pairs;
+  for (const TensorDiff& pair : report.pairs) {
+    pairs.append(fields("name"_a = pair.a.name, "name_b"_a = pair.b.name,
+                        "dtype"_a = info(pair.a.dtype).name, "dtype_b"_a = info(pair.b.dtype).name,
+                        "shape"_a = nb::tuple(nb::cast(pair.a.shape)),
+                        "shape_b"_a = nb::tuple(nb::cast(pair.b.shape)),
+                        "status"_a = name_of(pair.status), "mismatches"_a = pair.mismatches,
+                        "max_error"_a = pair.max_error, "relative_error"_a = pair.relative_error,
+                        "cosine"_a = pair.cosine, "reason"_a = pair.reason));
+  }
+  return fields("same"_a = report.same(), "only_in_a"_a = report.only_in_a,
+                "only_in_b"_a = report.only_in_b, "tensors"_a = pairs);
+}
+
+}  // namespace
+
+void bind_operations(nb::module_& module) {
+  module.def("convert", run_convert);
+  module.def("verify", run_verify);
+  module.def("diff", run_diff);
+}
+
+}  // namespace anyweights::bindings

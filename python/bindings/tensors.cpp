@@ -1,0 +1,158 @@
+// Lazy tensors, and the memory that they are read into or made from.
+
+#include <array>
+
+#include "bindings.h"
+#include "core/errors.h"
+#include "views/elementwise.h"
+#include "views/strided.h"
+
+namespace anyweights::bindings {
+namespace {
+
+using namespace nb::literals;
+
+int lend_buffer(PyObject* self, Py_buffer* view, int flags) {
+  const Buffer& buffer = *nb::inst_ptr<Buffer>(self);
+  return PyBuffer_FillInfo(view, self, buffer.data.get(), static_cast<Py_ssize_t>(buffer.size), 0,
+                           flags);
+}
+
+Tensor sliced(const Tensor& tensor,
+              const std::vector<std::tuple<std::uint64_t, std::uint64_t, std::int64_t>>& steps,
+              Shape shape) {
+  std::vector<Range> ranges;
+  ranges.reserve(steps.size());
+  for (const auto& [start, count, step] : steps) ranges.push_back({start, count, step});
+  Tensor part = slice(tensor, ranges);
+  if (element_count(shape) != element_count(part.shape))
+    throw misuse("the shape does not fit the slice");
+  part.shape = std::move(shape);
+  return part;
+}
+
+// Its bytes, with the last dimension counted in bytes; or flat, if a row is not whole blocks.
+Tensor as_bytes(const Tensor& tensor) {
+  const DTypeInfo& type = info(tensor.dtype);
+  Shape shape = tensor.shape;
+  if (shape.empty() || shape.back() % type.block_elements != 0) {
+    shape = {tensor.data->size()};
+  } else {
+    shape.back() = shape.back() / type.block_elements * type.block_bytes;
+  }
+  return {tensor.name, DType::U8, std::move(shape), tensor.data};
+}
+
+// Strides count elements, or for a packed dtype, blocks.
+Tensor from_memory(std::uintptr_t address, std::string_view dtype_name, const Shape& shape,
+                   const std::vector<std::int64_t>& strides, nb::handle /*owner*/) {
+  const DType dtype = dtype_from(dtype_name);
+  const DTypeInfo& type = info(dtype);
+  Layout layout{shape, strides};
+  std::uint64_t elements = element_count(shape) == 0 ? 0 : 1;
+  for (std::size_t i = 0; i < shape.size() && elements > 0; ++i) {
+    const std::uint64_t reach =
+        (shape[i] - 1) * static_cast<std::uint64_t>(std::abs(strides.at(i)));
+    elements += reach;
+    if (strides[i] < 0) layout.offset += reach;
+  }
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): this is how frameworks give their memory.
+  const auto* start =
+      reinterpret_cast<const std::byte*>(address - (layout.offset * type.block_bytes));
+  Shape logical = shape;
+  if (type.block_elements > 1)
+    (logical.empty() ? logical.emplace_back(1) : logical.back()) *= type.block_elements;
+  return {{},
+          dtype,
+          std::move(logical),
+          strided(borrow_bytes({start, elements * type.block_bytes}), type.block_bytes, layout)};
+}
+
+Tensor from_span(std::uintptr_t address, std::size_t size, std::string_view dtype, Shape shape) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): this is how the safetensors API gives memory.
+  const auto* start = reinterpret_cast<const std::byte*>(address);
+  return {{}, dtype_from(dtype), std::move(shape), borrow_bytes({start, size})};
+}
+
+// Tied tensors give the very same object.
+nb::list fetch(const std::vector<Tensor>& tensors, bool mapped, bool verify, unsigned threads) {
+  const Execution execution = interruptible(threads);
+  std::vector<Buffer> buffers = without_gil(
+      [&] { return mapped ? map(tensors, execution, verify) : load(tensors, execution, verify); });
+  const std::vector<std::size_t> ties = find_ties(tensors);
+  nb::list objects;
+  for (std::size_t i = 0; i < buffers.size(); ++i) {
+    objects.append(ties[i] == i ? nb::cast(std::move(buffers[i])) : nb::object(objects[ties[i]]));
+  }
+  return objects;
+}
+
+void read_into(const Tensor& tensor, std::uint64_t offset, nb::handle out, unsigned threads) {
+  const Borrowed memory(out, true);
+  const Execution execution = interruptible(threads);
+  without_gil([&] { read(tensor, offset, memory.span(), execution); });
+}
+
+auto quantization_of(const Tensor& tensor) {
+  const auto& found = tensor.quantization;
+  return found ? std::optional(std::tuple(found->scale, found->zero_point, found->axis))
+               : std::nullopt;
+}
+
+}  // namespace
+
+void bind_tensors(nb::module_& module) {
+  static const std::array<PyType_Slot, 2> slots = {
+      {{Py_bf_getbuffer, reinterpret_cast<void*>(lend_buffer)}, {}}};
+  nb::class_<Buffer>(module, "Buffer", nb::type_slots(slots.data()))
+      .def("__len__", [](const Buffer& buffer) { return buffer.size; });
+
+  nb::class_<Tensor>(module, "Tensor")
+      .def_ro("name", &Tensor::name)
+      .def_ro("shape", &Tensor::shape)
+      .def_prop_ro("dtype", [](const Tensor& tensor) { return info(tensor.dtype).name; })
+      .def_prop_ro("nbytes", [](const Tensor& tensor) { return tensor.data->size(); })
+      .def_prop_ro("quantization", quantization_of)
+      .def_prop_ro("is_meta",
+                   [](const Tensor& tensor) {
+                     const Error* absence = tensor.data->absence();
+                     return absence != nullptr && absence->details().rule == "meta tensor";
+                   })
+      .def("sliced", sliced)
+      .def("as_bytes", as_bytes)
+      .def("unpacked",
+           [](const Tensor& tensor) {
+             return Tensor{tensor.name, DType::U8, tensor.shape, unpacked(tensor.data, 4)};
+           })
+      .def(
+          "packed",
+          [](const Tensor& tensor) {
+            return Tensor{tensor.name, DType::F4, tensor.shape, packed_nibbles(tensor.data)};
+          },
+          nb::keep_alive<0, 1>())
+      .def(
+          "quantized",
+          [](Tensor tensor, Tensor scale, Tensor zero_point, std::optional<std::uint64_t> axis) {
+            tensor.quantization = std::make_shared<Quantization>(
+                Quantization{std::move(scale), std::move(zero_point), axis});
+            return tensor;
+          },
+          "scale"_a, "zero_point"_a, "axis"_a.none(), nb::keep_alive<0, 1>(),
+          nb::keep_alive<0, 2>(), nb::keep_alive<0, 3>())
+      .def("read_into", read_into)
+      .def("verify", [](const Tensor& tensor) {
+        without_gil([&] { reading_tensor(tensor.name, [&] { tensor.data->verify(); }); });
+      });
+
+  module.def("from_memory", from_memory, nb::keep_alive<0, 5>());
+  module.def("from_span", from_span);
+  module.def("fetch", fetch);
+  module.def("find_ties", [](const std::vector<Tensor>& tensors) { return find_ties(tensors); });
+
+  nb::dict dtypes;
+  for (const DTypeInfo& type : all_dtypes())
+    dtypes[nb::cast(type.name)] = nb::cast(type.array_name);
+  module.attr("array_names") = dtypes;
+}
+
+}  // namespace anyweights::bindings
