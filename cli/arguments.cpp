@@ -96,6 +96,7 @@ void describe(CLI::App& app, Convert& convert) {
   app.add_option_function<std::string>(
          "--dtype", set_dtype, "Cast floating tensors: f64, f32, f16, bf16, f8_e4m3, f8_e5m2")
       ->type_name("DTYPE");
+  app.add_flag("--dequantize", options.dequantize, "Write quantized tensors as floats");
   add_selection(app, options.selection);
   app.add_option_function<std::string>("--max-shard-size", set_shard_size,
                                        "Split into shards of at most this size, such as 5GB")
@@ -123,6 +124,18 @@ void describe(CLI::App& app, Verify& verify) {
 Examples:
   anyweights verify model/
   anyweights verify checkpoints/*.pt --json)");
+}
+
+void describe(CLI::App& app, Scan& scan) {
+  app.description("Say what loading a model with its own framework would run");
+  app.add_option("PATH", scan.paths, "Files, or folders to walk")->required();
+  app.footer(
+      R"(Exit status: 0 if all hold data only, 1 if one would run code or could not be read in full,
+2 on an error.
+
+Examples:
+  anyweights scan pytorch_model.bin
+  anyweights scan downloads/ --json)");
 }
 
 void describe(CLI::App& app, Diff& diff) {
@@ -160,6 +173,7 @@ class CommandLine {
     add<Inspect>("inspect");
     add<Convert>("convert");
     add<Verify>("verify");
+    add<Scan>("scan");
     add<Diff>("diff");
     add<Formats>("formats");
     app_.footer(R"(Examples:

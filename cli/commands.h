@@ -36,6 +36,10 @@ struct Verify {
   std::vector<std::string> paths;
 };
 
+struct Scan {
+  std::vector<std::string> paths;
+};
+
 struct Diff {
   std::string a;
   std::string b;
@@ -49,6 +53,7 @@ struct Formats {};
 int run(const Inspect& command, const Common& common);
 int run(const Convert& command, const Common& common);
 int run(const Verify& command, const Common& common);
+int run(const Scan& command, const Common& common);
 int run(const Diff& command, const Common& common);
 int run(const Formats& command, const Common& common);
 

@@ -43,10 +43,11 @@ void print_result(const ConvertReport& report, const std::string& output, bool d
     print_line();
   }
   const bool single = report.files.size() == 1;
-  print_line(fmt::format("{} {}: {}, {}{}", dry_run ? "would write" : "wrote",
-                         printable(single ? report.files.front().path : output),
-                         counted(report.tensors.size(), "tensor"), human_bytes(bytes),
-                         single ? "" : " in " + counted(report.files.size(), "file")));
+  print_line(
+      fmt::format("{} {}: {}{}{}", dry_run ? "would write" : "wrote",
+                  printable(single ? report.files.front().path : output),
+                  report.tensors.empty() ? "" : counted(report.tensors.size(), "tensor") + ", ",
+                  human_bytes(bytes), single ? "" : " in " + counted(report.files.size(), "file")));
   if (single) return;
   for (const SavedFile& file : report.files) {
     print_line(fmt::format("  {:>8}  {}", human_bytes(file.bytes), printable(file.path)));

@@ -47,7 +47,7 @@ void print_metadata(const Metadata& metadata, bool all) {
   const std::size_t shown =
       all ? metadata.entries.size() : std::min(metadata.entries.size(), kMostEntries);
   for (std::size_t i = 0; i < shown; ++i) {
-    const auto& [key, text] = metadata.entries[i];
+    const auto& [key, text, typed] = metadata.entries[i];
     std::size_t end = all ? text.size() : std::min(text.size(), kLongestText);
     while (end < text.size() && (text[end] & 0xC0) == 0x80) ++end;
     print_field(i == 0 ? "metadata" : "",
@@ -56,6 +56,72 @@ void print_metadata(const Metadata& metadata, bool all) {
   if (shown < metadata.entries.size()) {
     print_field("", fmt::format("and {} more (see --all)", metadata.entries.size() - shown));
   }
+}
+
+void print_ports(std::string_view label, std::span<const Graph::Port> ports, bool all) {
+  constexpr std::size_t kMostPorts = 6;
+  const std::size_t shown = all ? ports.size() : std::min(ports.size(), kMostPorts);
+  for (const auto& [name, type] : ports.first(shown)) {
+    print_field(std::exchange(label, ""), printable(type.empty() ? name : name + ": " + type));
+  }
+  if (shown < ports.size()) {
+    print_field("", fmt::format("and {} more (see --all)", ports.size() - shown));
+  }
+}
+
+void print_graph(const Graph& graph, bool all) {
+  constexpr std::size_t kMostOperators = 8;
+  if (!graph.producer.empty()) print_field("producer", printable(graph.producer));
+  print_ports("inputs", graph.inputs, all);
+  print_ports("outputs", graph.outputs, all);
+  std::vector<std::pair<std::string, std::uint64_t>> uses(graph.operators.begin(),
+                                                          graph.operators.end());
+  std::ranges::stable_sort(uses, std::greater{}, [](const auto& use) { return use.second; });
+  std::uint64_t total = 0;
+  std::string text;
+  for (std::size_t i = 0; i < uses.size(); ++i) {
+    total += uses[i].second;
+    if (!all && i == kMostOperators) text += ", ...";
+    if (!all && i >= kMostOperators) continue;
+    text += fmt::format("{} {} {}", i == 0 ? ":" : ",", grouped(uses[i].second),
+                        printable(uses[i].first));
+  }
+  if (total > 0) print_field("operators", grouped(total) + text);
+}
+
+void write_graph(JsonWriter& json, const Graph& graph) {
+  json.key("graph").begin_object().key("producer").text(graph.producer);
+  for (const auto& [key, ports] :
+       {std::pair("inputs", &graph.inputs), {"outputs", &graph.outputs}}) {
+    json.key(key).begin_array();
+    for (const auto& [name, type] : *ports) {
+      json.begin_object().key("name").text(name).key("type").text(type).end_object();
+    }
+    json.end_array();
+  }
+  json.key("operators").begin_object();
+  for (const auto& [name, count] : graph.operators) json.key(name).integer(count);
+  json.end_object().end_object();
+}
+
+// Axes, shapes and the like, of which a graph may have thousands.
+bool is_plumbing(const Tensor& tensor) {
+  constexpr std::uint64_t kMostElements = 16;
+  const DType dtype = tensor.dtype;
+  return (dtype == DType::I32 || dtype == DType::I64 || dtype == DType::BOOL) &&
+         element_count(tensor.shape) <= kMostElements;
+}
+
+void print_overview(const Checkpoint& checkpoint) {
+  constexpr std::ptrdiff_t kFew = 4;
+  if (!checkpoint.graph || std::ranges::count_if(checkpoint.tensors, is_plumbing) <= kFew) {
+    print_folded(checkpoint.tensors);
+    return;
+  }
+  std::vector<Tensor> weights = checkpoint.tensors;
+  const std::size_t hidden = std::erase_if(weights, is_plumbing);
+  print_folded(weights);
+  print_line(fmt::format("and {} small integer constants (see --all)", grouped(hidden)));
 }
 
 void print_summary(const Checkpoint& checkpoint, bool all) {
@@ -74,7 +140,13 @@ void print_summary(const Checkpoint& checkpoint, bool all) {
         fmt::format("{} {} {}", by_dtype.empty() ? ":" : ",", info(dtype).name, human_bytes(bytes));
   }
   print_field("size", human_bytes(totals.bytes) + by_dtype);
+  if (checkpoint.graph) print_graph(*checkpoint.graph, all);
   print_metadata(checkpoint.metadata, all);
+  for (const Attachment& attachment : checkpoint.attachments) {
+    print_field("contains",
+                fmt::format("{} ({}, {})", attachment.description, attachment.extensions.front(),
+                            human_bytes(attachment.data->size())));
+  }
   if (!checkpoint.extras.empty()) print_field("also holds", quote_some(checkpoint.extras, 5));
 }
 
@@ -89,8 +161,16 @@ void print_as_json(const Checkpoint& checkpoint, std::span<const std::string> ha
   json.key("parameters").integer(totals.parameters);
   json.key("bytes").integer(totals.bytes);
   json.key("metadata").begin_object();
-  for (const auto& [key, text] : checkpoint.metadata.entries) json.key(key).text(text);
+  for (const auto& [key, text, typed] : checkpoint.metadata.entries) json.key(key).text(text);
   json.end_object();
+  if (checkpoint.graph) write_graph(json, *checkpoint.graph);
+  json.key("attachments").begin_array();
+  for (const auto& [description, extensions, data] : checkpoint.attachments) {
+    json.begin_object().key("description").text(description).key("extensions").texts(extensions);
+    json.key("bytes").integer(data->size()).end_object();
+  }
+  json.end_array();
+  if (checkpoint.sealed) json.key("sealed").text(checkpoint.sealed->what());
   write_tensors(json, checkpoint.tensors, hashes);
   json.key("extras").texts(checkpoint.extras);
   json.key("weights_root");
@@ -128,10 +208,11 @@ int run(const Inspect& command, const Common& common) {
   if (!checkpoint.tensors.empty()) {
     print_line();
     command.all || command.hash ? print_each(checkpoint.tensors, hashes)
-                                : print_folded(checkpoint.tensors);
+                                : print_overview(checkpoint);
   }
   warn_of_unreadable(checkpoint.tensors);
   say_notes(checkpoint.notes);
+  if (checkpoint.sealed) say(Voice::note, checkpoint.sealed->what());
   hint_at_root(checkpoint.weights_root);
   return kFine;
 }

@@ -9,7 +9,8 @@ target_include_directories(anyweights PUBLIC
 target_include_directories(anyweights PRIVATE .)
 target_link_libraries(anyweights PRIVATE
   Threads::Threads fmt::fmt simdjson::simdjson ZLIB::ZLIB OpenSSL::Crypto
-  anyweights::isal anyweights::re2)
+  anyweights::isal anyweights::bz2 anyweights::lzma anyweights::lz4 anyweights::snappy
+  anyweights::re2)
 set_source_files_properties(formats/format.cpp PROPERTIES
   COMPILE_DEFINITIONS ANYWEIGHTS_VERSION="${PROJECT_VERSION}")
 

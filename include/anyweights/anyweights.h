@@ -9,5 +9,5 @@
 #include "anyweights/value.h"       // what a model holds besides tensors
 #include "anyweights/files.h"       // open and save
 #include "anyweights/convert.h"     // select, rename, cast, convert
-#include "anyweights/check.h"       // verify, hash, diff
+#include "anyweights/check.h"       // verify, scan, hash, diff
 // clang-format on

@@ -34,6 +34,25 @@ struct VerifyReport {
 VerifyReport verify(const std::string& path, const Limits& limits = {},
                     const Execution& execution = {});
 
+struct ScanReport {
+  enum class Verdict : std::uint8_t { data_only, would_run_code, not_read_in_full };
+
+  std::string path;
+  std::string format;             ///< Empty if the file could not be opened.
+  std::vector<Finding> findings;  ///< Sorted, and distinct.
+
+  /// A file that would run code and was not read in full has the last verdict.
+  Verdict verdict() const;
+};
+
+/// "data only", "would run code" or "could not be read in full".
+std::string_view name_of(ScanReport::Verdict verdict);
+
+/// Says what would happen if each model at or under `path` were loaded with its own framework.
+/// Only a failure to look at all, such as a missing path, throws.
+std::vector<ScanReport> scan(const std::string& path, const Limits& limits = {},
+                             const Execution& execution = {});
+
 /// The SHA-256 of each tensor's `data` in hexadecimal, or an empty string if it has no values.
 std::vector<std::string> sha256(std::span<const Tensor> tensors, const Execution& execution = {});
 
@@ -60,6 +79,7 @@ struct TensorDiff {
   Tensor b;
   Status status = Status::equal;
   std::string reason{};
+  bool transposed = false;       ///< `b` is the transpose of what its file holds.
   std::uint64_t mismatches = 0;  ///< Values beyond the tolerance.
   double max_error = 0;          ///< Infinite if a NaN or an infinity has no counterpart.
   double relative_error = 0;     ///< |a - b| / |a| in the Euclidean norm, over finite values.

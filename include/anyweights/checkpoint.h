@@ -1,11 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <variant>
 #include <vector>
 
 #include "anyweights/bytes.h"
@@ -28,28 +31,65 @@ struct Tensor {
   std::shared_ptr<const Quantization> quantization{};
 };
 
-/// real = (integer - zero_point) * scale
+/// How the integers of a tensor stand for real numbers.
 struct Quantization {
-  Tensor scale;
-  Tensor zero_point;
-  /// The dimension that `scale` and `zero_point` run along, unless they are scalars.
-  std::optional<std::uint64_t> axis;
+  /// What the file stores beside the integers, each named for its role. With "scale", "zero_point"
+  /// and perhaps the "axis" that they run along, real = (integer - zero_point) * scale.
+  std::vector<Tensor> parameters;
+  /// The real numbers, as the format's own framework works them out.
+  Tensor real;
 };
 
-/// Text keys and values, in file order.
+/// A value or a list of them, with the exact type that a file gives it.
+struct TypedValue {
+  /// Integers and booleans lie in the first two, as their dtype is signed or not.
+  using Items =
+      std::variant<std::vector<std::int64_t>, std::vector<std::uint64_t>, std::vector<double>,
+                   std::vector<std::string>, std::vector<TypedValue>>;
+
+  DType dtype = DType::UNKNOWN;  ///< Of numbers and booleans.
+  bool is_list = false;          ///< If not, there is one item.
+  Items items;
+};
+
+/// Keys and values, in file order.
 struct Metadata {
   struct Entry {
     std::string key;
-    std::string text;
+    std::string text;                           ///< If the value is not text, this is its JSON.
+    std::shared_ptr<const TypedValue> typed{};  ///< Null for text.
   };
 
   std::vector<Entry> entries;
   /// Whether a file has a metadata section even though it has no entries.
   bool declared = false;
 
+  /// The text under a key, or null.
   const std::string* find(std::string_view key) const;
   void set(std::string_view key, std::string text);
+  void set(Entry entry);
   void erase(std::string_view key);
+};
+
+/// What can be said of a model's graph without translating it.
+struct Graph {
+  struct Port {
+    std::string name;
+    std::string type;  ///< For people: "F32 [batch, 3, 224, 224]". May be empty.
+  };
+
+  std::string producer;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  /// How often each operator is used, in subgraphs and functions too.
+  std::map<std::string, std::uint64_t> operators;
+};
+
+/// A whole file that lies inside another, such as the XGBoost model in a pickle.
+struct Attachment {
+  std::string description;              ///< "the XGBoost model"
+  std::vector<std::string> extensions;  ///< `convert` writes it to a path that ends in one.
+  BytesPtr data;
 };
 
 /// A model as every format opens: a plain value whose tensors are read on demand.
@@ -61,6 +101,10 @@ struct Checkpoint {
 
   std::vector<Tensor> tensors;  ///< In file order, with distinct names.
   Metadata metadata;
+  std::optional<Graph> graph;
+  std::vector<Attachment> attachments;
+  /// If the file has weights that cannot be read, as a TensorRT engine has: the reason.
+  std::optional<Error> sealed;
 
   /// The objects around the tensors, as they were saved. Null for a flat format.
   std::shared_ptr<const Value> state;
@@ -79,6 +123,9 @@ struct Checkpoint {
 
   /// Throws if there is no such tensor. Takes linear time.
   const Tensor& at(std::string_view name) const;
+
+  /// Throws `sealed`, if it is set.
+  void require_weights() const;
 };
 
 /// For each tensor, the index of the first that it is tied to, or else its own. Tied tensors are
@@ -93,6 +140,7 @@ struct Range {
 };
 
 /// A lazy part of `tensor`, of the same rank. Dimensions past `ranges` are taken whole.
+/// A `quantization` cannot be sliced: spell it out or dequantize first.
 Tensor slice(const Tensor& tensor, std::span<const Range> ranges);
 
 /// Reads each tensor into aligned memory of its own, on all cores, and compares checksums unless

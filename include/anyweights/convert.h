@@ -37,15 +37,45 @@ Checkpoint select(Checkpoint checkpoint, const Selection& selection);
 std::pair<Checkpoint, Checkpoint> select_both(Checkpoint a, Checkpoint b,
                                               const Selection& selection);
 
-/// Turns the parameters of each quantized tensor NAME into plain tensors that follow it:
-/// NAME.scale, NAME.zero_point and, if they run along a dimension, NAME.axis.
+/// Turns the parameters of each quantized tensor NAME into plain tensors that follow it, such as
+/// NAME.scale and NAME.zero_point.
 Checkpoint spell_out_quantization(Checkpoint checkpoint);
+
+/// Puts real numbers in the place of each quantized tensor. Block types become F32.
+Checkpoint dequantize(Checkpoint checkpoint);
 
 /// A lazy copy of a floating tensor in another floating type, rounded as torch rounds it.
 Tensor cast(const Tensor& tensor, DType dtype);
 
+/// A lazy copy of a floating or block-quantized tensor in a block type, such as Q4_K. Its rows must
+/// be whole blocks. `importance` is empty, or weighs the error of each column (of each matrix, if
+/// the tensor is a stack). Reading it throws on a NaN or an infinity.
+Tensor quantize(const Tensor& tensor, DType dtype, std::vector<float> importance = {});
+
 /// Reads "5GB" (powers of 1000), "512MiB" (powers of 1024) or a plain number of bytes.
 std::uint64_t parse_size(std::string_view text);
+
+/// Gives the tensors whose GGUF names match `glob` a type of their own.
+struct TensorType {
+  std::string glob;
+  DType dtype = DType::UNKNOWN;
+
+  /// Reads "GLOB=TYPE".
+  static TensorType parse(std::string_view rule);
+};
+
+struct GgufOptions {
+  /// A mix of types under its name in llama.cpp, such as "Q4_K_M". Empty for none.
+  std::string quantize{};
+  /// Use the mix's main type for every tensor that can take it.
+  bool pure = false;
+  /// The first that matches a tensor wins over the mix.
+  std::vector<TensorType> tensor_types{};
+  /// The path of an importance matrix from llama-imatrix.
+  std::string imatrix{};
+  /// The value of `tokenizer.ggml.pre`, in place of the one that tokenizer.json implies.
+  std::string pre_tokenizer{};
+};
 
 struct ConvertOptions {
   OpenOptions open{};
@@ -55,6 +85,10 @@ struct ConvertOptions {
   /// Leave out, and report, tensors that have no values or that the output cannot hold.
   bool skip_unsupported = false;
   SaveOptions save{};
+  /// Write quantized tensors as the real numbers that they stand for.
+  bool dequantize = false;
+  /// For GGUF output.
+  GgufOptions gguf{};
 };
 
 struct ConvertReport {

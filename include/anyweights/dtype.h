@@ -8,7 +8,7 @@
 
 namespace anyweights {
 
-/// Element types, under their safetensors names. New ones are added at the end.
+/// Element types, under their safetensors or ggml names. New ones are added at the end.
 enum class DType : std::uint8_t {
   UNKNOWN,  ///< The file names a type that this library does not know.
   BOOL,
@@ -35,11 +35,38 @@ enum class DType : std::uint8_t {
   C32,
   C64,
   C128,
+  Q4_0,
+  Q4_1,
+  Q5_0,
+  Q5_1,
+  Q8_0,
+  Q8_1,
+  Q2_K,
+  Q3_K,
+  Q4_K,
+  Q5_K,
+  Q6_K,
+  Q8_K,
+  IQ1_S,
+  IQ1_M,
+  IQ2_XXS,
+  IQ2_XS,
+  IQ2_S,
+  IQ3_XXS,
+  IQ3_S,
+  IQ4_NL,
+  IQ4_XS,
+  TQ1_0,
+  TQ2_0,
+  MXFP4,
+  NVFP4,
+  Q1_0,
+  Q2_0,
 };
 
-/// Elements are stored in blocks: F32 has 1 element in 4 bytes, and F4 has 2 in 1.
+/// Elements are stored in blocks: F32 has 1 in 4 bytes, F4 has 2 in 1, and Q4_K 256 in 144.
 struct DTypeInfo {
-  enum class Kind : std::uint8_t { opaque, boolean, integer, floating, complex };
+  enum class Kind : std::uint8_t { opaque, boolean, integer, floating, complex, quantized };
 
   DType dtype;
   std::string_view name;        ///< "BF16"

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -30,10 +31,27 @@ struct Limits {
   void set(std::string_view name, std::uint64_t value);
 };
 
+/// Something that the file's own framework would do, besides reading data, if it loaded the file.
+struct Finding {
+  enum class Kind : std::uint8_t {
+    code,            ///< It would import or run this, or reach for this outside the model.
+    framework_code,  ///< The same, for a well-known class of a framework.
+    unread,          ///< This part could not be read, so it might do anything.
+  };
+
+  Kind kind = Kind::code;
+  std::string name;  ///< "posix.system"
+  std::string what;  ///< "called by its pickle"
+
+  auto operator<=>(const Finding&) const = default;
+};
+
 struct OpenOptions {
   Limits limits{};
   /// Where a damaged file can be read in part, list the damage in `Checkpoint::faults` and go on.
   bool tolerate_damage = false;
+  /// If set, readers also look for findings, and pass each on as soon as they meet it.
+  std::function<void(Finding)> on_finding{};
 };
 
 /// Opens a file, an index of shards or a folder. The content decides the format, never the name.

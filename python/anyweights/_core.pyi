@@ -25,7 +25,9 @@ class Tensor:
     @property
     def nbytes(self) -> int: ...
     @property
-    def quantization(self) -> tuple[Tensor, Tensor, int | None] | None: ...
+    def quantization(self) -> dict[str, Tensor]:
+        """The parameters by their roles. Empty for a plain tensor."""
+
     @property
     def is_meta(self) -> bool: ...
     def sliced(self, ranges: Sequence[tuple[int, int, int]], shape: Sequence[int], /) -> Tensor:

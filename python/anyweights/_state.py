@@ -129,7 +129,7 @@ class Builder:
                 continue
             array = self._placeholder(tensor) if tensor.is_meta else next(native_arrays)
             if tensor.quantization:
-                array = self._quantized(array, *tensor.quantization)
+                array = self._quantized(array, tensor.quantization)
             arrays.append(self._framework.trainable(array, kind == _PARAMETER, requires_grad))
         return arrays
 
@@ -141,10 +141,9 @@ class Builder:
             else meta
         )
 
-    def _quantized(
-        self, values: Any, scale: _core.Tensor, zero: _core.Tensor, axis: int | None
-    ) -> Any:
-        scales, zeros = self._reader.read([scale, zero])
+    def _quantized(self, values: Any, parameters: dict[str, _core.Tensor]) -> Any:
+        scales, zeros = self._reader.read([parameters["scale"], parameters["zero_point"]])
+        axis = int(self._reader.read_one(parameters["axis"])) if "axis" in parameters else None
         array = self._framework.quantized(values, scales, zeros, axis)
         state = {"values": values, "scale": scales, "zero_point": zeros, "axis": axis}
         return Record("quantized tensor", state=state) if array is None else array

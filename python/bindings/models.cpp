@@ -25,14 +25,17 @@ std::optional<nb::dict> metadata_of(const Model& model) {
   const Metadata& metadata = model.checkpoint().metadata;
   if (!metadata.declared && metadata.entries.empty()) return std::nullopt;
   nb::dict entries;
-  for (const auto& [key, text] : metadata.entries) entries[nb::cast(key)] = nb::cast(text);
+  for (const auto& [key, text, typed] : metadata.entries) entries[nb::cast(key)] = nb::cast(text);
   return entries;
 }
 
 Model open_model(const nb::bytes& path, const Limits& limits, const Selection& selection) {
   const std::string name = from_python(path);
-  return without_gil(
-      [&] { return Model(spell_out_quantization(select(open(name, {limits}), selection))); });
+  return without_gil([&] {
+    Checkpoint checkpoint = open(name, {limits});
+    checkpoint.require_weights();
+    return Model(spell_out_quantization(select(std::move(checkpoint), selection)));
+  });
 }
 
 Model open_safetensors(const nb::bytes& path) {

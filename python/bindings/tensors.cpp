@@ -4,6 +4,7 @@
 
 #include "bindings.h"
 #include "core/errors.h"
+#include "views/affine.h"
 #include "views/elementwise.h"
 #include "views/strided.h"
 
@@ -93,10 +94,13 @@ void read_into(const Tensor& tensor, std::uint64_t offset, nb::handle out, unsig
   without_gil([&] { read(tensor, offset, memory.span(), execution); });
 }
 
-auto quantization_of(const Tensor& tensor) {
-  const auto& found = tensor.quantization;
-  return found ? std::optional(std::tuple(found->scale, found->zero_point, found->axis))
-               : std::nullopt;
+std::map<std::string, Tensor> quantization_of(const Tensor& tensor) {
+  std::map<std::string, Tensor> parameters;
+  if (!tensor.quantization) return parameters;
+  for (const Tensor& parameter : tensor.quantization->parameters) {
+    parameters.emplace(parameter.name, parameter);
+  }
+  return parameters;
 }
 
 }  // namespace
@@ -133,9 +137,7 @@ void bind_tensors(nb::module_& module) {
       .def(
           "quantized",
           [](Tensor tensor, Tensor scale, Tensor zero_point, std::optional<std::uint64_t> axis) {
-            tensor.quantization = std::make_shared<Quantization>(
-                Quantization{std::move(scale), std::move(zero_point), axis});
-            return tensor;
+            return with_affine(std::move(tensor), {std::move(scale), std::move(zero_point), axis});
           },
           "scale"_a, "zero_point"_a, "axis"_a.none(), nb::keep_alive<0, 1>(),
           nb::keep_alive<0, 2>(), nb::keep_alive<0, 3>())

@@ -16,12 +16,12 @@ const std::string* Metadata::find(std::string_view key) const {
 }
 
 void Metadata::set(std::string_view key, std::string text) {
-  const auto entry = std::ranges::find(entries, key, &Entry::key);
-  if (entry == entries.end()) {
-    entries.push_back({std::string(key), std::move(text)});
-  } else {
-    entry->text = std::move(text);
-  }
+  set({std::string(key), std::move(text)});
+}
+
+void Metadata::set(Entry entry) {
+  const auto found = std::ranges::find(entries, entry.key, &Entry::key);
+  (found == entries.end() ? entries.emplace_back() : *found) = std::move(entry);
 }
 
 void Metadata::erase(std::string_view key) {
@@ -32,6 +32,10 @@ const Tensor& Checkpoint::at(std::string_view name) const {
   const auto tensor = std::ranges::find(tensors, name, &Tensor::name);
   if (tensor == tensors.end()) throw misuse(printable(path) + " has no tensor " + quote(name));
   return *tensor;
+}
+
+void Checkpoint::require_weights() const {
+  if (sealed) throw Error(*sealed);
 }
 
 std::vector<std::size_t> find_ties(std::span<const Tensor> tensors) {

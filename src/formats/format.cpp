@@ -1,7 +1,7 @@
 #include "formats/format.h"
 
-#include <array>
-
+#include "core/errors.h"
+#include "core/text.h"
 #include "formats/safetensors/safetensors.h"
 #include "formats/torch/torch.h"
 
@@ -9,12 +9,19 @@ namespace anyweights {
 
 std::span<const Format> all_formats() {
   // safetensors starts with a length, which may look like any magic number, so it is asked first.
-  static const std::array formats = {
-      safetensors::format(),
-      torch::exported_format(),
-      torch::script_format(),
-      torch::checkpoint_format(),
-  };
+  static const std::vector<Format> formats = [] {
+    std::vector<Format> all = {
+        safetensors::format(),
+        torch::exported_format(),
+        torch::script_format(),
+        torch::checkpoint_format(),
+    };
+    for (const auto family :
+         {keras_and_mobile_formats, python_formats, tensorflow_and_onnx_formats}) {
+      for (const Format& format : family()) all.push_back(format);
+    }
+    return all;
+  }();
   return formats;
 }
 
@@ -29,6 +36,40 @@ std::string_view version() { return ANYWEIGHTS_VERSION; }
 void report_fault(Checkpoint& checkpoint, const OpenOptions& options, Error fault) {
   if (!options.tolerate_damage) throw std::move(fault);
   checkpoint.faults.push_back(std::move(fault));
+}
+
+void report_finding(const OpenOptions& options, Finding finding) {
+  if (options.on_finding) options.on_finding(std::move(finding));
+}
+
+ModelFile ModelFile::alone(Source source) {
+  std::string head = read_string(*source.bytes, 0, kHeadBytes);
+  return {std::move(source), std::move(head), nullptr, {}};
+}
+
+ModelFile ModelFile::in(const Directory& directory, const std::string& member) {
+  ModelFile file = alone(directory.open(member));
+  file.directory = &directory;
+  file.member = member;
+  return file;
+}
+
+bool ModelFile::has_neighbour(const std::string& path) const {
+  if (directory == nullptr) return false;
+  return directory->contains(path.starts_with('/') ? path : parent_of(member) + path);
+}
+
+Source ModelFile::neighbour(const std::string& path) const {
+  if (!has_neighbour(path)) {
+    throw damaged(name, "it needs the file " + quote(path) + ", which is not beside it",
+                  "a model of several files must be downloaded or copied whole.");
+  }
+  const std::string full = parent_of(member) + path;
+  if (directory->strays(full, member)) {
+    throw unsupported(name, "needs " + quote(path) + ", which is a link out of its folder",
+                      "if you trust it, put a copy of the file in the place of the link.");
+  }
+  return directory->open(full);
 }
 
 }  // namespace anyweights

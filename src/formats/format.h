@@ -15,6 +15,21 @@ namespace anyweights {
 /// How much of a file a probe sees.
 constexpr std::size_t kHeadBytes = 512;
 
+/// A file that is offered to the formats, and the way to the files beside it.
+struct ModelFile : Source {
+  std::string head;                      ///< Its first `kHeadBytes`.
+  const Directory* directory = nullptr;  ///< Null for a file in memory.
+  std::string member;                    ///< Its name in `directory`.
+
+  static ModelFile alone(Source source);
+  static ModelFile in(const Directory& directory, const std::string& member);
+
+  /// `path` is relative to this file's folder. Both throw if it is absolute or has `..` in it.
+  bool has_neighbour(const std::string& path) const;
+  /// Also throws if the neighbour is missing, or is a link that leads away from the model.
+  Source neighbour(const std::string& path) const;
+};
+
 /// Where a writer's files go: `folder` + `stem` + `extension`, with shard numbers after the stem.
 struct Destination {
   std::string folder;
@@ -29,8 +44,9 @@ struct Destination {
 struct Format {
   FormatInfo info;
 
-  bool (*probe_file)(std::string_view head) = nullptr;
-  Checkpoint (*read_file)(const Source&, const OpenOptions&) = nullptr;
+  /// Is offered every file, so it must be quick, strict, and not throw on a foreign one.
+  bool (*probe_file)(const ModelFile&) = nullptr;
+  Checkpoint (*read_file)(const ModelFile&, const OpenOptions&) = nullptr;
 
   bool (*probe_directory)(const Directory&) = nullptr;
   Checkpoint (*read_directory)(const Directory&, const OpenOptions&) = nullptr;
@@ -45,5 +61,13 @@ std::span<const Format> all_formats();
 
 /// Throws `fault`, or records it if damage is tolerated.
 void report_fault(Checkpoint& checkpoint, const OpenOptions& options, Error fault);
+
+/// Passes `finding` on, if anyone asked for findings.
+void report_finding(const OpenOptions& options, Finding finding);
+
+// One line for each format of a family.
+std::vector<Format> python_formats();
+std::vector<Format> tensorflow_and_onnx_formats();
+std::vector<Format> keras_and_mobile_formats();
 
 }  // namespace anyweights

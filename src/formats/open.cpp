@@ -40,9 +40,9 @@ constexpr auto kUsualNames = std::to_array<std::string_view>({
 
 bool looks_like_gzip(std::string_view head) { return head.starts_with("\x1f\x8b\x08"); }
 
-const Format* format_of_file(std::string_view head) {
+const Format* format_of_file(const ModelFile& file) {
   for (const Format& format : all_formats()) {
-    if (format.probe_file != nullptr && format.probe_file(head)) return &format;
+    if (format.probe_file != nullptr && format.probe_file(file)) return &format;
   }
   return nullptr;
 }
@@ -87,18 +87,18 @@ class Opener {
   explicit Opener(const OpenOptions& options, int wrappers = 0)
       : options_(options), wrappers_(wrappers) {}
 
-  Checkpoint open_member(const Directory& directory, const std::string& member,
-                         const Source& source) const {
-    const std::string head = read_string(*source.bytes, 0, kHeadBytes);
-    if (format_of_file(head) == nullptr && looks_like_json_object(head)) {
-      return read_index(directory, member, options_, shard_opener());
+  // The same as `open_source`, and an index of shards too.
+  Checkpoint open_member(const ModelFile& file) const {
+    if (looks_like_json_object(file.head) && format_of_file(file) == nullptr) {
+      return read_index(*file.directory, file.member, options_, shard_opener());
     }
-    return open_source(source);
+    return open_source(file);
   }
 
-  Checkpoint open_source(const Source& source) const {
-    Checkpoint checkpoint = read_source(source);
-    checkpoint.files = {source.name};
+  Checkpoint open_source(const ModelFile& file) const {
+    Checkpoint checkpoint = read_source(file);
+    std::erase(checkpoint.files, file.name);
+    checkpoint.files.insert(checkpoint.files.begin(), file.name);
     return checkpoint;
   }
 
@@ -109,7 +109,7 @@ class Opener {
 
  private:
   OpenShard shard_opener() const {
-    return [this](const Source& shard) { return open_source(shard); };
+    return [this](const Source& shard) { return open_source(ModelFile::alone(shard)); };
   }
 
   Opener inside(const Source& wrapper) const {
@@ -119,14 +119,15 @@ class Opener {
     return Opener(options_, wrappers_ + 1);
   }
 
-  Checkpoint read_source(const Source& source) const {
-    const std::string head = read_string(*source.bytes, 0, kHeadBytes);
-    if (const Format* format = format_of_file(head)) return format->read_file(source, options_);
+  Checkpoint read_source(const ModelFile& source) const {
+    const std::string& head = source.head;
+    if (const Format* format = format_of_file(source)) return format->read_file(source, options_);
     if (looks_like_zip(head)) return read_archive(source, read_zip(source, options_.limits), "zip");
     if (looks_like_tar(head)) return read_archive(source, read_tar(source), "tar");
     if (looks_like_gzip(head)) {
       const Opener inner = inside(source);
-      return wrapped(inner.read_source({source.name, inflate_gzip(source)}), "in gzip");
+      return wrapped(inner.read_source(ModelFile::alone({source.name, inflate_gzip(source)})),
+                     "in gzip");
     }
     if (const auto impostor = identify_impostor(source)) throw Error(*impostor);
 
@@ -174,9 +175,9 @@ class Opener {
         likely.push_back(member);
         continue;
       }
-      const std::string head = read_string(*directory.open(member).bytes, 0, kHeadBytes);
-      if (format_of_file(head) != nullptr) likely.push_back(member);
-      if (looks_like_zip(head) || looks_like_tar(head) || looks_like_gzip(head)) {
+      const ModelFile file = ModelFile::in(directory, member);
+      if (format_of_file(file) != nullptr) likely.push_back(member);
+      if (looks_like_zip(file.head) || looks_like_tar(file.head) || looks_like_gzip(file.head)) {
         archives.push_back(member);
       }
     }
@@ -187,7 +188,7 @@ class Opener {
   Checkpoint search(const Directory& directory, bool is_archive) const {
     const Names members = directory.list();
     if (const auto usual = usual_member(members)) {
-      return open_member(directory, *usual, directory.open(*usual));
+      return open_member(ModelFile::in(directory, *usual));
     }
     const Names nominees = nominate(directory, members);
     if (nominees.empty()) {
@@ -199,14 +200,14 @@ class Opener {
     if (const auto shard = common_shard_name(nominees)) {
       return read_numbered_shards(directory, *shard, options_, shard_opener());
     }
-    if (nominees.size() == 1) return open_source(directory.open(nominees.front()));
+    if (nominees.size() == 1) return open_source(ModelFile::in(directory, nominees.front()));
 
     Names names;
     Names skipped;
     std::vector<Checkpoint> models;
     for (const std::string& nominee : nominees) {
       try {
-        Checkpoint model = open_source(directory.open(nominee));
+        Checkpoint model = open_source(ModelFile::in(directory, nominee));
         if (model.tensors.empty()) continue;
         models.push_back(std::move(model));
         names.push_back(nominee);
@@ -215,7 +216,7 @@ class Opener {
         skipped.emplace_back(error.what());
       }
     }
-    if (models.empty()) return open_source(directory.open(nominees.front()));
+    if (models.empty()) return open_source(ModelFile::in(directory, nominees.front()));
     if (models.size() > 1 && !is_archive) {
       throw misuse(printable(directory.name()) + " holds several models: " + quote_some(names, 5),
                    "give the path of the one that you mean.");
@@ -271,8 +272,11 @@ Checkpoint open(const std::string& path, const OpenOptions& options) {
   const Opener opener(options);
   if (is_folder(path)) return finished(opener.open_folder(Folder(path)), path, options);
 
-  Checkpoint checkpoint =
-      opener.open_member(Folder(parent_of(path)), base_name(path), open_file(path));
+  const Folder folder(parent_of(path));
+  ModelFile file = ModelFile::alone(open_file(path));
+  file.directory = &folder;
+  file.member = base_name(path);
+  Checkpoint checkpoint = opener.open_member(file);
   if (const auto shard = ShardName::parse(base_name(path)); shard && shard->count > 1) {
     checkpoint.notes.push_back(
         fmt::format("this is shard {} of {}; its folder opens as the whole model.", shard->number,
@@ -282,7 +286,8 @@ Checkpoint open(const std::string& path, const OpenOptions& options) {
 }
 
 Checkpoint open(BytesPtr bytes, const std::string& name, const OpenOptions& options) {
-  return finished(Opener(options).open_source({name, std::move(bytes)}), name, options);
+  return finished(Opener(options).open_source(ModelFile::alone({name, std::move(bytes)})), name,
+                  options);
 }
 
 }  // namespace anyweights

@@ -69,6 +69,14 @@ bool Folder::leads_outside(const std::string& member) const {
   return error || !target.string().starts_with(join_path(home.string(), ""));
 }
 
+bool Folder::strays(const std::string& member, const std::string& model) const {
+  if (!leads_outside(member)) return false;
+  std::error_code error;
+  const fs::path home = fs::canonical(join_path(name(), model), error).parent_path();
+  const fs::path target = fs::canonical(join_path(name(), member), error);
+  return home.empty() || !target.string().starts_with(join_path(home.string(), ""));
+}
+
 bool Folder::has(const std::string& member) const {
   std::error_code error;
   // A file that may not be looked at counts as there, so that opening it says why.

@@ -27,6 +27,12 @@ class Directory {
   bool contains(const std::string& member) const;
   Source open(const std::string& member) const;
 
+  /// Whether `member` is a link that leads out of this directory, and not to where the member
+  /// `model` really lies either. A file that a model names must not be such a link.
+  virtual bool strays(const std::string& /*member*/, const std::string& /*model*/) const {
+    return false;
+  }
+
  protected:
   explicit Directory(std::string name) : name_(std::move(name)) {}
 
@@ -47,6 +53,7 @@ class Folder final : public Directory {
 
   /// Whether `member` is a link to somewhere outside the folder and its Hugging Face cache.
   bool leads_outside(const std::string& member) const;
+  bool strays(const std::string& member, const std::string& model) const override;
 
  private:
   bool has(const std::string& member) const override;

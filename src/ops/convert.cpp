@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "formats/save.h"
 #include "formats/shards.h"
+#include "ops/attachments.h"
 #include "ops/cast.h"
 #include "ops/sidecars.h"
 
@@ -52,6 +53,11 @@ void note_changes(Checkpoint& checkpoint, Tied tied) {
                                            counted(checkpoint.extras.size(), "value"),
                                            quote_some(checkpoint.extras, 5)));
   }
+  if (checkpoint.graph) checkpoint.notes.emplace_back("left out the graph: these are its weights.");
+  for (const Attachment& attachment : checkpoint.attachments) {
+    checkpoint.notes.push_back(fmt::format("left out {}, which converting to a {} file gives.",
+                                           attachment.description, attachment.extensions.front()));
+  }
   const std::vector<std::size_t> ties = find_ties(checkpoint.tensors);
   std::vector<std::string> aliases;
   std::vector<std::string> quantized;
@@ -73,8 +79,8 @@ void note_changes(Checkpoint& checkpoint, Tied tied) {
   }
   if (!quantized.empty()) {
     checkpoint.notes.push_back(
-        "quantized tensors are stored as integers, with NAME.scale and NAME.zero_point: " +
-        quote_some(quantized) + ".");
+        "quantized tensors are stored as integers, beside parameters such as NAME.scale: " +
+        quote_some(quantized) + ". --dequantize gives floats.");
   }
 }
 
@@ -90,10 +96,14 @@ std::optional<std::string> folder_of(const std::string& input) {
 ConvertReport convert(const std::string& input, const std::string& output,
                       const ConvertOptions& options) {
   const std::optional<std::string> input_folder = folder_of(input);
+  if (auto extracted = extract_attachment(input, output, options)) return std::move(*extracted);
   Target target = resolve_target(output, options.save, input_folder.has_value());
   if (options.dtype) require_cast_target(*options.dtype);
 
-  Checkpoint checkpoint = select(open(input, options.open), options.selection);
+  Checkpoint checkpoint = open(input, options.open);
+  checkpoint.require_weights();
+  checkpoint = select(std::move(checkpoint), options.selection);
+  if (options.dequantize) checkpoint = dequantize(std::move(checkpoint));
   for (const Error& fault : checkpoint.faults) checkpoint.notes.emplace_back(fault.what());
   if (checkpoint.tensors.empty()) checkpoint.notes.emplace_back("there are no tensors to write.");
   drop_unsupported(checkpoint, *target.format, options.skip_unsupported);

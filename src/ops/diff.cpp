@@ -144,6 +144,8 @@ bool DiffReport::same() const {
 
 DiffReport diff(const Checkpoint& a, const Checkpoint& b, const DiffOptions& options) {
   if (!(options.atol >= 0 && options.rtol >= 0)) throw misuse("a tolerance must be 0 or more");
+  a.require_weights();
+  b.require_weights();
   const std::vector<Tensor> lefts = spell_out_quantization(a).tensors;
   const std::vector<Tensor> rights = spell_out_quantization(b).tensors;
   const Partners partners = options.by == DiffOptions::By::name

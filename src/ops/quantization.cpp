@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "anyweights/convert.h"
-#include "core/bytes.h"
 #include "core/names.h"
 
 namespace anyweights {
@@ -17,17 +16,21 @@ Checkpoint spell_out_quantization(Checkpoint checkpoint) {
     const auto quantization = std::move(tensor.quantization);
     tensors.push_back(tensor);
     if (!quantization) continue;
-    const auto add = [&](std::string_view key, Tensor parameter) {
-      parameter.name = distinct.claim(join_name(tensor.name, key));
+    for (Tensor parameter : quantization->parameters) {
+      parameter.name = distinct.claim(join_name(tensor.name, parameter.name));
       tensors.push_back(std::move(parameter));
-    };
-    add("scale", quantization->scale);
-    add("zero_point", quantization->zero_point);
-    if (const auto& axis = quantization->axis) {
-      add("axis", {{}, DType::I64, {}, bytes_of(std::span(&*axis, 1))});
     }
   }
   checkpoint.tensors = std::move(tensors);
+  return checkpoint;
+}
+
+Checkpoint dequantize(Checkpoint checkpoint) {
+  for (Tensor& tensor : checkpoint.tensors) {
+    if (!tensor.quantization) continue;
+    const Tensor real = tensor.quantization->real;
+    tensor = {tensor.name, real.dtype, real.shape, real.data};
+  }
   return checkpoint;
 }
 

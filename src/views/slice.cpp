@@ -49,21 +49,16 @@ std::optional<Layout> in_blocks(Layout layout, std::uint32_t block) {
   return layout;
 }
 
-std::shared_ptr<const Quantization> slice_quantization(const Tensor& tensor,
-                                                       std::span<const Range> ranges) {
-  const auto& whole = tensor.quantization;
-  if (!whole || !whole->axis || *whole->axis >= ranges.size()) return whole;
-  const auto along = ranges.subspan(*whole->axis, 1);
-  return std::make_shared<Quantization>(
-      Quantization{slice(whole->scale, along), slice(whole->zero_point, along), whole->axis});
-}
-
 }  // namespace
 
 Tensor slice(const Tensor& tensor, std::span<const Range> ranges) {
   if (const Error* absence = tensor.data->absence()) throw about_tensor(tensor.name, *absence);
   if (byte_count(tensor.dtype, tensor.shape) != tensor.data->size()) {
     throw misuse(fmt::format("the shape of tensor {} does not fit its data", quote(tensor.name)));
+  }
+  if (tensor.quantization) {
+    throw misuse(fmt::format("tensor {} cannot be sliced with its scales", quote(tensor.name)),
+                 "dequantize it, or spell its quantization out, first.");
   }
   const DTypeInfo& type = info(tensor.dtype);
   const Layout part = layout_of_part(tensor, ranges);
@@ -74,8 +69,7 @@ Tensor slice(const Tensor& tensor, std::span<const Range> ranges) {
         fmt::format("{} is packed in groups of {} elements; slice whole groups.", type.name,
                     type.block_elements));
   }
-  return {tensor.name, tensor.dtype, part.shape, strided(tensor.data, type.block_bytes, *blocks),
-          slice_quantization(tensor, ranges)};
+  return {tensor.name, tensor.dtype, part.shape, strided(tensor.data, type.block_bytes, *blocks)};
 }
 
 }  // namespace anyweights

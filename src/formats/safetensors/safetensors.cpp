@@ -16,14 +16,15 @@ constexpr std::array kByRank = {
 };
 
 // There is no magic number: only a modest length, and then a JSON object.
-bool probe(std::string_view head) {
+bool probe(const ModelFile& file) {
+  const std::string_view head = file.head;
   constexpr std::string_view kHighBytes("\0\0\0\0", 4);
   if (head.size() <= kLengthBytes || head.substr(4, 4) != kHighBytes) return false;
   const std::size_t first = head.find_first_not_of(" \t\r\n\xEF\xBB\xBF", kLengthBytes);
   return first != std::string_view::npos && head[first] == '{';
 }
 
-Checkpoint read(const Source& source, const OpenOptions& options) {
+Checkpoint read(const ModelFile& source, const OpenOptions& options) {
   Checkpoint checkpoint = read_as_stored(source, options);
   restore_aliases(checkpoint, options.limits);
   return checkpoint;

@@ -29,7 +29,7 @@ std::vector<std::size_t> file_order(std::span<const Tensor* const> tensors) {
 void write_metadata(JsonWriter& json, const Metadata& metadata) {
   if (!metadata.declared && metadata.entries.empty()) return;
   json.key(kMetadataKey).begin_object();
-  for (const auto& [key, text] : metadata.entries) {
+  for (const auto& [key, text, typed] : metadata.entries) {
     if (!is_utf8(key) || !is_utf8(text))
       throw misuse("the metadata " + quote(key) + " is not UTF-8");
     json.key(key).text(text);

@@ -12,6 +12,7 @@
 #include "formats/torch/layouts.h"
 #include "formats/torch/sparse.h"
 #include "kernels/cast.h"
+#include "views/affine.h"
 #include "views/elementwise.h"
 
 namespace anyweights::torch {
@@ -188,16 +189,11 @@ Rebuilder::Content Rebuilder::bare_tensor(const Record& call) {
 Rebuilder::Content Rebuilder::quantized_tensor(const Record& call) {
   Tensor tensor = window_in(call.arguments, std::nullopt, nullptr);
   const Value* scheme = item(call.arguments, 4);
-  const Quantization quantization{parameters_in(item(scheme, 1)), parameters_in(item(scheme, 2)),
-                                  count_of(item(scheme, 3))};
-  const auto axis = quantization.axis;
-  if (axis && *axis >= tensor.shape.size()) throw misdescribed("the axis of a quantized tensor");
-  const Shape expected = axis ? Shape{tensor.shape[*axis]} : Shape{};
-  if (quantization.scale.shape != expected || quantization.zero_point.shape != expected) {
-    throw misdescribed("the scales of a quantized tensor");
-  }
-  tensor.quantization = std::make_shared<Quantization>(quantization);
-  return array_of(std::move(tensor));
+  const Affine affine{parameters_in(item(scheme, 1)), parameters_in(item(scheme, 2)),
+                      count_of(item(scheme, 3))};
+  if (!affine.fits(tensor.shape)) throw misdescribed("the scales of a quantized tensor");
+  // torch applies a single scale as a float, and scales along an axis as they are.
+  return array_of(with_affine(std::move(tensor), affine, affine.axis ? DType::F64 : DType::F32));
 }
 
 // From Python: (layout, (indices..., values, size[, coalesced])).

@@ -27,8 +27,8 @@ Checkpoint read_with(std::string_view format, const std::string& file, const Ope
   return checkpoint;
 }
 
-Checkpoint open_stream(const Source& source, const OpenOptions& options) {
-  if (!looks_like_legacy_stream(read_string(*source.bytes, 0, kHeadBytes))) {
+Checkpoint open_stream(const ModelFile& source, const OpenOptions& options) {
+  if (!looks_like_legacy_stream(source.head)) {
     throw unsupported(source.name, "is not a PyTorch checkpoint, nor in any other known format",
                       "`anyweights formats` lists what can be read.");
   }
@@ -76,7 +76,7 @@ Format checkpoint_format() {
       .info = {kCheckpointName,
                "torch.save: zip, legacy stream or legacy tar",
                {".pt", ".pth", ".bin", ".ckpt", ".nemo"}},
-      .probe_file = looks_like_legacy_stream,
+      .probe_file = [](const ModelFile& file) { return looks_like_legacy_stream(file.head); },
       .read_file = open_stream,
       .probe_directory = is_checkpoint,
       .read_directory = open_checkpoint,

@@ -1,0 +1,7 @@
+#include "formats/format.h"
+
+namespace anyweights {
+
+std::vector<Format> python_formats() { return {}; }
+
+}  // namespace anyweights

@@ -1,0 +1,7 @@
+#include "formats/format.h"
+
+namespace anyweights {
+
+std::vector<Format> tensorflow_and_onnx_formats() { return {}; }
+
+}  // namespace anyweights

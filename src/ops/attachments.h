@@ -1,0 +1,14 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "anyweights/convert.h"
+
+namespace anyweights {
+
+/// If `output` is named like a file that `input` holds whole, writes that file.
+std::optional<ConvertReport> extract_attachment(const std::string& input, const std::string& output,
+                                                const ConvertOptions& options);
+
+}  // namespace anyweights
