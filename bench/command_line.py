@@ -72,14 +72,14 @@ def diff(report: Report, folder: Path, rounds: int) -> None:
         ("`diff` of two .pt files, all values different", other, 1),
     ]:
         ours = partial(wall_seconds, [PROGRAM, "diff", first, second], status)
-        took = race({"cat": partial(wall_seconds, ["cat", first, second]), "diff": ours}, rounds)
+        took = race({"cat": partial(wall_seconds, ["cat", first, second]), "diff": ours}, rounds, False)
         report.at_most(work, took["diff"], "`cat` of both", took["cat"], 2)
     other.unlink()
 
 
 def inspect(report: Report, folder: Path, rounds: int) -> None:
     ours = partial(wall_seconds, [PROGRAM, "inspect", workloads.checkpoint(folder)])
-    took = race({"true": partial(wall_seconds, ["/bin/true"]), "inspect": ours}, 20 * rounds)
+    took = race({"true": partial(wall_seconds, ["/bin/true"]), "inspect": ours}, 20 * rounds, False)
     ratio = took["inspect"] / took["true"]
     peer = f"`/bin/true`: {seconds_text(took['true'])}"
     cells = ["`inspect`", seconds_text(took["inspect"]), peer, f"{ratio:.2f}x the time"]

@@ -1,11 +1,14 @@
 """Timing contenders against each other, and reporting the ratios."""
 
+import mmap
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+
+import numpy as np
 
 ROOT = Path(__file__).parents[1]
 PROGRAM = ROOT / "build" / "anyweights"
@@ -28,11 +31,27 @@ def peak_mib(command: Command) -> float:
     return int(done.stderr.splitlines()[-1]) / 1024
 
 
-def race(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
-    """The median of each. They take turns, after a warm-up, so that drift hits all alike."""
+def warm_memory() -> None:
+    """Touches and frees more memory than any contender needs.
+
+    A virtual machine may hand memory back to its host two seconds after it is freed. Whoever is
+    next to use it then waits for the host, which can triple a time at random.
+    """
+    with mmap.mmap(-1, 5 << 30, mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        np.frombuffer(memory, np.uint8)[:: mmap.PAGESIZE] = 1
+
+
+def race(contenders: Mapping[str, Callable[[], float]], rounds: int, hungry: bool = True) -> dict[str, float]:
+    """The median of each. They take turns, after a warm-up, so that drift hits all alike.
+
+    `hungry` contenders fill gigabytes of memory or of the page cache.
+    """
     results: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(1 + rounds):
         for name, contender in contenders.items():
+            if hungry:
+                warm_memory()
             results[name].append(contender())
     return {name: statistics.median(values[1:]) for name, values in results.items()}
 

@@ -39,7 +39,11 @@ class Reader:
 
     def read_part(self, tensor: _core.Tensor, index: Any) -> Any:
         """A checksum covers a whole tensor, so a part is not held to it."""
-        return self._arrays([_indexing.take(self.stored(tensor), index)], [tensor.dtype], False)[0]
+        part = _indexing.take(self.stored(tensor), index)
+        if self.mmap and not part.is_mappable:
+            # Scattered bytes are gathered faster from a mapping than by a system call for each run.
+            part = _indexing.take(self.stored(tensor.through_mapping()), index)
+        return self._arrays([part], [tensor.dtype], False)[0]
 
     def _arrays(self, stored: list[_core.Tensor], dtypes: list[str], verify: bool) -> list[Any]:
         framework = _frameworks.named(self.framework)

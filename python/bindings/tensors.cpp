@@ -32,6 +32,14 @@ Tensor sliced(const Tensor& tensor,
   return part;
 }
 
+// The same tensor, read through a mapping of its file if there can be one.
+Tensor through_mapping(Tensor tensor) {
+  if (const std::optional<Buffer> mapping = tensor.data->map()) {
+    tensor.data = borrow_bytes(mapping->span(), mapping->data);
+  }
+  return tensor;
+}
+
 // Its bytes, with the last dimension counted in bytes; or flat, if a row is not whole blocks.
 Tensor as_bytes(const Tensor& tensor) {
   const DTypeInfo& type = info(tensor.dtype);
@@ -116,6 +124,7 @@ void bind_tensors(nb::module_& module) {
       .def_ro("shape", &Tensor::shape)
       .def_prop_ro("dtype", [](const Tensor& tensor) { return info(tensor.dtype).name; })
       .def_prop_ro("nbytes", [](const Tensor& tensor) { return tensor.data->size(); })
+      .def_prop_ro("is_mappable", [](const Tensor& tensor) { return tensor.data->location().has_value(); })
       .def_prop_ro("quantization", quantization_of)
       .def_prop_ro("is_meta",
                    [](const Tensor& tensor) {
@@ -123,6 +132,7 @@ void bind_tensors(nb::module_& module) {
                      return absence != nullptr && absence->details().rule == "meta tensor";
                    })
       .def("sliced", sliced)
+      .def("through_mapping", through_mapping)
       .def("as_bytes", as_bytes)
       .def("unpacked",
            [](const Tensor& tensor) {

@@ -11,6 +11,7 @@
 #include "core/checked.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "io/memory.h"
 
 namespace anyweights {
 
@@ -46,8 +47,11 @@ std::optional<Buffer> File::map_range(std::uint64_t offset, std::uint64_t size) 
   static std::atomic<int> mappings = 0;
   if (mappings >= kMostMappings) return std::nullopt;
 
-  const std::uint64_t lead = offset % static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
-  const std::size_t length = lead + size;
+  // The kernel maps a huge page of its cache in one step, but only if the mapping covers all of it.
+  const std::uint64_t page =
+      size >= kHugePage ? kHugePage : static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
+  const std::uint64_t lead = offset % page;
+  const std::size_t length = lead + size + (-(lead + size) % page);
   // Without MAP_NORESERVE, the kernel refuses a writable mapping that is larger than memory.
   void* start = ::mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
                        descriptor_.get(), static_cast<off_t>(offset - lead));
