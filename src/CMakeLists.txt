@@ -18,7 +18,7 @@ set_source_files_properties(formats/format.cpp PROPERTIES
 # results would differ between CPUs; and they look at no floating-point flags.
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cpp)
 set_source_files_properties(${kernels} PROPERTIES
-  COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-trapping-math;-Wno-psabi")
+  COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-trapping-math;-fno-math-errno;-Wno-psabi")
 
 # For the fronts and tests of this project, which may also use the headers under src/.
 add_library(anyweights_internal INTERFACE)

@@ -1,0 +1,100 @@
+// Finding the scales that round groups of weights with the least error.
+//
+// Many groups are searched at once, transposed so that each has a lane of a vector to itself. No
+// step then needs a sum across lanes, and so the result is the same for any width of vector.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "kernels/isa.h"
+
+namespace anyweights::kernels {
+
+constexpr std::size_t kLanes = 64;
+constexpr std::size_t kLargestGroup = 32;
+
+using Lanes = std::array<float, kLanes>;
+
+/// What a weight is rounded to: the integers of a range, or the levels of IQ4 between these ends.
+struct Levels {
+  float lowest;
+  float highest;
+  bool uneven = false;
+};
+
+/// For each group: weight = scale * level + offset.
+struct Grid {
+  Lanes scale;
+  Lanes offset;
+};
+
+/// How much the error of a weight counts. Large weights matter more to a model than small ones.
+enum class Emphasis : std::uint8_t { magnitude, square };
+
+/// `kLanes` groups of 16 or 32 weights.
+class Tile {
+ public:
+  Tile(const float* weights, std::size_t group_size, Levels levels, Isa isa);
+
+  /// The largest magnitude. It is not finite if any weight is not, and nothing below may be used.
+  float largest() const;
+
+  /// The grids that just span each group.
+  Grid spanning_from_zero(float target) const;
+  Grid spanning_range(bool may_rise) const;
+
+  /// Must come before the next three. `importance` is null, or has a factor for each weight.
+  void prepare(Emphasis emphasis, const float* importance);
+
+  /// The best grid with no offset. Each trial takes the weight of largest magnitude to one of
+  /// `targets`, rounds, and solves for the scale by least squares.
+  Grid fit_from_zero(std::span<const float> targets) const;
+
+  /// The same with an offset, which is not above zero unless it `may_rise`. Each trial spreads the
+  /// range of the weights over that of the levels plus one of `stretches`.
+  Grid fit_range(std::span<const float> stretches, bool may_rise) const;
+
+  /// The weighted error of rounding to `grid`. Only errors of one group can be compared.
+  Lanes error_of(const Grid& grid) const;
+
+  /// The index of each weight's nearest level, in the order of the weights.
+  void round_to(const Grid& grid, std::uint8_t* codes) const;
+
+  struct Data {
+    using Rows = std::array<Lanes, kLargestGroup>;
+
+    Lanes low;   ///< The least weight of each group.
+    Lanes high;  ///< And the greatest.
+    /// The search works on weights times this, which lie within [-1, 1], so that no sum overflows.
+    Lanes unit;
+    Rows values;
+    Rows emphasis;
+    Levels levels;
+  };
+
+ private:
+  alignas(64) Data data_;
+  const float* weights_;
+  std::size_t group_size_;
+  Isa isa_;
+};
+
+/// To the nearest integer, ties to even, for magnitudes under 2^22. It needs no SSE4.
+inline float round_small(float value) {
+  constexpr float kShift = 0x1.8p23F;
+  return (value + kShift) - kShift;
+}
+
+/// Unlike `std::clamp`, this takes a NaN to `low`, and is two instructions.
+inline float limited(float value, float low, float high) {
+  value = value > low ? value : low;
+  return value < high ? value : high;
+}
+
+/// 1 / value, or 0 if that would be huge.
+inline float inverse_of(float value) { return value * value > 0x1p-120F ? 1 / value : 0; }
+
+}  // namespace anyweights::kernels
