@@ -20,18 +20,9 @@ struct Foreign {
   std::string_view hint;
 };
 
-constexpr std::string_view kSeeFormats = "`anyweights formats` lists what can be read.";
 constexpr std::string_view kUnpack = "unpack it first.";
-constexpr std::string_view kUseTorchSave = "if it holds tensors, save them with torch.save.";
 
 constexpr auto kForeign = std::to_array<Foreign>({
-    {"GGUF", "a GGUF file", kSeeFormats},
-    {"\x89HDF", "an HDF5 file", kSeeFormats},
-    {"\x93NUMPY", "a NumPy file", kSeeFormats},
-    {"\x80\x02", "a plain Python pickle", kUseTorchSave},
-    {"\x80\x03", "a plain Python pickle", kUseTorchSave},
-    {"\x80\x04", "a plain Python pickle", kUseTorchSave},
-    {"\x80\x05", "a plain Python pickle", kUseTorchSave},
     {"BZh", "compressed with bzip2", kUnpack},
     {"\xFD\x37zXZ\0"sv, "compressed with xz", kUnpack},
     {"\x28\xB5\x2F\xFD", "compressed with zstd", kUnpack},

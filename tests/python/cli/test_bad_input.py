@@ -24,7 +24,7 @@ LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\
         (bytes(4096), "nothing but zeros"),
         (b'{"error":"Repository not found"}', "Repository not found"),
         (b"Entry not found", "'Entry not found'"),
-        (b"\x89HDF\r\n\x1a\n" + bytes(100), "HDF5"),
+        (b"7z\xbc\xaf\x27\x1c" + bytes(100), "7-Zip"),
     ],
 )
 def test_what_is_not_a_model(tmp_path, name, content, cause):
