@@ -40,7 +40,9 @@ std::vector<const TensorDiff*> pairs_to_show(const DiffReport& report, bool all,
                                              std::size_t& hidden) {
   std::vector<const TensorDiff*> shown;
   for (const TensorDiff& pair : report.pairs) {
-    if (all || !pair.agrees() || pair.a.name != pair.b.name) shown.push_back(&pair);
+    if (all || !pair.agrees() || pair.a.name != pair.b.name || pair.transposed) {
+      shown.push_back(&pair);
+    }
   }
   if (all || shown.size() <= kMostRows) return shown;
   std::ranges::stable_sort(shown, std::greater{}, [](const TensorDiff* pair) {
@@ -62,7 +64,7 @@ void print_pairs(const DiffReport& report, bool all) {
                either(shape_text(pair->a.shape), shape_text(pair->b.shape)),
                number_text(pair->max_error), number_text(pair->relative_error),
                std::isnan(pair->cosine) ? "-" : fmt::format("{:.6f}", pair->cosine),
-               verdict(*pair)});
+               verdict(*pair) + (pair->transposed ? ", once transposed" : "")});
   }
   if (table.empty()) return;
   table.print();
@@ -86,11 +88,13 @@ void print_summary(const DiffReport& report) {
   std::uint64_t equal = 0;
   std::uint64_t close = 0;
   std::uint64_t recast = 0;
+  std::uint64_t transposed = 0;
   double max_error = 0;
   for (const TensorDiff& pair : report.pairs) {
     equal += pair.status == Status::equal ? 1 : 0;
     close += pair.status == Status::close ? 1 : 0;
     recast += pair.a.dtype != pair.b.dtype ? 1 : 0;
+    transposed += pair.transposed ? 1 : 0;
     max_error = std::fmax(max_error, pair.max_error);
   }
   std::string text = counted(equal, "tensor") + " equal";
@@ -102,6 +106,7 @@ void print_summary(const DiffReport& report) {
   add(report.only_in_a.size(), "only in the first");
   add(report.only_in_b.size(), "only in the second");
   if (recast > 0) text += fmt::format("; {} in another dtype", grouped(recast));
+  if (transposed > 0) text += fmt::format("; {} transposed", grouped(transposed));
   if (max_error > 0) text += "; largest error " + number_text(max_error);
   print_line((report.same() ? paint(Colour::green, "same") : paint(Colour::red, "different")) +
              ": " + text);
@@ -118,6 +123,7 @@ void print_as_json(const DiffReport& report) {
     json.key("name").text(pair.a.name).key("name_b").text(pair.b.name);
     json.key("dtype").text(info(pair.a.dtype).name).key("dtype_b").text(info(pair.b.dtype).name);
     json.key("shape").integers(pair.a.shape).key("shape_b").integers(pair.b.shape);
+    json.key("transposed").boolean(pair.transposed);
     json.key("status").text(name_of(pair.status));
     json.key("mismatches").integer(pair.mismatches);
     json.key("max_error").real(pair.max_error);
@@ -150,7 +156,8 @@ int run(const Diff& command, const Common& common) {
   }
   if (command.options.by == DiffOptions::By::name && !report.only_in_a.empty() &&
       !report.only_in_b.empty()) {
-    say(Voice::hint, "if tensors were renamed, --by value pairs them by what they hold.");
+    say(Voice::hint,
+        "if tensors were renamed or transposed, --by value pairs them by what they hold.");
     hint_at_root(a.weights_root ? a.weights_root : b.weights_root);
   }
   return report.same() ? kFine : kFound;

@@ -154,9 +154,12 @@ DiffReport diff(const Checkpoint& a, const Checkpoint& b, const DiffOptions& opt
   DiffReport report;
   std::vector<bool> paired(rights.size());
   for (std::size_t i = 0; i < lefts.size(); ++i) {
-    if (const auto j = partners[i]) {
-      report.pairs.push_back({lefts[i], rights[*j]});
-      paired[*j] = true;
+    if (const auto& partner = partners[i]) {
+      const auto [j, transposed] = *partner;
+      report.pairs.push_back({.a = lefts[i],
+                              .b = transposed ? transpose(rights[j]) : rights[j],
+                              .transposed = transposed});
+      paired[j] = true;
     } else {
       report.only_in_a.push_back(lefts[i].name);
     }

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 #include <tuple>
 #include <unordered_map>
 
 #include "kernels/widen.h"
 #include "ops/numbers.h"
+#include "views/strided.h"
 
 namespace anyweights {
 namespace {
@@ -57,17 +59,22 @@ class Matchmaker {
  public:
   Matchmaker(std::span<const Tensor> a, std::span<const Tensor> b, const Execution& execution)
       : a_(a),
-        b_(b),
+        b_(b.begin(), b.end()),
+        execution_(execution),
         a_sketches_(sketch_all(a, execution)),
         b_sketches_(sketch_all(b, execution)),
         namesakes_(pair_by_name(a, b)),
         partners_(a.size()),
-        taken_(b.size()) {}
+        taken_(b.size()) {
+    for (std::size_t j = 0; j < b.size(); ++j) origins_.push_back({j});
+  }
 
   Partners match() {
     pair_namesakes([&](std::size_t i, std::size_t j) {
       return a_[i].shape == b_[j].shape && a_sketches_[i] == b_sketches_[j];
     });
+    for (const auto& [shape, sides] : unpaired_by_shape()) pair_equal(sides.first, sides.second);
+    add_transposes();
     for (const auto& [shape, sides] : unpaired_by_shape()) pair_equal(sides.first, sides.second);
     for (auto& [shape, sides] : unpaired_by_shape()) pair_nearest(sides.first, sides.second);
     pair_namesakes([](std::size_t, std::size_t) { return true; });
@@ -75,16 +82,38 @@ class Matchmaker {
   }
 
  private:
+  bool is_taken(std::size_t j) const { return taken_[origins_[j].index]; }
+
   void pair(std::size_t i, std::size_t j) {
-    if (partners_[i] || taken_[j]) return;
-    partners_[i] = j;
-    taken_[j] = true;
+    if (partners_[i] || is_taken(j)) return;
+    partners_[i] = origins_[j];
+    taken_[origins_[j].index] = true;
+  }
+
+  // Sketching a transpose takes another read, so only those that might find a partner are added.
+  void add_transposes() {
+    std::set<Shape> wanted;
+    for (std::size_t i = 0; i < a_.size(); ++i) {
+      const Shape& shape = a_[i].shape;
+      if (!partners_[i] && shape.size() == 2) wanted.insert({shape[1], shape[0]});
+    }
+    const std::size_t stored = b_.size();
+    for (std::size_t j = 0; j < stored; ++j) {
+      if (is_taken(j) || !wanted.contains(b_[j].shape) || !can_sketch(b_[j]) ||
+          info(b_[j].dtype).block_elements != 1) {
+        continue;
+      }
+      b_.push_back(transpose(b_[j]));
+      origins_.push_back({j, true});
+    }
+    const std::vector<Sketch> added = sketch_all(std::span(b_).subspan(stored), execution_);
+    b_sketches_.insert(b_sketches_.end(), added.begin(), added.end());
   }
 
   template <class Condition>
   void pair_namesakes(const Condition& condition) {
     for (std::size_t i = 0; i < a_.size(); ++i) {
-      if (const auto j = namesakes_[i]; j && condition(i, *j)) pair(i, *j);
+      if (const auto& j = namesakes_[i]; j && condition(i, j->index)) pair(i, j->index);
     }
   }
 
@@ -94,7 +123,7 @@ class Matchmaker {
       if (!partners_[i] && can_sketch(a_[i])) groups[a_[i].shape].first.push_back(i);
     }
     for (std::size_t j = 0; j < b_.size(); ++j) {
-      if (!taken_[j] && can_sketch(b_[j])) groups[b_[j].shape].second.push_back(j);
+      if (!is_taken(j) && can_sketch(b_[j])) groups[b_[j].shape].second.push_back(j);
     }
     return groups;
   }
@@ -103,10 +132,11 @@ class Matchmaker {
     std::multimap<Sketch, std::size_t> waiting;
     for (const std::size_t j : rights) waiting.emplace(b_sketches_[j], j);
     for (const std::size_t i : lefts) {
-      const auto found = waiting.lower_bound(a_sketches_[i]);
-      if (found == waiting.end() || found->first != a_sketches_[i]) continue;
-      pair(i, found->second);
-      waiting.erase(found);
+      auto found = waiting.lower_bound(a_sketches_[i]);
+      while (!partners_[i] && found != waiting.end() && found->first == a_sketches_[i]) {
+        pair(i, found->second);
+        found = waiting.erase(found);
+      }
     }
   }
 
@@ -131,7 +161,9 @@ class Matchmaker {
   }
 
   std::span<const Tensor> a_;
-  std::span<const Tensor> b_;
+  std::vector<Tensor> b_;         // As stored, and then any transposes.
+  std::vector<Partner> origins_;  // Of each of `b_`.
+  const Execution& execution_;
   std::vector<Sketch> a_sketches_;
   std::vector<Sketch> b_sketches_;
   Partners namesakes_;
@@ -141,13 +173,19 @@ class Matchmaker {
 
 }  // namespace
 
+Tensor transpose(const Tensor& matrix) {
+  const Shape shape = {matrix.shape[1], matrix.shape[0]};
+  return {matrix.name, matrix.dtype, shape,
+          strided(matrix.data, info(matrix.dtype).block_bytes, Layout::column_major(shape))};
+}
+
 Partners pair_by_name(std::span<const Tensor> a, std::span<const Tensor> b) {
   std::unordered_map<std::string_view, std::size_t> places;
   for (std::size_t j = 0; j < b.size(); ++j) places.emplace(b[j].name, j);
   Partners partners(a.size());
   for (std::size_t i = 0; i < a.size(); ++i) {
     if (const auto found = places.find(a[i].name); found != places.end())
-      partners[i] = found->second;
+      partners[i] = Partner{found->second};
   }
   return partners;
 }

@@ -94,6 +94,26 @@ def test_by_value_prefers_values_to_names_and_pairs_no_strangers(tmp_path):
     assert (report["only_in_a"], report["only_in_b"]) == (["lost"], ["new"])
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_by_value_pairs_transposed_matrices(tmp_path, dtype):
+    a = {"wide": torch.randn(30, 700), "square": torch.randn(64, 64), "kept": torch.randn(64, 64)}
+    a["symmetric"] = a["square"] + a["square"].T
+    b = {name.upper(): (w if name == "kept" else w.T).to(dtype) for name, w in a.items()}
+    report = compare(tmp_path, a, b, "--by", "value", "--rtol", "0.004", status=0)
+    pairs = {tensor["name_b"]: tensor["transposed"] for tensor in report["tensors"]}
+    assert pairs == {"WIDE": True, "SQUARE": True, "KEPT": False, "SYMMETRIC": False}
+
+
+def test_by_value_uses_a_matrix_once_and_sees_a_change_in_its_transpose(tmp_path):
+    w = torch.randn(50, 50)
+    report = compare(tmp_path, {"p": w, "q": w.T}, {"r": w.T}, "--by", "value", status=1)
+    assert (statuses(report), report["only_in_a"]) == ({"q": "equal"}, ["p"])
+    changed = w.T.clone()
+    changed[3, 40] += 1
+    (pair,) = compare(tmp_path, {"p": w}, {"r": changed}, "--by", "value", status=1)["tensors"]
+    assert (pair["transposed"], pair["mismatches"]) == (True, 1)
+
+
 def test_root_applies_to_the_side_that_has_it(tmp_path):
     inner = {"w": torch.randn(3)}
     compare(
