@@ -9,7 +9,6 @@
 
 #include "core/errors.h"
 #include "core/text.h"
-#include "io/cursor.h"
 #include "views/joined.h"
 
 namespace anyweights::protobuf {
@@ -93,6 +92,14 @@ class Numbers final : public View {
 };
 
 }  // namespace
+
+std::uint64_t read_varint(Cursor& cursor) {
+  std::string_view rest = cursor.view(std::min<std::uint64_t>(cursor.remaining(), 10));
+  const auto value = take_varint(rest);
+  if (!value) throw damaged(cursor.file(), "it has a malformed number");
+  cursor.seek(cursor.position() - rest.size());
+  return *value;
+}
 
 struct Message::Reader {
   Source source;
@@ -336,6 +343,14 @@ std::vector<Glimpse> glimpse(std::string_view head) {
     head.remove_prefix(payload.size());
   }
   return fields;
+}
+
+bool conforms(const std::vector<Glimpse>& fields, std::string_view wires) {
+  return !fields.empty() && std::ranges::all_of(fields, [&](const Glimpse& field) {
+    const char expected = field.number <= wires.size() ? wires[field.number - 1] : '-';
+    return (expected == 'v' && field.wire == Wire::varint) ||
+           (expected == 'd' && field.wire == Wire::delimited);
+  });
 }
 
 }  // namespace anyweights::protobuf

@@ -16,6 +16,7 @@
 
 #include "anyweights/files.h"
 #include "core/bytes.h"
+#include "io/cursor.h"
 
 namespace anyweights::protobuf {
 
@@ -34,6 +35,9 @@ inline std::optional<std::uint64_t> take_varint(std::string_view& text) {
   }
   return std::nullopt;
 }
+
+/// Throws if it is cut off or too long.
+std::uint64_t read_varint(Cursor& cursor);
 
 class Field;
 
@@ -135,5 +139,9 @@ struct Glimpse {
 
 /// For probes: the fields that start in `head`, or none if it cannot be the start of a message.
 std::vector<Glimpse> glimpse(std::string_view head);
+
+/// Whether there are `fields`, and each has the wire type that its number stands for in `wires`:
+/// 'v' for a varint, 'd' for delimited, '-' for no such field. The first letter is for field 1.
+bool conforms(const std::vector<Glimpse>& fields, std::string_view wires);
 
 }  // namespace anyweights::protobuf

@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 #include <isa-l/crc.h>
-#include <zlib.h>
 
 #include <algorithm>
+#include <array>
 #include <iterator>
 #include <map>
 #include <mutex>
@@ -13,6 +13,52 @@
 
 namespace anyweights {
 namespace {
+
+// A 32-bit CRC whose bits are reflected: the highest stands for 1, and the lowest for x^31.
+class Crc {
+ public:
+  using Extend = std::uint32_t (*)(std::uint32_t crc, std::span<const std::byte> bytes);
+
+  constexpr Crc(std::string_view name, std::uint32_t polynomial, Extend extend)
+      : name_(name), polynomial_(polynomial), extend_(extend) {
+    shifts_[0] = kOne >> 8;
+    for (std::size_t i = 1; i < shifts_.size(); ++i) {
+      shifts_[i] = multiply(shifts_[i - 1], shifts_[i - 1]);
+    }
+  }
+
+  std::string_view name() const { return name_; }
+  std::uint32_t of(std::span<const std::byte> bytes) const { return extend_(0, bytes); }
+
+  // The CRC of two runs end to end, from that of each.
+  std::uint32_t join(std::uint32_t first, std::uint32_t second, std::uint64_t second_size) const {
+    for (std::size_t bit = 0; second_size != 0; ++bit, second_size >>= 1) {
+      if ((second_size & 1) != 0) first = multiply(first, shifts_[bit]);
+    }
+    return first ^ second;
+  }
+
+ private:
+  static constexpr std::uint32_t kOne = 1U << 31;
+
+  constexpr std::uint32_t multiply(std::uint32_t a, std::uint32_t b) const {
+    std::uint32_t product = 0;
+    for (; a != 0; a <<= 1, b = (b >> 1) ^ ((b & 1) * polynomial_)) product ^= (a >> 31) * b;
+    return product;
+  }
+
+  std::string_view name_;
+  std::uint32_t polynomial_;
+  Extend extend_;
+  std::array<std::uint32_t, 64> shifts_{};  // The factor that moves a CRC along by 2^i bytes.
+};
+
+std::uint32_t extend_crc32(std::uint32_t crc, std::span<const std::byte> bytes) {
+  return crc32_gzip_refl(crc, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+}
+
+constexpr Crc kCrc32("CRC-32", 0xEDB88320, extend_crc32);
+constexpr Crc kCrc32c("CRC-32C", 0x82F63B78, extend_crc32c);
 
 struct Interval {
   std::uint64_t begin = 0;
@@ -25,6 +71,8 @@ struct Interval {
 // The checksums of disjoint ranges, which merge as they come to touch.
 class Coverage {
  public:
+  explicit Coverage(const Crc& kind) : kind_(kind) {}
+
   // The first part of `wanted` that is not covered.
   Interval first_gap(Interval wanted) const {
     const auto next = runs_.upper_bound(wanted.begin);
@@ -64,21 +112,23 @@ class Coverage {
   void merge_with_next(Runs::iterator run) {
     const auto next = std::next(run);
     if (next == runs_.end() || next->first != run->second.end) return;
-    const auto length = static_cast<z_off_t>(next->second.end - next->first);
-    const uLong crc = crc32_combine(run->second.crc, next->second.crc, length);
-    run->second = {next->second.end, static_cast<std::uint32_t>(crc)};
+    const auto [end, crc] = next->second;
+    run->second = {end, kind_.join(run->second.crc, crc, end - next->first)};
     runs_.erase(next);
   }
 
+  const Crc& kind_;
   Runs runs_;
 };
 
 class Checksummed final : public View {
  public:
-  Checksummed(Source source, std::uint32_t expected)
+  Checksummed(Source source, const Crc& kind, std::uint32_t expected)
       : View(source.bytes, source.bytes->size()),
         name_(std::move(source.name)),
-        expected_(expected) {}
+        kind_(kind),
+        expected_(expected),
+        coverage_(kind) {}
 
   // An enclosing archive's checksum adds nothing to ours, so it is not asked for.
   void verify() const override {
@@ -103,8 +153,7 @@ class Checksummed final : public View {
     source().read(offset, out);
     const std::uint64_t end = offset + out.size();
     for (Interval gap = first_gap({offset, end}); !gap.empty(); gap = first_gap({gap.end, end})) {
-      const auto* start = reinterpret_cast<const unsigned char*>(&out[gap.begin - offset]);
-      const std::uint32_t crc = crc32_gzip_refl(0, start, gap.size());
+      const std::uint32_t crc = kind_.of(out.subspan(gap.begin - offset, gap.size()));
       const std::scoped_lock lock(mutex_);
       coverage_.add(gap, crc);
     }
@@ -121,12 +170,13 @@ class Checksummed final : public View {
     const std::scoped_lock lock(mutex_);
     const auto found = coverage_.checksum_of_all(size());
     if (found && *found != expected_) {
-      throw damaged(name_, fmt::format("its CRC-32 checksum is {:08x}, but should be {:08x}",
-                                       *found, expected_));
+      throw damaged(name_, fmt::format("its {} checksum is {:08x}, but should be {:08x}",
+                                       kind_.name(), *found, expected_));
     }
   }
 
   std::string name_;
+  const Crc& kind_;
   std::uint32_t expected_;
   mutable std::mutex mutex_;
   mutable Coverage coverage_;
@@ -135,7 +185,20 @@ class Checksummed final : public View {
 }  // namespace
 
 BytesPtr with_crc32(Source source, std::uint32_t expected) {
-  return std::make_shared<Checksummed>(std::move(source), expected);
+  return std::make_shared<Checksummed>(std::move(source), kCrc32, expected);
+}
+
+BytesPtr with_crc32c(Source source, std::uint32_t expected) {
+  return std::make_shared<Checksummed>(std::move(source), kCrc32c, expected);
+}
+
+std::uint32_t extend_crc32c(std::uint32_t crc, std::span<const std::byte> bytes) {
+  constexpr std::size_t kStep = 1 << 30;  // ISA-L counts in an int, and lacks a const.
+  for (std::size_t at = 0; at < bytes.size(); at += kStep) {
+    auto* start = reinterpret_cast<unsigned char*>(const_cast<std::byte*>(&bytes[at]));
+    crc = ~crc32_iscsi(start, static_cast<int>(std::min(kStep, bytes.size() - at)), ~crc);
+  }
+  return crc;
 }
 
 }  // namespace anyweights

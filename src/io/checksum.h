@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "core/bytes.h"
 
@@ -11,5 +12,11 @@ namespace anyweights {
 /// Each read adds its range to a running checksum, in any order and from any thread. The read that
 /// completes the picture throws if it does not match, and `verify()` reads whatever was left out.
 BytesPtr with_crc32(Source source, std::uint32_t expected);
+
+/// The same for a CRC-32C.
+BytesPtr with_crc32c(Source source, std::uint32_t expected);
+
+/// The CRC-32C of whatever gave `crc`, followed by `bytes`. That of nothing is 0.
+std::uint32_t extend_crc32c(std::uint32_t crc, std::span<const std::byte> bytes);
 
 }  // namespace anyweights
