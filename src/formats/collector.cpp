@@ -73,4 +73,9 @@ Error wrong_size(const std::string& file, std::uint64_t found, std::uint64_t siz
                                    counted(found, "byte"), grouped(size)));
 }
 
+Error runs_past(const Source& file, std::uint64_t offset, std::uint64_t size) {
+  return cut_short(file.name, fmt::format("the tensor needs {} at byte {}, but the file holds {}",
+                                counted(size, "byte"), grouped(offset), grouped(file.bytes->size())));
+}
+
 }  // namespace anyweights

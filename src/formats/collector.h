@@ -8,6 +8,7 @@
 
 #include "anyweights/checkpoint.h"
 #include "anyweights/files.h"
+#include "core/bytes.h"
 #include "core/names.h"
 
 namespace anyweights {
@@ -57,5 +58,8 @@ class Collector {
 
 /// The error for a tensor whose values take `found` bytes where its shape needs `size`.
 Error wrong_size(const std::string& file, std::uint64_t found, std::uint64_t size);
+
+/// The error for a tensor of `size` bytes from `offset` that does not lie within `file`.
+Error runs_past(const Source& file, std::uint64_t offset, std::uint64_t size);
 
 }  // namespace anyweights

@@ -93,19 +93,4 @@ BytesPtr packed_nibbles(const BytesPtr& source) {
   return std::make_shared<Resized>(source, 2, 1, kernels::pack_nibbles);
 }
 
-BytesPtr translated(const BytesPtr& source, const std::array<std::uint8_t, 256>& table) {
-  return std::make_shared<InPlace>(source, DType::U8, [table](std::span<std::byte> values) {
-    for (std::byte& value : values) value = std::byte{table[std::to_integer<std::size_t>(value)]};
-  });
-}
-
-BytesPtr extended(const BytesPtr& source, unsigned bits, DType dtype) {
-  const unsigned sign = dtype == DType::I8 ? 1U << (bits - 1) : 0;
-  std::array<std::uint8_t, 256> table{};
-  for (unsigned byte = 0; byte < table.size(); ++byte) {
-    table[byte] = static_cast<std::uint8_t>(((byte % (1U << bits)) ^ sign) - sign);
-  }
-  return translated(source, table);
-}
-
 }  // namespace anyweights

@@ -1,7 +1,6 @@
 // Views that change each element on its own.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -26,11 +25,5 @@ BytesPtr unpacked(const BytesPtr& source, unsigned bits);
 
 /// The reverse, for an even number of 4-bit fields.
 BytesPtr packed_nibbles(const BytesPtr& source);
-
-/// Each byte replaced by its entry in `table`.
-BytesPtr translated(const BytesPtr& source, const std::array<std::uint8_t, 256>& table);
-
-/// The integer in the low `bits` of each byte, as `dtype`, which is I8 or U8.
-BytesPtr extended(const BytesPtr& source, unsigned bits, DType dtype);
 
 }  // namespace anyweights

@@ -12,6 +12,7 @@
 #include "formats/onnx/schema.h"
 #include "views/elementwise.h"
 #include "views/sparse.h"
+#include "views/translated.h"
 
 namespace anyweights::onnx {
 namespace {
@@ -41,7 +42,7 @@ constexpr auto kTypes = std::to_array<ElementType>({
 });
 
 // The F8_E4M3 that equals each F4.
-constexpr std::array<std::uint8_t, 256> kFloat4AsFloat8 = {
+constexpr ByteTable kFloat4AsFloat8 = {
     0x00, 0x30, 0x38, 0x3C, 0x40, 0x44, 0x48, 0x4C, 0x80, 0xB0, 0xB8, 0xBC, 0xC0, 0xC4, 0xC8, 0xCC};
 
 ElementType type_of(const Message& tensor) { return ElementType::numbered(tensor.integer(kType)); }
@@ -181,11 +182,7 @@ BytesPtr TensorReader::external_values(const Message& tensor, std::uint64_t size
     throw damaged(model_.name, "the offset or length of its external data is not a number");
   }
   if (*length != 0 && *length != size) throw wrong_size(model_.name, *length, size);
-  if (!fits(*offset, size, file.bytes->size())) {
-    throw cut_short(file.name, fmt::format("the tensor needs {} at byte {}, but the file holds {}",
-                                           counted(size, "byte"), grouped(*offset),
-                                           grouped(file.bytes->size())));
-  }
+  if (!fits(*offset, size, file.bytes->size())) throw runs_past(file, *offset, size);
   return subrange(file.bytes, *offset, size);
 }
 
