@@ -12,8 +12,6 @@
 namespace anyweights {
 namespace {
 
-using namespace std::string_view_literals;
-
 struct Foreign {
   std::string_view magic;
   std::string_view what;
@@ -23,8 +21,6 @@ struct Foreign {
 constexpr std::string_view kUnpack = "unpack it first.";
 
 constexpr auto kForeign = std::to_array<Foreign>({
-    {"BZh", "compressed with bzip2", kUnpack},
-    {"\xFD\x37zXZ\0"sv, "compressed with xz", kUnpack},
     {"\x28\xB5\x2F\xFD", "compressed with zstd", kUnpack},
     {"7z\xBC\xAF", "a 7-Zip archive", kUnpack},
     {"Rar!", "a RAR archive", kUnpack},

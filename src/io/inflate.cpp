@@ -108,8 +108,14 @@ class DecoderPool {
 
   void park(std::unique_ptr<Decoder> decoder) {
     constexpr std::size_t kMostParked = 16;
+    constexpr std::uint64_t kShortestParked = 4096;
     const std::scoped_lock lock(mutex_);
     const std::uint64_t position = decoder->position();
+    // Reading the headers of a thousand zip members must not keep a thousand decoders.
+    if (position <= kShortestParked && parked_.empty()) {
+      started_ = false;
+      return;
+    }
     parked_.insert_or_assign(position, std::move(decoder));
     if (parked_.size() > kMostParked) {
       const auto first = parked_.begin();

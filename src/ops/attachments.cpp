@@ -26,17 +26,31 @@ std::optional<ConvertReport> extract_attachment(const std::string& input, const 
       options.save.max_shard_size != 0 || is_folder(output)) {
     return std::nullopt;
   }
-  std::vector<Attachment> attachments = open(input, options.open).attachments;
+  Checkpoint checkpoint = open(input, options.open);
+  std::vector<Attachment> attachments = checkpoint.attachments;
+  if (attachments.empty()) return std::nullopt;
   std::erase_if(attachments, [&](const Attachment& attachment) {
     return std::ranges::count(attachment.extensions, extension) == 0;
   });
-  if (attachments.empty()) return std::nullopt;
-  if (attachments.size() > 1) {
-    throw unsupported(input, fmt::format("holds {} {} models", attachments.size(), extension));
+  if (attachments.empty()) {
+    const Attachment& held = checkpoint.attachments.front();
+    throw misuse(fmt::format("{} holds {}, which is not a {} file", printable(input),
+                             held.description, extension),
+                 fmt::format("give the output a name that ends in {}.", held.extensions.front()));
   }
+
   ConvertReport report;
-  report.files = write_output({{{output, {{0, attachments.front().data}}}}, {}}, options.save);
-  report.notes.push_back("this is " + attachments.front().description + ".");
+  Output files;
+  const std::string stem = output.substr(0, output.size() - extension.size());
+  for (const Attachment& attachment : attachments) {
+    const std::string path = attachments.size() == 1
+                                 ? output
+                                 : fmt::format("{}-{}{}", stem, files.files.size() + 1, extension);
+    files.files.push_back({path, {{0, attachment.data}}});
+    report.notes.push_back(fmt::format("{} is {}.", printable(path), attachment.description));
+  }
+  report.files = write_output(files, options.save);
+  report.notes.insert(report.notes.end(), checkpoint.notes.begin(), checkpoint.notes.end());
   return report;
 }
 

@@ -1,32 +1,219 @@
+// `open` looks for the one model in a folder or an archive, and passes over the rest. A scan may
+// pass over nothing, so it does its own walking.
+
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <set>
 
 #include "anyweights/check.h"
+#include "codecs/json.h"
+#include "codecs/tar.h"
+#include "codecs/zip.h"
+#include "core/errors.h"
+#include "core/text.h"
+#include "formats/detect.h"
+#include "formats/python/audit.h"
+#include "io/compression.h"
+#include "io/file.h"
 
 namespace anyweights {
 namespace {
 
 using Verdict = ScanReport::Verdict;
 
-ScanReport scan_model(const std::string& path, const Limits& limits) {
-  ScanReport report{path, {}, {}};
-  std::set<Finding> findings;
-  const auto add = [&](Finding finding) { findings.insert(std::move(finding)); };
-  const auto add_unread = [&](const Error& error) {
-    add({Finding::Kind::unread, {}, error.what()});
-  };
-  try {
-    const Checkpoint model = open(path, {limits, true, add});
-    report.format = model.format;
-    std::ranges::for_each(model.faults, add_unread);
-  } catch (const Error& error) {
-    if (error.kind() == Error::Kind::io) throw;
-    add_unread(error);
+constexpr int kMostWrappers = 6;
+
+// The report on one path, as it grows.
+class Case {
+ public:
+  Case(std::string path, const Limits& limits)
+      : path_(std::move(path)),
+        options_{limits, true, [this](Finding found) { findings_.insert(std::move(found)); }} {}
+  Case(const Case&) = delete;
+  Case& operator=(const Case&) = delete;
+
+  // Whatever stops `work` has left something unread.
+  template <class Work>
+  void attempt(const Work& work) {
+    try {
+      work();
+    } catch (const Error& error) {
+      add_unread(error);
+    }
   }
-  report.findings.assign(findings.begin(), findings.end());
-  return report;
-}
+
+  // Returns the files that the model is made of.
+  template <class Read>
+  std::vector<std::string> read(std::string_view format, const Read& read_model) {
+    format_ = format;
+    std::vector<std::string> files;
+    attempt([&] {
+      Checkpoint model = read_model(options_);
+      format_ = model.format;
+      for (const Error& fault : model.faults) add_unread(fault);
+      for (const Tensor& tensor : model.tensors) {
+        const Error* absence = tensor.data->absence();
+        if (absence != nullptr && absence->kind() == Error::Kind::corrupt) add_unread(*absence);
+      }
+      files = std::move(model.files);
+    });
+    return files;
+  }
+
+  void look_for_disguised_pickles(const Source& source) {
+    std::set<std::string> known;
+    for (const Finding& finding : findings_) known.insert(finding.name);
+    const OpenOptions options{options_.limits, true, [&](Finding found) {
+                                if (found.name.empty() || !known.contains(found.name)) {
+                                  findings_.insert(std::move(found));
+                                }
+                              }};
+    attempt([&] { python::Audit(options).report_disguised(source); });
+  }
+
+  // A file that is no model and raises no alarm gets no report.
+  void close(std::vector<ScanReport>& reports) const {
+    if (format_.empty() && findings_.empty()) return;
+    reports.push_back({path_, format_, {findings_.begin(), findings_.end()}});
+  }
+
+ private:
+  void add_unread(const Error& error) {
+    findings_.insert({Finding::Kind::unread, {}, error.what()});
+  }
+
+  std::string path_;
+  std::string format_;
+  std::set<Finding> findings_;
+  OpenOptions options_;
+};
+
+// Where a file lies, which decides what it means if no format takes it.
+struct Place {
+  bool in_model = false;  ///< Models of many files have some that are nothing by themselves.
+  int wrappers = 0;
+};
+
+class Scanner {
+ public:
+  Scanner(const Limits& limits, const Execution& execution)
+      : limits_(limits), execution_(execution) {}
+
+  std::vector<ScanReport> scan(const std::string& path) {
+    if (is_folder(path)) {
+      walk(Folder(path), {});
+    } else {
+      scan_named(path);
+    }
+    if (reports_.empty()) {
+      throw unsupported(path, "holds no model that this version reads",
+                        "`anyweights formats` lists the formats.");
+    }
+    std::ranges::stable_sort(reports_, {}, &ScanReport::path);
+    return std::move(reports_);
+  }
+
+ private:
+  // What the user names must be a model. It may be one that only `open` knows, such as an index.
+  void scan_named(const std::string& path) {
+    const auto open_path = [&](const OpenOptions& options) { return open(path, options); };
+    Case current(path, limits_);
+    if (std::error_code missing; !std::filesystem::exists(path, missing)) {
+      open(path, {limits_, true});  // Throws, unless it is the prefix of a checkpoint's files.
+      current.read({}, open_path);
+      current.close(reports_);
+      return;
+    }
+    const Folder folder(parent_of(path));
+    ModelFile file = ModelFile::alone(open_file(path));
+    file.directory = &folder;
+    file.member = base_name(path);
+    current.attempt([&] {
+      if (!scan_content(file, {}, current)) current.read({}, open_path);
+    });
+    current.look_for_disguised_pickles(file);
+    current.close(reports_);
+  }
+
+  void scan_member(const Directory& directory, const std::string& member, Place place) {
+    if (execution_.progress) execution_.progress(0, 0);  // A chance to stop.
+    Case current(join_path(directory.name(), member), limits_);
+    current.attempt([&] {
+      const ModelFile file = ModelFile::in(directory, member);
+      if (!covered_.contains(file.name) && !scan_content(file, place, current) && !place.in_model &&
+          has_model_extension(member) && !looks_like_json_object(file.head)) {
+        current.read({}, [&](const auto& options) { return open(file.bytes, file.name, options); });
+      }
+      current.look_for_disguised_pickles(file);
+    });
+    current.close(reports_);
+  }
+
+  // Returns whether the file is a model or holds one.
+  bool scan_content(const ModelFile& file, Place place, Case& current) {
+    if (const Format* format = format_of_file(file)) {
+      cover(current.read(format->info.name,
+                         [&](const auto& options) { return format->read_file(file, options); }));
+      return true;
+    }
+    const bool zip = looks_like_zip(file.head);
+    const bool tar = looks_like_tar(file.head);
+    if (!zip && !tar && !compression_of(file.head)) return false;
+    if (++place.wrappers > kMostWrappers) {
+      throw unsupported(file.name, "lies inside too many archives", "unpack it first.");
+    }
+    if (!zip && !tar) {
+      const ModelFile content = unpacked(file, limits_);
+      const bool found = scan_content(content, place, current);
+      current.look_for_disguised_pickles(content);
+      return found;
+    }
+    const Archive archive(file.name, zip ? read_zip(file, limits_) : read_tar(file));
+    if (read_as_model(archive, current)) return true;
+    const std::size_t before = reports_.size();
+    for (const std::string& member : archive.list()) scan_member(archive, member, place);
+    return reports_.size() > before;
+  }
+
+  bool read_as_model(const Directory& directory, Case& current) {
+    const Format* format = format_of_directory(directory);
+    if (format == nullptr) return false;
+    cover(current.read(format->info.name, [&](const OpenOptions& options) {
+      return format->read_directory(directory, options);
+    }));
+    return true;
+  }
+
+  void cover(const std::vector<std::string>& files) { covered_.insert(files.begin(), files.end()); }
+
+  void walk(const Folder& folder, Place place) {
+    const std::vector<std::string> members = folder.list();
+    Case current(folder.name(), limits_);
+    current.attempt([&] { place.in_model |= read_as_model(folder, current); });
+    current.close(reports_);
+    for (const std::string& member : members) scan_member(folder, member, place);
+
+    for (const std::string& name : folder.subfolders()) {
+      if (name == ".git") continue;
+      const std::string path = join_path(folder.name(), name);
+      Case below(path, limits_);
+      below.attempt([&] {
+        if (std::error_code unknown; !std::filesystem::is_symlink(path, unknown)) {
+          walk(Folder(path), place);
+        } else if (folder.leads_outside(name)) {
+          throw unsupported(path, "is a link to another folder, which a scan does not follow");
+        }
+      });
+      below.close(reports_);
+    }
+  }
+
+  const Limits& limits_;
+  const Execution& execution_;
+  std::vector<ScanReport> reports_;
+  std::set<std::string> covered_;  // Files that were read as a part of some model.
+};
 
 }  // namespace
 
@@ -44,8 +231,8 @@ std::string_view name_of(Verdict verdict) {
 }
 
 std::vector<ScanReport> scan(const std::string& path, const Limits& limits,
-                             const Execution& /*execution*/) {
-  return {scan_model(path, limits)};
+                             const Execution& execution) {
+  return Scanner(limits, execution).scan(path);
 }
 
 }  // namespace anyweights

@@ -39,9 +39,15 @@ Content read_float(Cursor& cursor) {
   return number;
 }
 
+// Whatever can be had again cheaply stays in the file, so that many small arrays fill no memory.
 Content read_blob(Cursor& cursor, std::uint64_t size, BlobKind kind) {
-  return Value::Blob{kind, size > kLongestResident ? cursor.lazy(size)
-                                                   : own_bytes(std::string(cursor.view(size)))};
+  constexpr std::uint64_t kShort = 512;
+  if (size > kShort) {
+    BytesPtr data = cursor.lazy(size);
+    if (size > kLongestResident || data->location()) return Value::Blob{kind, std::move(data)};
+    cursor.seek(cursor.position() - size);
+  }
+  return Value::Blob{kind, own_bytes(std::string(cursor.view(size)))};
 }
 
 Content read_text(Cursor& cursor, std::uint64_t size) {
@@ -122,10 +128,6 @@ Content read_escaped_unicode(Cursor& cursor) {
   return utf8;
 }
 
-Content extension_symbol(std::uint32_t code) {
-  return make_symbol("copyreg", fmt::format("extension_{}", code));
-}
-
 }  // namespace
 
 Error malformed(const Cursor& cursor, std::string_view predicate) {
@@ -198,10 +200,6 @@ std::optional<Content> read_literal(Opcode opcode, Cursor& cursor) {
     case EMPTY_TUPLE: return Value::List{Value::List::Kind::tuple};
     case EMPTY_SET: return Value::List{Value::List::Kind::set};
     case EMPTY_DICT: return Value::Map{};
-
-    case EXT1: return extension_symbol(u8());
-    case EXT2: return extension_symbol(u16());
-    case EXT4: return extension_symbol(u32());
     default: return std::nullopt;
   }
 }

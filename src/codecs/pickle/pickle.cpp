@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -21,8 +24,8 @@ constexpr std::size_t kLongestName = 4096;
 
 class Machine {
  public:
-  Machine(Cursor& cursor, Arena& arena, const PersistentLoad& persistent_load)
-      : cursor_(cursor), arena_(arena), persistent_load_(persistent_load) {}
+  Machine(Cursor& cursor, Arena& arena, const Hooks& hooks)
+      : cursor_(cursor), arena_(arena), hooks_(hooks) {}
 
   Value* run() {
     const std::size_t first_node = arena_.nodes().size();
@@ -40,13 +43,31 @@ class Machine {
   }
 
  private:
-  Opcode next() { return cursor_.number<Opcode>(); }
+  Opcode next() {
+    leave_frame();
+    return cursor_.number<Opcode>();
+  }
+
+  // Frames. Python's unpicklers disagree on what an operand that crosses the end of one holds.
+
+  void enter_frame() {
+    const auto size = cursor_.number<std::uint64_t>();
+    leave_frame();
+    if (frame_end_) throw malformed(cursor_, "opens a frame inside another");
+    frame_end_ = cursor_.position() + std::min(size, cursor_.remaining() + 1);
+  }
+
+  void leave_frame() {
+    if (!frame_end_ || cursor_.position() < *frame_end_) return;
+    if (cursor_.position() > *frame_end_) throw malformed(cursor_, "runs over the end of a frame");
+    frame_end_.reset();
+  }
 
   void execute(Opcode opcode) {
     switch (opcode) {
       using enum Opcode;
       case PROTO: check_protocol(); break;
-      case FRAME: cursor_.skip(sizeof(std::uint64_t)); break;
+      case FRAME: enter_frame(); break;
       case READONLY_BUFFER: break;
       case NEXT_BUFFER:
         throw unsupported(cursor_.file(), "was pickled with its buffers kept somewhere else",
@@ -78,12 +99,15 @@ class Machine {
       case SETITEM: assign(pop(2)); break;
       case SETITEMS: assign(pop_to_mark()); break;
 
-      case GLOBAL: push(read_symbol()); break;
+      case GLOBAL: stack_.push_back(read_symbol()); break;
+      case EXT1: import_extension(cursor_.number<std::uint8_t>()); break;
+      case EXT2: import_extension(cursor_.number<std::uint16_t>()); break;
+      case EXT4: import_extension(cursor_.number<std::uint32_t>()); break;
       case STACK_GLOBAL: join_symbol(); break;
       case REDUCE:
       case NEWOBJ: call(pop(2)); break;
       case NEWOBJ_EX: call(pop(3)); break;
-      case INST: call({arena_.make(read_symbol()), arena_.tuple(pop_to_mark())}); break;
+      case INST: call({read_symbol(), arena_.tuple(pop_to_mark())}); break;
       case OBJ: call_marked(); break;
       case BUILD: set_state(pop()); break;
       case PERSID: load_persistent(arena_.make(cursor_.line(kLongestName))); break;
@@ -114,6 +138,7 @@ class Machine {
 
   void reuse(Value* value) {
     arena_.charge(1);
+    tell(Event::reused, value);
     stack_.push_back(value);
   }
 
@@ -210,9 +235,23 @@ class Machine {
 
   // Imports and calls, none of which is made
 
-  Value::Symbol read_symbol() {
+  void tell(Event event, const Value* value) const {
+    if (hooks_.watch && as<Value::Symbol>(value) != nullptr) hooks_.watch(event, symbol_of(value));
+  }
+
+  Value* make_import(std::string_view module, std::string_view name) {
+    Value* symbol = arena_.make(make_symbol(module, name));
+    tell(name.find('.') == std::string_view::npos ? Event::imported : Event::reached, symbol);
+    return symbol;
+  }
+
+  Value* read_symbol() {
     const std::string module = cursor_.line(kLongestName);
-    return make_symbol(module, cursor_.line(kLongestName));
+    return make_import(module, cursor_.line(kLongestName));
+  }
+
+  void import_extension(std::uint32_t code) {
+    stack_.push_back(make_import("copyreg", fmt::format("extension_{}", code)));
   }
 
   void join_symbol() {
@@ -222,13 +261,19 @@ class Machine {
         throw malformed(cursor_, "imports something that is not a name");
       }
     }
-    push(make_symbol(text_of(parts[0]), text_of(parts[1])));
+    stack_.push_back(make_import(text_of(parts[0]), text_of(parts[1])));
   }
 
   // The callable, its arguments and, for NEWOBJ_EX, its keywords.
   void call(const Values& parts) {
     if (as<Value::List>(parts[1]) == nullptr) {
       throw malformed(cursor_, "has a call whose arguments are not a tuple");
+    }
+    tell(Event::called, parts[0]);
+    // Old protocols name a class as the first argument of a helper. A tuple that was made earlier
+    // may have had other uses, so it does not count.
+    if (parts[1] == &arena_.nodes().back() && symbol_of(parts[0]) == "copyreg._reconstructor") {
+      tell(Event::called, item(parts[1], 0));
     }
     stack_.push_back(parts.size() == 2 ? record_call(parts[0], parts[1], arena_)
                                        : arena_.make(Value::Record{parts[0], parts[1], parts[2]}));
@@ -245,16 +290,26 @@ class Machine {
     Value* target = top();
     if (auto* record = target->as<Value::Record>()) record->state = state;
     if (auto* map = target->as<Value::Map>()) map->attributes = state;
+    tell(Event::changed, target);
+    if (!hooks_.after_build) return;
+
+    leave_frame();
+    const std::uint64_t before = cursor_.position();
+    hooks_.after_build(*target);
+    if (frame_end_ && cursor_.position() != before) {
+      throw malformed(cursor_, "has raw data inside a frame");
+    }
   }
 
   void load_persistent(Value* id) {
-    if (!persistent_load_) throw malformed(cursor_, "refers to data outside of itself");
-    stack_.push_back(persistent_load_(id));
+    if (!hooks_.persistent_load) throw malformed(cursor_, "refers to data outside of itself");
+    reuse(hooks_.persistent_load(id));
   }
 
   Cursor& cursor_;
   Arena& arena_;
-  const PersistentLoad& persistent_load_;
+  const Hooks& hooks_;
+  std::optional<std::uint64_t> frame_end_;
   Values stack_;
   std::vector<std::size_t> marks_;
   std::unordered_map<std::uint64_t, Value*> memo_;
@@ -262,8 +317,19 @@ class Machine {
 
 }  // namespace
 
-Value* read(Cursor& cursor, Arena& arena, const PersistentLoad& persistent_load) {
-  return Machine(cursor, arena, persistent_load).run();
+Value* read(Cursor& cursor, Arena& arena, const Hooks& hooks) {
+  return Machine(cursor, arena, hooks).run();
+}
+
+bool starts_with_protocol(std::string_view head) {
+  return head.size() >= 2 && static_cast<Opcode>(head[0]) == Opcode::PROTO && head[1] >= 2 &&
+         head[1] <= kNewestProtocol;
+}
+
+bool starts_like_old_pickle(std::string_view head) {
+  using enum Opcode;
+  return !head.empty() && std::ranges::count(std::array{MARK, GLOBAL, EMPTY_DICT, EMPTY_LIST},
+                                             static_cast<Opcode>(head[0])) > 0;
 }
 
 }  // namespace anyweights::pickle

@@ -1,39 +1,13 @@
 #include "formats/python/numpy.h"
 
 #include <algorithm>
-#include <array>
 
 #include "codecs/pickle/pickle.h"
 #include "core/errors.h"
-#include "views/elementwise.h"
-#include "views/strided.h"
+#include "formats/python/arrays.h"
 
 namespace anyweights::python {
 namespace {
-
-using enum DType;
-
-struct TypeCode {
-  std::string_view code;
-  DType dtype;
-};
-
-constexpr auto kTypeCodes = std::to_array<TypeCode>({
-    {"b1", BOOL},
-    {"u1", U8},
-    {"i1", I8},
-    {"u2", U16},
-    {"i2", I16},
-    {"u4", U32},
-    {"i4", I32},
-    {"u8", U64},
-    {"i8", I64},
-    {"f2", F16},
-    {"f4", F32},
-    {"f8", F64},
-    {"c8", C64},
-    {"c16", C128},
-});
 
 struct Description {
   Value::Array::Kind kind = Value::Array::Kind::numpy_array;
@@ -41,18 +15,8 @@ struct Description {
   const Value* data = nullptr;
   std::optional<Shape> shape{};
   bool fortran = false;
+  const Value* axes = nullptr;
 };
-
-// dtype("f4", ...), with the byte order in its state. The types of ml_dtypes are given as a class.
-std::optional<DType> dtype_of(const Value::Record& dtype) {
-  const Value* first = item(dtype.arguments, 0);
-  const auto* known = std::ranges::find(kTypeCodes, text_of(first), &TypeCode::code);
-  if (known != kTypeCodes.end()) return known->dtype;
-  constexpr std::string_view kPackage = "ml_dtypes.";
-  if (!symbol_of(first).starts_with(kPackage)) return std::nullopt;
-  const std::optional<DType> found = parse_dtype(symbol_of(first).substr(kPackage.size()));
-  return found && info(*found).block_elements == 1 ? found : std::nullopt;
-}
 
 std::optional<Description> describe(const Value::Record& record) {
   std::string_view function = record.type();
@@ -75,7 +39,8 @@ std::optional<Description> describe(const Value::Record& record) {
     return Description{.dtype = arguments[1],
                        .data = arguments[0],
                        .shape = counts_of(arguments[2]),
-                       .fortran = text_of(arguments[3]) == "F"};
+                       .fortran = text_of(arguments[3]) == "F",
+                       .axes = text_of(arguments[3]) == "K" ? item(record.arguments, 4) : nullptr};
   }
   return std::nullopt;
 }
@@ -96,32 +61,40 @@ std::optional<Layout> reordered(const Layout& stored, const Value* axes) {
 
 }  // namespace
 
-void rebuild_numpy(Value& node, Arena& arena) {
+bool rebuild_numpy(Value& node, Arena& arena, std::set<std::string>& notes) {
   const auto* record = node.as<Value::Record>();
   const auto array = record != nullptr ? describe(*record) : std::nullopt;
-  const auto* dtype_record = array ? record_of(array->dtype, "numpy.dtype") : nullptr;
-  const auto dtype = dtype_record != nullptr ? dtype_of(*dtype_record) : std::nullopt;
-  if (!array || !dtype) return;
+  const auto type = array ? pickled_type(array->dtype, arena) : std::nullopt;
+  // The unit of a time lies in its dtype, which the record keeps.
+  if (!array || !type || type->kind == ElementType::Kind::time) return false;
 
-  BytesPtr data = pickle::bytes_in(array->data);
-  if (!data || !array->shape || byte_count(*dtype, *array->shape) != data->size()) {
-    throw damaged(arena.file(), "a NumPy array in it has a shape that does not fit its data");
+  const auto misfit = [&] {
+    return damaged(arena.file(), "a NumPy array in it has a shape that does not fit its data");
+  };
+  if (!array->shape) throw misfit();
+  const Shape& shape = *array->shape;
+  ArrayMaker maker(arena, notes);
+  const std::uint64_t size = maker.size_of(*type, shape);
+  const bool scalar = array->kind == Value::Array::Kind::numpy_scalar;
+  if (type->kind == ElementType::Kind::object) {
+    if (scalar) return false;
+    const auto* objects = as<Value::List>(array->data);
+    if (objects == nullptr || objects->items.size() != element_count(shape)) throw misfit();
+    node.content = maker.nest(shape, objects->items);  // The list is row-major in any case.
+    return true;
   }
-  if (array->shape->size() > arena.limits().rank) {
-    throw over_limit(arena.file(), "a NumPy array has too many dimensions", arena.limits(),
-                     &Limits::rank);
-  }
+
+  const BytesPtr data = pickle::bytes_in(array->data);
+  if (size == 0 && scalar) return false;  // An empty string.
+  if (!data || data->size() != size) throw misfit();
   arena.charge(text_of(array->data).size() / 64);  // A Python 2 string was copied.
-  if (text_of(item(dtype_record->state, 1)) == ">") data = byte_swapped(data, *dtype);
-
   std::optional<Layout> layout =
-      array->fortran ? Layout::column_major(*array->shape) : Layout::row_major(*array->shape);
-  if (text_of(item(record->arguments, 3)) == "K") {
-    layout = reordered(*layout, item(record->arguments, 4));
-    if (!layout) throw damaged(arena.file(), "a NumPy array in it has a bad order of axes");
-  }
-  const Tensor tensor{{}, *dtype, layout->shape, strided(data, info(*dtype).block_bytes, *layout)};
-  node.content = Value::Array{std::make_shared<Tensor>(tensor), array->kind};
+      array->fortran ? Layout::column_major(shape) : Layout::row_major(shape);
+  if (array->axes != nullptr) layout = reordered(*layout, array->axes);
+  if (!layout) throw damaged(arena.file(), "a NumPy array in it has a bad order of axes");
+  node.content = maker.make(*type, *layout, data);
+  if (auto* made = node.as<Value::Array>()) made->kind = array->kind;
+  return true;
 }
 
 }  // namespace anyweights::python

@@ -94,22 +94,18 @@ bool looks_like_legacy_stream(std::string_view head) {
 }
 
 Value* read_legacy_stream(const Source& source, Rebuilder& rebuilder) {
-  Arena& arena = rebuilder.arena();
-  const std::size_t first = arena.nodes().size();
+  const std::size_t first = rebuilder.arena().nodes().size();
   Cursor cursor(source, "the checkpoint");
-  pickle::read(cursor, arena);
-  if (count_of(pickle::read(cursor, arena)) != kVersion) {
+  rebuilder.unpickle(cursor);
+  if (count_of(rebuilder.unpickle(cursor)) != kVersion) {
     throw unsupported(source.name, "has an unknown version of torch's legacy format");
   }
-  pickle::read(cursor, arena);  // Whatever the machine, the data is little-endian.
+  rebuilder.unpickle(cursor);  // Whatever the machine, the data is little-endian.
 
   Storages storages(rebuilder);
-  Value* root = pickle::read(cursor, arena, [&](const Value* id) { return storages.mention(id); });
-  storages.read_data(cursor, pickle::read(cursor, arena));
-  if (cursor.remaining() > 0) {
-    rebuilder.notes().insert(human_bytes(cursor.remaining()) +
-                             " follow the checkpoint, and are not read.");
-  }
+  Value* root = rebuilder.unpickle(cursor, {[&](const Value* id) { return storages.mention(id); }});
+  storages.read_data(cursor, rebuilder.unpickle(cursor));
+  rebuilder.pass_over_rest(cursor, "the checkpoint");
   rebuilder.rebuild_from(first);
   return root;
 }

@@ -22,9 +22,10 @@ class TarReader {
     read_tensors();
     Cursor cursor(directory_.open("pickle"), "its pickle");
     // A tuple stands for the class that it starts with.
-    Value* root = pickle::read(cursor, arena_, [this](const Value* id) {
+    const auto resolve = [this](const Value* id) {
       return item(id, 0) != nullptr ? item(id, 0) : object(id);
-    });
+    };
+    Value* root = rebuilder_.unpickle(cursor, {resolve});
     rebuilder_.rebuild_from(first);
     return root;
   }
@@ -59,15 +60,15 @@ class TarReader {
   // A count; for each, (key, device, class) and the data; then views (key, root, offset, elements).
   void read_storages() {
     Cursor cursor(directory_.open("storages"), "a storage");
-    for (auto left = number(pickle::read(cursor, arena_)); left > 0; --left) {
-      const Value* entry = pickle::read(cursor, arena_);
+    for (auto left = number(rebuilder_.unpickle(cursor)); left > 0; --left) {
+      const Value* entry = rebuilder_.unpickle(cursor);
       const StorageType type = rebuilder_.storage_type_of(item(entry, 2));
       const Checked size =
           checked_multiply(cursor.number<std::uint64_t>(), info(type.dtype).block_bytes);
       if (!size) throw rebuilder_.misdescribed("the size of a storage");
       define(item(entry, 0), make_storage(cursor.lazy(*size), type, false));
     }
-    for (const Value* view : items_of(pickle::read(cursor, arena_))) {
+    for (const Value* view : items_of(rebuilder_.unpickle(cursor))) {
       const Tensor& root = storage(item(view, 1));
       const Layout layout{{number(item(view, 3))}, {1}, number(item(view, 2))};
       define(item(view, 0), rebuilder_.windows().open(root.data, {root.dtype, layout}));
@@ -78,8 +79,8 @@ class TarReader {
   // binary.
   void read_tensors() {
     Cursor cursor(directory_.open("tensors"), "a tensor");
-    for (auto left = number(pickle::read(cursor, arena_)); left > 0; --left) {
-      const Value* entry = pickle::read(cursor, arena_);
+    for (auto left = number(rebuilder_.unpickle(cursor)); left > 0; --left) {
+      const Value* entry = rebuilder_.unpickle(cursor);
       const auto rank = cursor.number<std::uint32_t>();
       cursor.skip(4);
       arena_.charge(rank);

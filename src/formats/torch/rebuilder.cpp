@@ -36,6 +36,25 @@ Tensor with_old_emptiness(Tensor tensor) {
 
 }  // namespace
 
+Value* Rebuilder::unpickle(Cursor& cursor, pickle::Hooks hooks) {
+  if (audit_ != nullptr) hooks.watch = audit_->watcher();
+  return pickle::read(cursor, arena_, hooks);
+}
+
+void Rebuilder::pass_over_rest(Cursor& cursor, std::string_view subject) {
+  constexpr std::uint64_t kMostPadding = 64;
+  constexpr std::string_view kPadding(" \r\n\0", 4);
+  const BytesPtr rest = cursor.lazy(cursor.remaining());
+  if (rest->size() <= kMostPadding &&
+      read_string(*rest, 0, kMostPadding).find_first_not_of(kPadding) == std::string::npos) {
+    return;
+  }
+  const std::string note =
+      fmt::format("{} follow {}, and are not read.", human_bytes(rest->size()), subject);
+  notes_.insert(note);
+  if (audit_ != nullptr) audit_->passed_over(rest, note);
+}
+
 void Rebuilder::rebuild_from(std::size_t first, bool big_endian) {
   const bool outer = std::exchange(big_endian_, big_endian);
   const std::size_t end = arena_.nodes().size();
@@ -51,8 +70,8 @@ void Rebuilder::rebuild(Value* node) {
   }
   if (Content content = interpret(Record(*node->as<Record>()))) {
     node->content = std::move(*content);
-  } else {
-    python::rebuild_numpy(*node, arena_);
+  } else if (python::rebuild_numpy(*node, arena_, notes_)) {
+    rebuild(node);  // An array of one object has become that object.
   }
   --depth_;
 }

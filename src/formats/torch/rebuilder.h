@@ -5,7 +5,9 @@
 #include <string>
 #include <string_view>
 
+#include "codecs/pickle/pickle.h"
 #include "core/arena.h"
+#include "formats/python/audit.h"
 #include "formats/torch/storages.h"
 
 namespace anyweights::torch {
@@ -14,7 +16,11 @@ namespace anyweights::torch {
 /// `_rebuild_*` functions would do with their arguments, and leaves every other record alone.
 class Rebuilder {
  public:
-  explicit Rebuilder(Arena& arena) : arena_(arena), windows_(arena) {}
+  /// `audit` may be null.
+  Rebuilder(Arena& arena, python::Audit* audit) : arena_(arena), audit_(audit), windows_(arena) {}
+
+  /// `pickle::read`, under the eyes of the audit.
+  Value* unpickle(Cursor& cursor, pickle::Hooks hooks = {});
 
   /// Rebuilds the nodes from index `first` on. Their storages must be `Array` nodes by now.
   void rebuild_from(std::size_t first, bool big_endian = false);
@@ -24,6 +30,9 @@ class Rebuilder {
 
   /// For `Checkpoint::notes`.
   std::set<std::string>& notes() { return notes_; }
+
+  /// Notes that the rest of what `cursor` reads follows `subject`, and is passed over.
+  void pass_over_rest(Cursor& cursor, std::string_view subject);
 
   /// Throws if `symbol` is not a storage class.
   StorageType storage_type_of(const Value* symbol) const;
@@ -57,6 +66,7 @@ class Rebuilder {
   Tensor window_in(const Value* arguments, std::optional<DType> dtype, const Value* flags);
 
   Arena& arena_;
+  python::Audit* audit_;
   Windows windows_;
   std::set<std::string> notes_;
   bool big_endian_ = false;

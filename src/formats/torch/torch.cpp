@@ -1,10 +1,9 @@
 #include "formats/torch/torch.h"
 
-#include <algorithm>
-
 #include "core/errors.h"
-#include "formats/python/flatten.h"
 #include "formats/torch/layouts.h"
+#include "formats/torch/objects.h"
+#include "formats/torch/script_code.h"
 
 namespace anyweights::torch {
 namespace {
@@ -13,17 +12,12 @@ constexpr std::string_view kCheckpointName = "pytorch";
 constexpr std::string_view kScriptName = "torchscript";
 constexpr std::string_view kExportedName = "pt2";
 
-// Runs one of the layout readers, and names the tensors of the objects that it gives.
-template <class Read>
 Checkpoint read_with(std::string_view format, const std::string& file, const OpenOptions& options,
-                     const Read& read) {
-  const auto arena = std::make_shared<Arena>(file, options.limits);
-  Rebuilder rebuilder(*arena);
-  Checkpoint checkpoint = python::flatten(arena, read(rebuilder));
+                     const ReadRoot& read) {
+  Checkpoint checkpoint = read_objects(file, options, read);
   checkpoint.format = format;
   // Hugging Face loaders ask this of a safetensors file, to know whose layouts it holds.
   checkpoint.metadata.set("format", "pt");
-  std::ranges::copy(rebuilder.notes(), std::back_inserter(checkpoint.notes));
   return checkpoint;
 }
 
@@ -56,11 +50,14 @@ bool is_script(const Directory& directory) {
 }
 
 Checkpoint open_script(const Directory& directory, const OpenOptions& options) {
+  if (options.on_finding) report_script_code(directory, options);
   return read_with(kScriptName, directory.name(), options,
                    [&](Rebuilder& with) { return read_script_zip(directory, with); });
 }
 
 Checkpoint open_exported(const Directory& directory, const OpenOptions& options) {
+  report_finding(options, {Finding::Kind::code, "exported program",
+                           "a graph that torch turns into Python code, or native code"});
   Checkpoint checkpoint = read_with(kExportedName, directory.name(), options, [&](Rebuilder& with) {
     return read_exported(directory, with);
   });

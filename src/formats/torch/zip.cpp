@@ -27,10 +27,10 @@ class PickledMember {
 
   Value* read() {
     pickle_.bytes->verify();
-    Arena& arena = rebuilder_.arena();
-    const std::size_t first = arena.nodes().size();
+    const std::size_t first = rebuilder_.arena().nodes().size();
     Cursor cursor(pickle_, "its pickle");
-    Value* root = pickle::read(cursor, arena, [this](const Value* id) { return load_storage(id); });
+    Value* root =
+        rebuilder_.unpickle(cursor, {[this](const Value* id) { return load_storage(id); }});
     rebuilder_.rebuild_from(first, big_endian_);
     if (unchecked_storages_ > 0 && checked_storages_ == 0 && pickle_.bytes->traits().checksummed) {
       rebuilder_.notes().insert(

@@ -1,0 +1,36 @@
+#include "formats/detect.h"
+
+#include <algorithm>
+
+#include "io/compression.h"
+
+namespace anyweights {
+
+const Format* format_of_file(const ModelFile& file) {
+  for (const Format& format : all_formats()) {
+    if (format.probe_file != nullptr && format.probe_file(file)) return &format;
+  }
+  return nullptr;
+}
+
+const Format* format_of_directory(const Directory& directory) {
+  for (const Format& format : all_formats()) {
+    if (format.probe_directory != nullptr && format.probe_directory(directory)) return &format;
+  }
+  return nullptr;
+}
+
+bool has_model_extension(const std::string& name) {
+  return std::ranges::any_of(all_formats(), [&](const Format& format) {
+    return std::ranges::count(format.info.extensions, extension_of(name)) > 0;
+  });
+}
+
+ModelFile unpacked(const ModelFile& file, const Limits& limits) {
+  ModelFile content = ModelFile::alone(decompress(file, limits));
+  content.directory = file.directory;
+  content.member = file.member;
+  return content;
+}
+
+}  // namespace anyweights

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "formats/format.h"
+#include "formats/torch/rebuilder.h"
+
+namespace anyweights::numpy {
+
+/// What `numpy.save` writes.
+Format array_format();
+
+/// What `numpy.savez` and `numpy.savez_compressed` write.
+Format archive_format();
+
+/// The array in a .npy file, or a list of them if several were saved one after the other.
+Value* read_arrays(const Source& source, torch::Rebuilder& rebuilder);
+
+}  // namespace anyweights::numpy

@@ -1,0 +1,25 @@
+#include "formats/torch/objects.h"
+
+#include "formats/python/flatten.h"
+
+namespace anyweights::torch {
+
+Checkpoint read_objects(const std::string& file, const OpenOptions& options, const ReadRoot& read) {
+  const auto arena = std::make_shared<Arena>(file, options.limits);
+  python::Audit audit(options);
+  Rebuilder rebuilder(*arena, options.on_finding ? &audit : nullptr);
+  const Value* root = nullptr;
+  try {
+    root = read(rebuilder);
+  } catch (const Error&) {
+    audit.report(*arena);  // Python runs what comes before the fault.
+    throw;
+  }
+  audit.report(*arena);
+  Checkpoint checkpoint = python::flatten(arena, root);
+  checkpoint.notes.insert(checkpoint.notes.end(), rebuilder.notes().begin(),
+                          rebuilder.notes().end());
+  return checkpoint;
+}
+
+}  // namespace anyweights::torch
