@@ -101,7 +101,8 @@ Archive::Members read_tar(const Source& source) {
   Cursor cursor(source, "a member of its tar archive");
   Archive::Members members;
   Overrides next;
-  while (cursor.remaining() > 0) {
+  // Only the block of zeros at its end tells a whole archive from one that is cut between members.
+  while (true) {
     const std::string header(cursor.view(kBlock));
     if (header.find_first_not_of('\0') == std::string::npos) break;
     const auto size = next.size ? next.size : parse_size(field::kSize.raw(header));
@@ -110,7 +111,7 @@ Archive::Members read_tar(const Source& source) {
                                              grouped(cursor.position() - kBlock)));
     }
     const BytesPtr data = cursor.lazy(*size);
-    cursor.skip(std::min(cursor.remaining(), -*size % kBlock));
+    cursor.skip(-*size % kBlock);
 
     const char kind = field::kType.raw(header).front();
     if (kind == type::kPax || kind == type::kLongName) {
