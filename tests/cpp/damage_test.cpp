@@ -23,6 +23,7 @@ std::optional<std::vector<std::string>> read_all(const std::string& file) {
     const OpenOptions options{.limits = {.expanded_bytes = 1 << 20}};
     const Checkpoint model = spell_out_quantization(open(own_bytes(file), "f", options));
     std::vector<std::string> contents = sha256(model.tensors);
+    if (std::ranges::count(contents, "") > 0) return std::nullopt;  // A tensor is refused.
     for (const Tensor& tensor : model.tensors) contents.push_back(tensor.name);
     return contents;
   } catch (const Error& error) {
