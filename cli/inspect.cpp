@@ -42,7 +42,7 @@ void print_field(std::string_view label, std::string_view text) {
 }
 
 void print_metadata(const Metadata& metadata, bool all) {
-  constexpr std::size_t kMostEntries = 8;
+  constexpr std::size_t kMostEntries = 32;
   constexpr std::size_t kLongestText = 72;
   const std::size_t shown =
       all ? metadata.entries.size() : std::min(metadata.entries.size(), kMostEntries);
@@ -161,7 +161,9 @@ void print_as_json(const Checkpoint& checkpoint, std::span<const std::string> ha
   json.key("parameters").integer(totals.parameters);
   json.key("bytes").integer(totals.bytes);
   json.key("metadata").begin_object();
-  for (const auto& [key, text, typed] : checkpoint.metadata.entries) json.key(key).text(text);
+  for (const auto& [key, text, typed] : checkpoint.metadata.entries) {
+    typed ? json.key(key).typed(*typed) : json.key(key).text(text);
+  }
   json.end_object();
   if (checkpoint.graph) write_graph(json, *checkpoint.graph);
   json.key("attachments").begin_array();

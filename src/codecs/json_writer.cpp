@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "anyweights/checkpoint.h"
 #include "core/text.h"
 
 namespace anyweights {
@@ -81,6 +82,24 @@ JsonWriter& JsonWriter::texts(const std::vector<std::string>& values) {
   begin_array();
   for (const std::string& value : values) text(value);
   return end_array();
+}
+
+JsonWriter& JsonWriter::typed(const TypedValue& value) {
+  const auto write = [&]<class T>(const T& item) {
+    if constexpr (std::is_same_v<T, TypedValue>) {
+      typed(item);
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      text(item);
+    } else if constexpr (std::is_same_v<T, double>) {
+      const bool single = value.dtype == DType::F32 && std::isfinite(item);
+      single ? plain(fmt::format("{}", static_cast<float>(item))) : real(item);
+    } else {
+      value.dtype == DType::BOOL ? boolean(item != 0) : plain(std::to_string(item));
+    }
+  };
+  if (value.is_list) begin_array();
+  std::visit([&](const auto& items) { std::ranges::for_each(items, write); }, value.items);
+  return value.is_list ? end_array() : *this;
 }
 
 void JsonWriter::append_string(std::string_view value) {

@@ -7,6 +7,8 @@
 
 namespace anyweights {
 
+struct TypedValue;
+
 /// Builds JSON text, which is valid whatever bytes and numbers it is given.
 class JsonWriter {
  public:
@@ -35,12 +37,15 @@ class JsonWriter {
   JsonWriter& integers(const std::vector<std::uint64_t>& values);
   JsonWriter& texts(const std::vector<std::string>& values);
 
+  JsonWriter& typed(const TypedValue& value);
+  /// `literal` is JSON already.
+  JsonWriter& plain(std::string_view literal);
+
   std::string take() { return std::move(out_); }
 
  private:
   JsonWriter& open(char bracket);
   JsonWriter& close(char bracket);
-  JsonWriter& plain(std::string_view literal);
   void separate(bool on_new_line);
   void new_line();
   void append_string(std::string_view value);

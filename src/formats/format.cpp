@@ -2,6 +2,7 @@
 
 #include "core/errors.h"
 #include "core/text.h"
+#include "formats/gguf/gguf.h"
 #include "formats/safetensors/safetensors.h"
 #include "formats/torch/torch.h"
 
@@ -12,6 +13,7 @@ std::span<const Format> all_formats() {
   static const std::vector<Format> formats = [] {
     std::vector<Format> all = {
         safetensors::format(),
+        gguf::format(),
         torch::exported_format(),
         torch::script_format(),
         torch::checkpoint_format(),

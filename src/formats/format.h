@@ -51,6 +51,9 @@ struct Format {
   bool (*probe_directory)(const Directory&) = nullptr;
   Checkpoint (*read_directory)(const Directory&, const OpenOptions&) = nullptr;
 
+  /// Given any shard of a model, `read_file` opens all of them.
+  bool gathers_shards = false;
+
   /// Whether the writer can store a dtype.
   bool (*holds)(DType) = nullptr;
   Output (*write)(const Checkpoint&, const Destination&, const SaveOptions&) = nullptr;

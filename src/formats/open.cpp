@@ -198,6 +198,9 @@ class Opener {
                             : "give the model's file, or the folder that it lies directly in.");
     }
     if (const auto shard = common_shard_name(nominees)) {
+      const ModelFile first = ModelFile::in(directory, nominees.front());
+      const Format* format = format_of_file(first);
+      if (format != nullptr && format->gathers_shards) return open_source(first);
       return read_numbered_shards(directory, *shard, options_, shard_opener());
     }
     if (nominees.size() == 1) return open_source(ModelFile::in(directory, nominees.front()));
@@ -277,7 +280,8 @@ Checkpoint open(const std::string& path, const OpenOptions& options) {
   file.directory = &folder;
   file.member = base_name(path);
   Checkpoint checkpoint = opener.open_member(file);
-  if (const auto shard = ShardName::parse(base_name(path)); shard && shard->count > 1) {
+  const auto shard = ShardName::parse(base_name(path));
+  if (shard && shard->count > 1 && checkpoint.files.size() == 1) {
     checkpoint.notes.push_back(
         fmt::format("this is shard {} of {}; its folder opens as the whole model.", shard->number,
                     shard->count));

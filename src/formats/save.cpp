@@ -14,11 +14,11 @@ namespace {
 
 // A path with one of these asks for that format, and is never taken for a folder's name.
 constexpr auto kForeignExtensions =
-    std::to_array<std::string_view>({".gguf", ".onnx", ".npz", ".npy", ".h5", ".keras", ".pb",
+    std::to_array<std::string_view>({".onnx", ".npz", ".npy", ".h5", ".keras", ".pb",
                                      ".tflite", ".pkl", ".engine", ".mlmodel", ".mlpackage"});
 
 constexpr const char* kWritableHint =
-    "this version writes safetensors: end the name in .safetensors.";
+    "end the name in .safetensors or .gguf.";
 
 const Format& format_named(const std::string& name) {
   const auto formats = all_formats();
@@ -62,7 +62,7 @@ Target resolve_target(const std::string& path, const SaveOptions& options, bool 
     }
     if (!prefer_folder && !sharded) {
       throw misuse("cannot tell the format of " + printable(path) + " from its name",
-                   "end it in .safetensors, end it in / to write a folder, or use --to.");
+                   "end it in .safetensors or .gguf, end it in / to write a folder, or use --to.");
     }
   }
   const Format* format = chosen != nullptr ? chosen : &format_named("safetensors");

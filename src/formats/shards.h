@@ -35,6 +35,15 @@ Checkpoint read_index(const Directory& directory, const std::string& index,
 Checkpoint read_numbered_shards(const Directory& directory, const ShardName& any,
                                 const OpenOptions& options, const OpenShard& open_shard);
 
+/// Deals out `stored`, which are indices of tensors, in order, filling each shard in turn. A tensor
+/// that is too large has a shard to itself. There is always at least one.
+std::vector<std::vector<std::size_t>> deal_into_shards(const Checkpoint& checkpoint,
+                                                       std::span<const std::size_t> stored,
+                                                       std::uint64_t max_shard_size);
+
+/// The files of an earlier model under the same stem that `output` does not replace.
+std::vector<std::string> find_outdated(const Destination& destination, const Output& output);
+
 /// Lays out one file, at `path`, with the tensors at these indices.
 using WriteShard =
     std::function<OutputFile(std::string path, std::span<const std::size_t> tensors)>;

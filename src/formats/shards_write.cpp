@@ -9,23 +9,6 @@ namespace {
 
 using Groups = std::vector<std::vector<std::size_t>>;
 
-// In order, filling each shard in turn. A tensor that is too large has a shard to itself.
-Groups split(const Checkpoint& checkpoint, std::span<const std::size_t> stored,
-             std::uint64_t max_shard_size) {
-  Groups groups(1);
-  std::uint64_t filled = 0;
-  for (const std::size_t index : stored) {
-    const std::uint64_t size = checkpoint.tensors[index].data->size();
-    if (max_shard_size != 0 && filled > 0 && size > 0 && filled + size > max_shard_size) {
-      groups.emplace_back();
-      filled = 0;
-    }
-    groups.back().push_back(index);
-    filled += size;
-  }
-  return groups;
-}
-
 std::string index_text(const Checkpoint& checkpoint, const Groups& groups, const Output& output) {
   std::map<std::string_view, std::string> weight_map;
   std::uint64_t total_size = 0;
@@ -41,6 +24,24 @@ std::string index_text(const Checkpoint& checkpoint, const Groups& groups, const
   json.key("weight_map").begin_object();
   for (const auto& [name, file] : weight_map) json.key(name).text(file);
   return json.end_object().end_object().take() + '\n';
+}
+
+}  // namespace
+
+Groups deal_into_shards(const Checkpoint& checkpoint, std::span<const std::size_t> stored,
+             std::uint64_t max_shard_size) {
+  Groups groups(1);
+  std::uint64_t filled = 0;
+  for (const std::size_t index : stored) {
+    const std::uint64_t size = checkpoint.tensors[index].data->size();
+    if (max_shard_size != 0 && filled > 0 && size > 0 && filled + size > max_shard_size) {
+      groups.emplace_back();
+      filled = 0;
+    }
+    groups.back().push_back(index);
+    filled += size;
+  }
+  return groups;
 }
 
 // Loaders prefer a single file to an index, so an old one left in place would win over new shards.
@@ -61,12 +62,10 @@ std::vector<std::string> find_outdated(const Destination& destination, const Out
   return outdated;
 }
 
-}  // namespace
-
 Output write_shards(const Checkpoint& checkpoint, std::span<const std::size_t> stored,
                     const Destination& destination, std::uint64_t max_shard_size,
                     const WriteShard& write_shard) {
-  const Groups groups = split(checkpoint, stored, max_shard_size);
+  const Groups groups = deal_into_shards(checkpoint, stored, max_shard_size);
   const std::string single =
       join_path(destination.folder, destination.stem + destination.extension);
   Output output;

@@ -1,6 +1,7 @@
 #include "kernels/quantize.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "kernels/blocks.h"
@@ -237,6 +238,14 @@ const float* padded(const float* values, std::size_t count, std::array<float, kT
 }
 
 }  // namespace
+
+float largest_magnitude(std::span<const float> values) {
+  std::int32_t largest = 0;
+  for (const float value : values) {
+    largest = std::max(largest, std::bit_cast<std::int32_t>(std::fabs(value)));
+  }
+  return std::bit_cast<float>(largest);
+}
 
 float quantizable_range(DType dtype) {
   const Recipe* recipe = recipe_for(dtype);

@@ -20,6 +20,9 @@ float quantizable_range(DType dtype);
 float quantize(DType dtype, std::span<const float> weights, const float* importance, std::byte* out,
                Isa isa = best_isa());
 
+/// NaN if any of `values` is.
+float largest_magnitude(std::span<const float> values);
+
 bool is_dequantizable(DType dtype);
 
 /// Decodes whole blocks, with the very roundings of ggml.

@@ -14,7 +14,7 @@ namespace anyweights {
 /// begin or end inside one.
 class BlockView : public View {
  protected:
-  static constexpr std::size_t kLargestBlock = 256;
+  static constexpr std::size_t kLargestBlock = 1024;
 
   BlockView(BytesPtr source, std::uint64_t size, std::size_t block_bytes)
       : View(std::move(source), size), block_bytes_(block_bytes) {}
@@ -32,7 +32,7 @@ class BlockView : public View {
       if (lead == 0 && size > 0) {
         fetch_blocks(offset / block_bytes_, out.first(size));
       } else {
-        std::array<std::byte, kLargestBlock> block{};
+        alignas(float) std::array<std::byte, kLargestBlock> block{};
         fetch_blocks(offset / block_bytes_, std::span(block).first(block_bytes_));
         size = std::min(out.size(), block_bytes_ - lead);
         std::copy_n(&block[lead], size, out.begin());

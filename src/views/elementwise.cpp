@@ -69,6 +69,10 @@ BytesPtr cast_view(BytesPtr source, DType from, DType to, OverflowCounter overfl
   return std::make_shared<Resized>(source, info(from).block_bytes, out_bytes, std::move(convert));
 }
 
+BytesPtr changed(const BytesPtr& source, DType dtype, std::function<void(std::span<std::byte>)> change) {
+  return std::make_shared<InPlace>(source, dtype, std::move(change));
+}
+
 BytesPtr byte_swapped(BytesPtr source, DType dtype) {
   if (info(dtype).block_bytes == 1) return source;
   return std::make_shared<InPlace>(

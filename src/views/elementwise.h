@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "anyweights/bytes.h"
@@ -14,6 +15,9 @@ using OverflowCounter = std::shared_ptr<std::atomic<std::uint64_t>>;
 
 /// Each read adds the values that overflowed in it to `overflows`, unless that is null.
 BytesPtr cast_view(BytesPtr source, DType from, DType to, OverflowCounter overflows = {});
+
+/// `source`, with `change` applied to each run of whole blocks that is read.
+BytesPtr changed(const BytesPtr& source, DType dtype, std::function<void(std::span<std::byte>)> change);
 
 /// Big-endian elements as little-endian ones.
 BytesPtr byte_swapped(BytesPtr source, DType dtype);

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <utility>
 
 #include "anyweights/dtype.h"
@@ -41,6 +42,16 @@ inline std::optional<std::uint32_t> id_of(DType dtype, std::span<const TypeId> i
 inline DType dtype_of(std::uint32_t id, std::span<const TypeId> ids = kTensorTypes) {
   const auto found = std::ranges::find(ids, id, &TypeId::first);
   return found == ids.end() ? DType::UNKNOWN : found->second;
+}
+
+/// ggml's blocks never span two rows.
+inline bool has_whole_rows(DType dtype, const Shape& shape) {
+  const std::uint32_t block = info(dtype).block_elements;
+  return block <= 1 || (!shape.empty() && shape.back() % block == 0);
+}
+
+inline bool is_signed(DType dtype) {
+  return dtype == DType::I8 || dtype == DType::I16 || dtype == DType::I32 || dtype == DType::I64;
 }
 
 }  // namespace anyweights::gguf

@@ -1,0 +1,91 @@
+// The entry in the list of formats, and the joining of split files.
+
+#include "formats/gguf/gguf.h"
+
+#include <fmt/core.h>
+
+#include <unordered_set>
+
+#include "core/errors.h"
+#include "core/text.h"
+#include "formats/gguf/metadata.h"
+#include "formats/gguf/types.h"
+#include "formats/shards.h"
+
+namespace anyweights::gguf {
+namespace {
+
+Checkpoint read_part(const ModelFile& any, const ShardName& name, const OpenOptions& options) {
+  const Source source = any.neighbour(name.text());
+  Checkpoint part = read_one(source, options);
+  part.files = {source.name};
+  if (find_count(part.metadata, kSplitNumberKey) != name.number - 1 ||
+      find_count(part.metadata, kSplitCountKey) != name.count) {
+    throw damaged(source.name,
+                  fmt::format("it is not part {} of {}, as its name says", name.number, name.count),
+                  "the parts may have been renamed, or be of different models.");
+  }
+  return part;
+}
+
+Checkpoint read_parts(const ModelFile& any, ShardName name, const OpenOptions& options) {
+  name.number = 1;
+  Checkpoint whole = read_part(any, name, options);
+  for (name.number = 2; name.number <= name.count; ++name.number) {
+    try {
+      const Checkpoint part = read_part(any, name, options);
+      whole.files.push_back(part.files.front());
+      whole.tensors.insert(whole.tensors.end(), part.tensors.begin(), part.tensors.end());
+      whole.faults.insert(whole.faults.end(), part.faults.begin(), part.faults.end());
+    } catch (const Error& error) {
+      if (error.kind() != Error::Kind::corrupt) throw;
+      report_fault(whole, options, error);
+    }
+  }
+  std::unordered_set<std::string_view> names;
+  for (const Tensor& tensor : whole.tensors) {
+    if (names.insert(tensor.name).second) continue;
+    throw damaged(any.name, "two of its parts hold a tensor " + quote(tensor.name));
+  }
+  const std::uint64_t promised = find_count(whole.metadata, kSplitTensorsKey).value_or(names.size());
+  if (whole.faults.empty() && promised != names.size()) {
+    throw damaged(any.name,
+                  fmt::format("its parts hold {} and not {}", counted(names.size(), "tensor"), promised),
+                  "the parts may be of different models.");
+  }
+  whole.layout += ", " + counted(name.count, "shard");
+  return whole;
+}
+
+Checkpoint read(const ModelFile& file, const OpenOptions& options) {
+  Checkpoint checkpoint = read_one(file, options);
+  if (const std::uint64_t count = find_count(checkpoint.metadata, kSplitCountKey).value_or(0);
+      count > 1) {
+    const auto name = ShardName::parse(base_name(file.member));
+    if (!name || name->count != count) {
+      throw unsupported(
+          file.name, fmt::format("is one of {} parts, and its name does not lead to the others", count),
+          fmt::format("keep them in one folder, named as in model-00001-of-{:05}.gguf.", count));
+    }
+    checkpoint = read_parts(file, *name, options);
+  }
+  for (const auto key : {kSplitNumberKey, kSplitCountKey, kSplitTensorsKey}) {
+    checkpoint.metadata.erase(key);
+  }
+  return checkpoint;
+}
+
+}  // namespace
+
+Format format() {
+  return {
+      .info = {"gguf", "llama.cpp models, quantized or not, whole or split", {".gguf"}, true},
+      .probe_file = [](const ModelFile& file) { return file.head.starts_with(kMagic); },
+      .read_file = read,
+      .gathers_shards = true,
+      .holds = [](DType dtype) { return id_of(dtype).has_value(); },
+      .write = write,
+  };
+}
+
+}  // namespace anyweights::gguf

@@ -1,0 +1,30 @@
+// Tensors in ggml's block types, from floats and to floats.
+#pragma once
+
+#include <vector>
+
+#include "anyweights/checkpoint.h"
+
+namespace anyweights {
+
+bool is_block_type(DType dtype);
+
+/// A tensor of a block type as F32, with absent data if the type cannot be decoded. Any other
+/// tensor comes back as it is.
+Tensor decoded(Tensor tensor);
+
+/// A floating or block tensor in a floating type.
+Tensor as_floats(const Tensor& tensor, DType dtype = DType::F32);
+
+/// The largest magnitude that `encoded` takes for a type.
+float range_of(DType dtype);
+
+/// `tensor`, which is floating or of a block type, as F32, F16, BF16 or a block type that can be
+/// made. `importance` is empty, or has factors in (0, 1] for the columns of each matrix of a stack.
+/// The caller has checked that, and that rows are whole blocks.
+///
+/// Reading throws on a value that is not finite, and on one beyond `range_of`, for which the kind
+/// of error is `limit`.
+Tensor encoded(const Tensor& tensor, DType dtype, std::vector<float> importance = {});
+
+}  // namespace anyweights
