@@ -15,6 +15,7 @@
 #include "formats/format.h"
 #include "formats/impostors.h"
 #include "formats/shards.h"
+#include "formats/tensorflow/files.h"
 #include "io/file.h"
 #include "io/inflate.h"
 
@@ -80,6 +81,12 @@ std::optional<ShardName> common_shard_name(const Names& members) {
     return shard && shard->text() == members.front();
   };
   return first && std::ranges::all_of(members, in_set) ? first : std::nullopt;
+}
+
+// A file such as an ONNX model's weights.bin is nothing by itself.
+bool is_part_of(const std::vector<Checkpoint>& models, const std::string& file) {
+  return std::ranges::any_of(
+      models, [&](const Checkpoint& model) { return std::ranges::count(model.files, file) > 0; });
 }
 
 class Opener {
@@ -190,7 +197,7 @@ class Opener {
     if (const auto usual = usual_member(members)) {
       return open_member(ModelFile::in(directory, *usual));
     }
-    const Names nominees = nominate(directory, members);
+    const Names nominees = nominate(directory, tensorflow::without_parts(directory, members));
     if (nominees.empty()) {
       throw unsupported(directory.name(), "holds no model that this version reads",
                         is_archive
@@ -206,7 +213,7 @@ class Opener {
     if (nominees.size() == 1) return open_source(ModelFile::in(directory, nominees.front()));
 
     Names names;
-    Names skipped;
+    std::vector<std::pair<std::string, Error>> failures;
     std::vector<Checkpoint> models;
     for (const std::string& nominee : nominees) {
       try {
@@ -215,9 +222,14 @@ class Opener {
         models.push_back(std::move(model));
         names.push_back(nominee);
       } catch (const Error& error) {
-        if (error.kind() != Error::Kind::unsupported) throw;
-        skipped.emplace_back(error.what());
+        failures.emplace_back(join_path(directory.name(), nominee), error);
       }
+    }
+    Names skipped;
+    for (const auto& [file, error] : failures) {
+      if (is_part_of(models, file)) continue;
+      if (error.kind() != Error::Kind::unsupported) throw Error(error);
+      skipped.emplace_back(error.what());
     }
     if (models.empty()) return open_source(ModelFile::in(directory, nominees.front()));
     if (models.size() > 1 && !is_archive) {
@@ -276,9 +288,9 @@ Checkpoint open(const std::string& path, const OpenOptions& options) {
   if (is_folder(path)) return finished(opener.open_folder(Folder(path)), path, options);
 
   const Folder folder(parent_of(path));
-  ModelFile file = ModelFile::alone(open_file(path));
+  ModelFile file = ModelFile::alone(open_file(tensorflow::resolve_prefix(path)));
   file.directory = &folder;
-  file.member = base_name(path);
+  file.member = base_name(file.name);
   Checkpoint checkpoint = opener.open_member(file);
   const auto shard = ShardName::parse(base_name(path));
   if (shard && shard->count > 1 && checkpoint.files.size() == 1) {
