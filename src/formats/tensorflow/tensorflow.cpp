@@ -4,6 +4,7 @@
 
 #include "core/errors.h"
 #include "core/text.h"
+#include "formats/impostors.h"
 #include "formats/tensorflow/checkpoint.h"
 #include "formats/tensorflow/files.h"
 #include "formats/tensorflow/graph.h"
@@ -69,6 +70,9 @@ class ModelReader {
   ModelReader(const ModelFile& file, const OpenOptions& options) : collector_(file.name, options) {}
 
   void read_table(const ModelFile& file) {
+    if (const auto impostor = is_table(file) ? std::nullopt : identify_impostor(file)) {
+      throw Error(*impostor);
+    }
     SortedTable table = read_sorted_table(file, collector_.limits());
     const auto header = table.find("");
     if (header != table.end()) header->second->verify();

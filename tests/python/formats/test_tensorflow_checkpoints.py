@@ -184,6 +184,13 @@ def test_a_cut_file_is_named(tmp_path, version):
     assert f"{path.name} is cut short" in failure("inspect", prefix)
 
 
+def test_a_git_lfs_pointer_is_named(tmp_path):
+    data = values_file(2, save(2, tmp_path / "m", whole({"w": np.ones(100)})))
+    for path in (data, tmp_path / "m.index"):
+        path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 800\n")
+        assert f"{path.name} is a Git LFS pointer" in failure("inspect", data)
+
+
 def test_values_with_no_index_are_named(tmp_path):
     data = values_file(2, save(2, tmp_path / "m", whole({"w": np.ones(10)})))
     (tmp_path / "m.index").unlink()
