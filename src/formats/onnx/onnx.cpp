@@ -34,7 +34,7 @@ std::string type_text(const Message& type) {
   }
   const Message tensor = type.child(type.find(kSparseTensor) ? kSparseTensor : kTensor);
   if (tensor.size() == 0) return {};
-  const std::string element = ElementType::numbered(tensor.integer(kElement)).name();
+  std::string element = ElementType::numbered(tensor.integer(kElement)).name();
   if (!tensor.find(kShape)) return element;
   std::string dimensions;
   for (const Message& dimension : tensor.child(kShape).children(field::shape::kDimensions)) {

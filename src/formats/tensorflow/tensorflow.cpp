@@ -170,7 +170,8 @@ class ModelReader {
   const OpenOptions& options() const { return collector_.options(); }
   Checkpoint& checkpoint() { return collector_.checkpoint(); }
   Graph& summary() {
-    return checkpoint().graph ? *checkpoint().graph : checkpoint().graph.emplace();
+    std::optional<Graph>& graph = checkpoint().graph;
+    return graph ? *graph : graph.emplace();
   }
 
   Collector collector_;
