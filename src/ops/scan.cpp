@@ -5,6 +5,7 @@
 #include <array>
 #include <filesystem>
 #include <set>
+#include <tuple>
 
 #include "anyweights/check.h"
 #include "codecs/json.h"
@@ -57,6 +58,8 @@ class Case {
         if (absence != nullptr && absence->kind() == Error::Kind::corrupt) add_unread(*absence);
       }
       files = std::move(model.files);
+      // Any file of a TensorFlow model leads to it, and the first listed stands for it best.
+      if (std::ranges::count(files, path_) > 0) path_ = files.front();
     });
     return files;
   }
@@ -111,6 +114,10 @@ class Scanner {
                         "`anyweights formats` lists the formats.");
     }
     std::ranges::stable_sort(reports_, {}, &ScanReport::path);
+    const auto repeats = std::ranges::unique(reports_, {}, [](const ScanReport& report) {
+      return std::tie(report.path, report.format, report.findings);
+    });
+    reports_.erase(repeats.begin(), repeats.end());
     return std::move(reports_);
   }
 

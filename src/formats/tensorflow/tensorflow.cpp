@@ -200,6 +200,7 @@ Checkpoint open_checkpoint(const ModelFile& file, const OpenOptions& options) {
   }
   reader.read_table(table);
   if (table.has_neighbour(meta)) reader.add_file(parent_of(table.name) + meta);
+  if (is_state_file(file)) reader.add_file(file.name);
   return reader.finish(kCheckpointName);
 }
 

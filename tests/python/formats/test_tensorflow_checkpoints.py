@@ -130,6 +130,8 @@ def test_a_folder_opens_as_its_latest_checkpoint_even_after_a_move(tmp_path):
     assert_holds(folder / "modèle-9.meta", {"w": np.float32([1, 2])})
     assert "SaveV2" in run_json("inspect", folder / "modèle-9.meta")["graph"]["operators"]
     assert findings_in(folder / "modèle-9") == set()
+    scanned = [result["path"] for result in run_json("scan", folder)["results"]]
+    assert scanned == [str(folder / f"modèle-{step}.index") for step in (10, 9)]
     state.unlink()
     assert "several models" in failure("inspect", folder)
 
