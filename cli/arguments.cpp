@@ -79,6 +79,21 @@ void describe(CLI::App& app, Inspect& inspect) {
   anyweights inspect model.safetensors --json --hash)");
 }
 
+void add_gguf(CLI::App& app, GgufOptions& gguf) {
+  const std::string group = "For GGUF";
+  app.add_option("--quantize", gguf.quantize, "A mix of types: Q4_K_M, Q5_K_S, Q6_K, Q8_0, IQ4_XS, ...")
+      ->type_name("MIX")->group(group);
+  app.add_flag("--pure", gguf.pure, "Use the mix's main type for every matrix")->group(group);
+  add_repeated(
+      app, "--tensor-type", [&](const std::string& rule) { gguf.tensor_types.push_back(TensorType::parse(rule)); },
+      "Give the matrices that match a type of their own (repeatable)")
+      ->type_name("GLOB=TYPE")->group(group);
+  app.add_option("--imatrix", gguf.imatrix, "Weigh errors by an importance matrix from llama-imatrix")
+      ->type_name("FILE")->group(group);
+  app.add_option("--pre-tokenizer", gguf.pre_tokenizer, "Set tokenizer.ggml.pre, if none is found or it is wrong")
+      ->type_name("NAME")->group(group);
+}
+
 void describe(CLI::App& app, Convert& convert) {
   ConvertOptions& options = convert.options;
   const auto set_dtype = [&](const std::string& name) {
@@ -110,10 +125,12 @@ void describe(CLI::App& app, Convert& convert) {
   app.add_flag("--dry-run", options.save.dry_run, "Show what would be written, and write nothing");
   app.add_flag("-f,--force", options.save.force, "Replace OUT if it exists");
   app.add_flag("--sync", options.save.sync, "Flush OUT to the disk before it gets its name");
+  add_gguf(app, options.gguf);
   app.footer(R"(Examples:
   anyweights convert pytorch_model.bin model.safetensors
   anyweights convert last.ckpt model.safetensors --root state_dict --rename '^module\.='
-  anyweights convert model/ model-bf16/ --dtype bf16 --max-shard-size 5GB)");
+  anyweights convert model/ model-bf16/ --dtype bf16 --max-shard-size 5GB
+  anyweights convert model/ model.gguf --quantize Q4_K_M)");
 }
 
 void describe(CLI::App& app, Verify& verify) {

@@ -39,7 +39,7 @@ void print_result(const ConvertReport& report, const std::string& output, bool d
   std::uint64_t bytes = 0;
   for (const SavedFile& file : report.files) bytes += file.bytes;
   if (dry_run) {
-    print_folded(report.tensors);
+    output.ends_with(".gguf") ? print_each(report.tensors, {}) : print_folded(report.tensors);
     print_line();
   }
   const bool single = report.files.size() == 1;

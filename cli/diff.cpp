@@ -132,7 +132,7 @@ void print_as_json(const DiffReport& report) {
     if (!pair.reason.empty()) json.key("reason").text(pair.reason);
     json.end_object();
   }
-  print_json(json.end_array().end_object());
+  print_json(json.end_array().key("notes").texts(report.notes).end_object());
 }
 
 }  // namespace
@@ -153,6 +153,7 @@ int run(const Diff& command, const Common& common) {
     print_unpaired(command.a, report.only_in_a, command.all);
     print_unpaired(command.b, report.only_in_b, command.all);
     print_summary(report);
+    say_notes(report.notes);
   }
   if (command.options.by == DiffOptions::By::name && !report.only_in_a.empty() &&
       !report.only_in_b.empty()) {

@@ -95,11 +95,13 @@ struct DiffReport {
   std::vector<TensorDiff> pairs;  ///< In the order of the first checkpoint.
   std::vector<std::string> only_in_a;
   std::vector<std::string> only_in_b;
+  std::vector<std::string> notes;
 
   bool same() const;
 };
 
 /// Compares values, across formats and dtypes. Metadata and `state` are not compared.
+/// A Hugging Face model and a GGUF of a known architecture are paired by name, in GGUF's layouts.
 DiffReport diff(const Checkpoint& a, const Checkpoint& b, const DiffOptions& options = {});
 
 }  // namespace anyweights

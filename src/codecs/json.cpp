@@ -41,13 +41,6 @@ std::string from_utf16(std::string_view text, bool big_endian) {
   return out;
 }
 
-std::string to_plain_utf8(std::string text) {
-  if (text.starts_with("\xEF\xBB\xBF")) return text.substr(3);
-  if (text.starts_with("\xFF\xFE")) return from_utf16(std::string_view(text).substr(2), false);
-  if (text.starts_with("\xFE\xFF")) return from_utf16(std::string_view(text).substr(2), true);
-  return text;
-}
-
 std::string without_python_numbers(std::string_view text) {
   std::string out;
   bool in_string = false;
@@ -95,6 +88,13 @@ Value* value_of(Element element, Arena& arena) {
 }
 
 }  // namespace
+
+std::string to_plain_utf8(std::string text) {
+  if (text.starts_with("\xEF\xBB\xBF")) return text.substr(3);
+  if (text.starts_with("\xFF\xFE")) return from_utf16(std::string_view(text).substr(2), false);
+  if (text.starts_with("\xFE\xFF")) return from_utf16(std::string_view(text).substr(2), true);
+  return text;
+}
 
 bool looks_like_json_object(std::string_view head) {
   const std::string text = to_plain_utf8(std::string(head));

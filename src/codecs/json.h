@@ -57,6 +57,9 @@ class Json {
   Place place_{};
 };
 
+/// Drops a byte order mark, and turns UTF-16 into UTF-8.
+std::string to_plain_utf8(std::string text);
+
 /// Whether a file that starts with `head` may be a JSON object.
 bool looks_like_json_object(std::string_view head);
 

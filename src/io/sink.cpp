@@ -47,11 +47,6 @@ std::string hidden_name_in(const std::string& folder) {
   return join_path(folder, fmt::format(".anyweights-{:08x}{:08x}.tmp", random(), random()));
 }
 
-bool is_pipe_or_device(const std::string& path) {
-  std::error_code error;
-  return fs::is_other(path, error);
-}
-
 }  // namespace
 
 Sink::Sink(std::string path, std::uint64_t size) : path_(std::move(path)) {
@@ -177,6 +172,11 @@ void require_space(const std::string& path, std::uint64_t size) {
                   fmt::format("the output takes {}, and the disk has {} free.", human_bytes(size),
                               human_bytes(available)));
   }
+}
+
+bool is_pipe_or_device(const std::string& path) {
+  std::error_code error;
+  return fs::is_other(path, error);
 }
 
 bool would_replace(const std::string& path) {

@@ -55,6 +55,8 @@ class Sink {
 /// Throws if the disk that `path` is or will be on has less than `size` bytes free.
 void require_space(const std::string& path, std::uint64_t size);
 
+bool is_pipe_or_device(const std::string& path);
+
 /// Whether writing to `path` would replace a file.
 bool would_replace(const std::string& path);
 

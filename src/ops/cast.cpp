@@ -5,6 +5,7 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "kernels/cast.h"
+#include "views/blocks.h"
 
 namespace anyweights {
 
@@ -15,16 +16,17 @@ void require_cast_target(DType dtype) {
     if (kernels::is_castable(type.dtype))
       names += (names.empty() ? "" : ", ") + lowercase(type.name);
   }
-  throw misuse(fmt::format("cannot cast to {}", info(dtype).name), "choose among " + names + ".");
+  throw misuse(fmt::format("cannot cast to {}", info(dtype).name),
+               "choose among " + names + (is_block_type(dtype) ? "; or use --quantize." : "."));
 }
 
 Tensor cast(const Tensor& tensor, DType dtype) {
   require_cast_target(dtype);
-  if (!kernels::is_castable(tensor.dtype)) {
+  if (!kernels::is_castable(tensor.dtype) && !is_block_type(tensor.dtype)) {
     throw misuse(fmt::format("cannot cast tensor {}, which is {}", quote(tensor.name),
                              info(tensor.dtype).name));
   }
-  return {tensor.name, dtype, tensor.shape, cast_view(tensor.data, tensor.dtype, dtype)};
+  return as_floats(tensor, dtype);
 }
 
 CastPlan::CastPlan(Checkpoint& checkpoint, DType dtype) {
@@ -32,7 +34,7 @@ CastPlan::CastPlan(Checkpoint& checkpoint, DType dtype) {
   const std::vector<std::size_t> ties = find_ties(checkpoint.tensors);
   std::vector<std::string> kept;
   for (std::size_t i = 0; i < ties.size(); ++i) {
-    Tensor& tensor = checkpoint.tensors[i];
+    Tensor& tensor = checkpoint.tensors[i] = decoded(checkpoint.tensors[i]);
     if (!kernels::is_castable(tensor.dtype)) {
       const DTypeInfo::Kind kind = info(tensor.dtype).kind;
       if (kind == DTypeInfo::Kind::floating || kind == DTypeInfo::Kind::complex) {

@@ -2,15 +2,20 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 
 #include "core/errors.h"
 #include "core/text.h"
 #include "formats/save.h"
 #include "formats/shards.h"
+#include "io/sink.h"
+#include "llm/llm.h"
 #include "ops/attachments.h"
 #include "ops/cast.h"
 #include "ops/sidecars.h"
+#include "ops/type_plan.h"
+#include "views/blocks.h"
 
 namespace anyweights {
 namespace {
@@ -47,7 +52,7 @@ void drop_unsupported(Checkpoint& checkpoint, const Format& format, bool allowed
                        (hint.empty() ? "." : "; or " + hint)});
 }
 
-void note_changes(Checkpoint& checkpoint, Tied tied) {
+void note_changes(Checkpoint& checkpoint, std::optional<Tied> tied) {
   if (!checkpoint.extras.empty()) {
     checkpoint.notes.push_back(fmt::format("left out {} besides the tensors: {}.",
                                            counted(checkpoint.extras.size(), "value"),
@@ -69,7 +74,7 @@ void note_changes(Checkpoint& checkpoint, Tied tied) {
     aliases.push_back(tensor.name);
     alias_bytes += tensor.data->size();
   }
-  if (!aliases.empty()) {
+  if (tied && !aliases.empty()) {
     checkpoint.notes.push_back(
         tied == Tied::copy
             ? fmt::format("tied weights are stored again as {}; --tied once would save {}.",
@@ -91,53 +96,116 @@ std::optional<std::string> folder_of(const std::string& input) {
   return std::nullopt;
 }
 
+class Conversion {
+ public:
+  Conversion(const std::string& input, const std::string& output, const ConvertOptions& options)
+      : output_(output),
+        options_(options),
+        input_folder_(folder_of(input)),
+        target_(resolve_target(output, options.save, input_folder_.has_value())) {
+    check_gguf_options(options, writes_gguf());
+    if (options.dtype) require_cast_target(*options.dtype);
+    model_ = open(input, options.open);
+    model_.require_weights();
+    model_ = select(std::move(model_), options.selection);
+    if (options.dequantize) model_ = dequantize(std::move(model_));
+    for (const Error& fault : model_.faults) model_.notes.emplace_back(fault.what());
+    if (model_.tensors.empty()) model_.notes.emplace_back("there are no tensors to write.");
+  }
+
+  ConvertReport run() { return writes_gguf() ? to_gguf() : to_plain_format(); }
+
+ private:
+  bool writes_gguf() const { return target_.format->info.name == "gguf"; }
+
+  ConvertReport to_plain_format() {
+    decode_blocks();
+    Sidecars sidecars;
+    if (target_.is_folder && input_folder_) {
+      sidecars = gather_sidecars(model_, *input_folder_, output_, options_.dtype);
+    }
+    if (target_.is_folder && llm::is_llama_cpp_model(model_)) {
+      const std::string path = join_path(output_, "config.json");
+      std::erase_if(sidecars.files, [&](const OutputFile& file) { return file.path == path; });
+      sidecars.files.push_back({path, {{0, own_bytes(llm::from_gguf(model_, options_.dtype))}}});
+    }
+    for (const std::string_view stem : kKeptStems) {
+      if (target_.is_folder && !model_.files.empty() && base_name(model_.files[0]).starts_with(stem)) {
+        target_.destination.stem = stem;
+      }
+    }
+    if (options_.dtype) casts_.emplace(model_, *options_.dtype);
+    return write(std::move(model_), sidecars);
+  }
+
+  void decode_blocks() {
+    const auto count = std::ranges::count_if(model_.tensors, is_block_type, &Tensor::dtype);
+    if (count == 0) return;
+    for (Tensor& tensor : model_.tensors) tensor = decoded(tensor);
+    model_.notes.push_back(fmt::format("turned {} of block types into {}.", counted(static_cast<std::uint64_t>(count), "tensor"),
+                                       info(options_.dtype.value_or(DType::F32)).name));
+  }
+
+  ConvertReport to_gguf() {
+    const bool is_fresh = input_folder_ && model_.format != "gguf";
+    const std::string& pre_tokenizer = options_.gguf.pre_tokenizer;
+    if (is_fresh) {
+      model_ = llm::to_gguf(std::move(model_), input_folder_.value_or(""), pre_tokenizer, options_.open.limits);
+    } else if (!pre_tokenizer.empty()) {
+      model_.metadata.set("tokenizer.ggml.pre", pre_tokenizer);
+    }
+    if (!llm::is_llama_cpp_model(model_)) {
+      model_.notes.emplace_back("these are plain tensors; for a model that llama.cpp runs, give the folder that has its config.json.");
+      if (options_.dtype) casts_.emplace(model_, *options_.dtype);
+    }
+    TypePlan plan(model_, options_, is_fresh);
+    // Values too large for a block type are so rare that they are only looked for once one has
+    // been met, unless what has been written could not be taken back.
+    if (is_pipe_or_device(output_) && !options_.save.dry_run) plan.widen(options_.save.execution);
+    try {
+      return write(plan.applied(), {});
+    } catch (const Error& error) {
+      if (error.kind() != Error::Kind::limit || !plan.widen(options_.save.execution)) throw;
+    }
+    return write(plan.applied(), {});
+  }
+
+  ConvertReport write(Checkpoint model, const Sidecars& sidecars) const {
+    drop_unsupported(model, *target_.format, options_.skip_unsupported);
+    note_changes(model, writes_gguf() ? std::nullopt : std::optional(options_.save.tied));
+    // Scales are spelled out after any cast, so that they keep their precision.
+    model = spell_out_quantization(std::move(model));
+    Output files = lay_out(model, target_, options_.save);
+    files.files.insert(files.files.begin(), sidecars.files.begin(), sidecars.files.end());
+
+    ConvertReport report;
+    report.files = write_output(files, options_.save);
+    report.tensors = std::move(model.tensors);
+    if (casts_) report.overflows = casts_->overflows();
+    report.notes = std::move(model.notes);
+    report.notes.insert(report.notes.end(), sidecars.notes.begin(), sidecars.notes.end());
+    if (!files.outdated.empty() && !options_.save.dry_run) {
+      report.notes.push_back("removed what was left of the model that was there: " + quote_some(files.outdated) + ".");
+    }
+    report.weights_root = model.weights_root;
+    if (writes_gguf()) std::ranges::reverse(report.files);
+    return report;
+  }
+
+  const std::string& output_;
+  const ConvertOptions& options_;
+  std::optional<std::string> input_folder_;
+  Target target_;
+  Checkpoint model_;
+  std::optional<CastPlan> casts_;
+};
+
 }  // namespace
 
 ConvertReport convert(const std::string& input, const std::string& output,
                       const ConvertOptions& options) {
-  const std::optional<std::string> input_folder = folder_of(input);
   if (auto extracted = extract_attachment(input, output, options)) return std::move(*extracted);
-  Target target = resolve_target(output, options.save, input_folder.has_value());
-  if (options.dtype) require_cast_target(*options.dtype);
-
-  Checkpoint checkpoint = open(input, options.open);
-  checkpoint.require_weights();
-  checkpoint = select(std::move(checkpoint), options.selection);
-  if (options.dequantize) checkpoint = dequantize(std::move(checkpoint));
-  for (const Error& fault : checkpoint.faults) checkpoint.notes.emplace_back(fault.what());
-  if (checkpoint.tensors.empty()) checkpoint.notes.emplace_back("there are no tensors to write.");
-  drop_unsupported(checkpoint, *target.format, options.skip_unsupported);
-  // Scales are spelled out after the cast, so that they keep their precision.
-  std::optional<CastPlan> casts;
-  if (options.dtype) casts.emplace(checkpoint, *options.dtype);
-  note_changes(checkpoint, options.save.tied);
-  checkpoint = spell_out_quantization(std::move(checkpoint));
-
-  Sidecars sidecars;
-  if (target.is_folder && input_folder) {
-    sidecars = gather_sidecars(checkpoint, *input_folder, output, options.dtype);
-  }
-  for (const std::string_view stem : kKeptStems) {
-    if (target.is_folder && !checkpoint.files.empty() &&
-        base_name(checkpoint.files[0]).starts_with(stem)) {
-      target.destination.stem = stem;
-    }
-  }
-  Output files = lay_out(checkpoint, target, options.save);
-  files.files.insert(files.files.begin(), sidecars.files.begin(), sidecars.files.end());
-
-  ConvertReport report;
-  report.files = write_output(files, options.save);
-  report.tensors = std::move(checkpoint.tensors);
-  if (casts) report.overflows = casts->overflows();
-  report.notes = std::move(checkpoint.notes);
-  report.notes.insert(report.notes.end(), sidecars.notes.begin(), sidecars.notes.end());
-  if (!files.outdated.empty() && !options.save.dry_run) {
-    report.notes.push_back(
-        "removed what was left of the model that was there: " + quote_some(files.outdated) + ".");
-  }
-  report.weights_root = checkpoint.weights_root;
-  return report;
+  return Conversion(input, output, options).run();
 }
 
 }  // namespace anyweights

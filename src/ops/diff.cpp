@@ -10,8 +10,10 @@
 #include "anyweights/check.h"
 #include "anyweights/convert.h"
 #include "kernels/widen.h"
+#include "llm/llm.h"
 #include "ops/numbers.h"
 #include "ops/pairing.h"
+#include "views/blocks.h"
 
 namespace anyweights {
 namespace {
@@ -130,6 +132,27 @@ void compare_values(std::vector<TensorDiff>& pairs, const DiffOptions& options) 
   }
 }
 
+// The tensors of one checkpoint, as the report has them and as they are paired and read.
+struct Side {
+  explicit Side(std::vector<Tensor> tensors) : shown(std::move(tensors)) {
+    compared.reserve(shown.size());
+    for (const Tensor& tensor : shown) compared.push_back(decoded(tensor));
+  }
+
+  std::vector<Tensor> shown;
+  std::vector<Tensor> compared;
+};
+
+void align(const Checkpoint& model, const Checkpoint& gguf, Side& of_model, Side& of_gguf,
+           std::vector<std::string>& notes) {
+  std::optional<llm::Alignment> alignment = llm::align(model, gguf);
+  if (!alignment) return;
+  of_model = Side(std::move(alignment->tensors));
+  of_gguf = Side(std::move(alignment->partners));
+  for (std::size_t i = 0; i < of_model.shown.size(); ++i) of_model.shown[i].name = alignment->names[i];
+  notes = std::move(alignment->notes);
+}
+
 }  // namespace
 
 std::string_view name_of(Status status) {
@@ -146,28 +169,37 @@ DiffReport diff(const Checkpoint& a, const Checkpoint& b, const DiffOptions& opt
   if (!(options.atol >= 0 && options.rtol >= 0)) throw misuse("a tolerance must be 0 or more");
   a.require_weights();
   b.require_weights();
-  const std::vector<Tensor> lefts = spell_out_quantization(a).tensors;
-  const std::vector<Tensor> rights = spell_out_quantization(b).tensors;
-  const Partners partners = options.by == DiffOptions::By::name
-                                ? pair_by_name(lefts, rights)
-                                : pair_by_value(lefts, rights, options.execution);
   DiffReport report;
-  std::vector<bool> paired(rights.size());
-  for (std::size_t i = 0; i < lefts.size(); ++i) {
+  Side left(spell_out_quantization(a).tensors);
+  Side right(spell_out_quantization(b).tensors);
+  const bool by_name = options.by == DiffOptions::By::name;
+  if (by_name) {
+    align(a, b, left, right, report.notes);
+    align(b, a, right, left, report.notes);
+  }
+  const Partners partners = by_name ? pair_by_name(left.compared, right.compared)
+                                    : pair_by_value(left.compared, right.compared, options.execution);
+  std::vector<std::pair<Tensor, Tensor>> shown;
+  std::vector<bool> paired(right.shown.size());
+  for (std::size_t i = 0; i < partners.size(); ++i) {
     if (const auto& partner = partners[i]) {
       const auto [j, transposed] = *partner;
-      report.pairs.push_back({.a = lefts[i],
-                              .b = transposed ? transpose(rights[j]) : rights[j],
+      report.pairs.push_back({.a = left.compared[i],
+                              .b = transposed ? transpose(right.compared[j]) : right.compared[j],
                               .transposed = transposed});
+      shown.emplace_back(left.shown[i], transposed ? report.pairs.back().b : right.shown[j]);
       paired[j] = true;
     } else {
-      report.only_in_a.push_back(lefts[i].name);
+      report.only_in_a.push_back(left.shown[i].name);
     }
   }
-  for (std::size_t j = 0; j < rights.size(); ++j) {
-    if (!paired[j]) report.only_in_b.push_back(rights[j].name);
+  for (std::size_t j = 0; j < paired.size(); ++j) {
+    if (!paired[j]) report.only_in_b.push_back(right.shown[j].name);
   }
   compare_values(report.pairs, options);
+  for (std::size_t i = 0; i < shown.size(); ++i) {
+    std::tie(report.pairs[i].a, report.pairs[i].b) = std::move(shown[i]);
+  }
   return report;
 }
 

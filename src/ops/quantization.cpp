@@ -2,6 +2,7 @@
 
 #include "anyweights/convert.h"
 #include "core/names.h"
+#include "views/blocks.h"
 
 namespace anyweights {
 
@@ -27,6 +28,10 @@ Checkpoint spell_out_quantization(Checkpoint checkpoint) {
 
 Checkpoint dequantize(Checkpoint checkpoint) {
   for (Tensor& tensor : checkpoint.tensors) {
+    if (is_block_type(tensor.dtype)) {
+      tensor = decoded(tensor);
+      checkpoint.metadata.erase("general.file_type");
+    }
     if (!tensor.quantization) continue;
     const Tensor real = tensor.quantization->real;
     tensor = {tensor.name, real.dtype, real.shape, real.data};

@@ -101,9 +101,9 @@ class Encoded final : public BlockView {
     if (largest <= range_of(type_.dtype)) return;
     if (!std::isfinite(largest)) {
       throw Error(Error::Kind::unsupported,
-                  fmt::format("it holds {}, and so cannot be quantized.",
+                  fmt::format("it holds {}, which no model can run with.",
                               std::isnan(largest) ? "a NaN" : "an infinity"),
-                  {.hint = "the model is probably broken. Without --quantize, it converts as it is."});
+                  {.hint = "the model is probably broken. With no change of type, it converts as it is."});
     }
     throw Error(Error::Kind::limit,
                 fmt::format("it holds a value of {:g}, which is more than {} can.", largest, type_.name),

@@ -1,0 +1,91 @@
+#include "llm/importance.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/errors.h"
+#include "core/text.h"
+#include "formats/gguf/gguf.h"
+#include "formats/gguf/metadata.h"
+#include "io/cursor.h"
+#include "io/file.h"
+
+namespace anyweights::llm {
+namespace {
+
+using Entries = std::map<std::string, BytesPtr>;
+
+constexpr const char* kHint = "make one for this model with llama-imatrix.";
+
+Entries read_gguf_form(const Source& source, const Limits& limits) {
+  constexpr std::string_view kSuffix = ".in_sum2";
+  Entries entries;
+  for (const Tensor& tensor : gguf::read_one(source, {limits}).tensors) {
+    if (!tensor.name.ends_with(kSuffix) || tensor.dtype != DType::F32) continue;
+    entries[tensor.name.substr(0, tensor.name.size() - kSuffix.size())] = tensor.data;
+  }
+  return entries;
+}
+
+// It has no magic number.
+Entries read_older_form(const Source& source) {
+  constexpr std::uint32_t kLongestName = 1024;
+  Cursor cursor(source, "its list of entries");
+  Entries entries;
+  for (auto left = cursor.number<std::uint32_t>(); left > 0; --left) {
+    const auto length = cursor.number<std::uint32_t>();
+    if (length == 0 || length > kLongestName) return {};
+    const std::string name(cursor.view(length));
+    cursor.skip(sizeof(std::uint32_t));  // The number of calls.
+    entries[name] = cursor.lazy(cursor.number<std::uint32_t>() * std::uint64_t{sizeof(float)});
+  }
+  return entries;
+}
+
+}  // namespace
+
+ImportanceMatrix::ImportanceMatrix(const std::string& path, const Limits& limits) : path_(path) {
+  const Source source = open_file(path);
+  const bool is_gguf = read_string(*source.bytes, 0, gguf::kMagic.size()) == gguf::kMagic;
+  entries_ = is_gguf ? read_gguf_form(source, limits) : read_older_form(source);
+  if (entries_.empty()) throw unsupported(path, "is not an importance matrix", kHint);
+}
+
+std::vector<float> ImportanceMatrix::of(const Tensor& tensor) const {
+  const auto entry = entries_.find(tensor.name);
+  if (entry == entries_.end() || tensor.data->size() == 0) return {};
+  const Shape& shape = tensor.shape;
+  const std::uint64_t wanted = shape.back() * (shape.size() == 3 ? shape[0] : 1);
+  const std::uint64_t given = entry->second->size() / sizeof(float);
+  if (given != wanted) {
+    throw damaged(path_, fmt::format("it has {} for tensor {}, which needs {}", counted(given, "figure"), quote(tensor.name), grouped(wanted)), kHint);
+  }
+  std::vector<float> importance(given);
+  entry->second->read(0, std::as_writable_bytes(std::span(importance)));
+  importance = normalized(std::move(importance), shape.back());
+  if (importance.empty()) {
+    throw damaged(path_, "it has a figure for tensor " + quote(tensor.name) + " that is negative or not finite", kHint);
+  }
+  return importance;
+}
+
+void ImportanceMatrix::describe(Metadata& metadata) const {
+  metadata.set("quantize.imatrix.file", as_utf8(base_name(path_)));
+  metadata.set(gguf::number_entry("quantize.imatrix.entries_count", DType::U32, static_cast<double>(entries_.size())));
+}
+
+std::vector<float> normalized(std::vector<float> importance, std::uint64_t columns) {
+  // A column that was never used still counts for something, so that no group is left to chance.
+  constexpr float kLeast = 1e-9F;
+  if (!std::ranges::all_of(importance, [](float x) { return x >= 0 && std::isfinite(x); })) return {};
+  for (std::size_t start = 0; start < importance.size(); start += columns) {
+    const std::span<float> run = std::span(importance).subspan(start, columns);
+    const float largest = std::ranges::max(run);
+    for (float& figure : run) figure = largest > 0 ? std::max(figure / largest, kLeast) : 1;
+  }
+  return importance;
+}
+
+}  // namespace anyweights::llm

@@ -1,0 +1,36 @@
+// A Hugging Face model as a GGUF that llama.cpp runs, and back.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "anyweights/checkpoint.h"
+#include "anyweights/files.h"
+
+namespace anyweights::llm {
+
+/// Gives `weights`, which are those of `folder`, GGUF's names, layouts and metadata. Tensors stay
+/// floating. Throws if llama.cpp would not compute what transformers does.
+Checkpoint to_gguf(Checkpoint weights, const std::string& folder, const std::string& pre_tokenizer,
+                   const Limits& limits);
+
+/// Whether `model` is a GGUF that names an architecture, known or not.
+bool is_llama_cpp_model(const Checkpoint& model);
+
+/// Gives such a model the names and layouts of Hugging Face, and returns its config.json. That
+/// names `dtype`, or else the dtype of the matrices.
+std::string from_gguf(Checkpoint& model, std::optional<DType> dtype);
+
+/// The tensors of a Hugging Face model in GGUF's layouts, to be compared with those of a GGUF.
+struct Alignment {
+  std::vector<Tensor> tensors;     ///< Under GGUF's names, if they have any.
+  std::vector<std::string> names;  ///< What each is called in the model.
+  std::vector<Tensor> partners;    ///< The tensors of the GGUF, but for those that are settings.
+  std::vector<std::string> notes;
+};
+
+/// Empty unless `gguf` is of a known architecture, and `model` has Hugging Face's names for it.
+std::optional<Alignment> align(const Checkpoint& model, const Checkpoint& gguf);
+
+}  // namespace anyweights::llm

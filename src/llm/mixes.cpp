@@ -1,0 +1,172 @@
+#include "llm/mixes.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <set>
+
+#include "core/errors.h"
+#include "core/text.h"
+#include "kernels/cast.h"
+#include "llm/keys.h"
+#include "views/blocks.h"
+
+namespace anyweights::llm {
+namespace {
+
+using enum DType;
+using enum Where;
+
+constexpr auto kMixes = std::to_array<Mix>({
+    {"Q2_K", 10, Q2_K, {Q3_K, if_shared, Q4_K}, {Q3_K}, {Q3_K}},
+    {"Q2_K_S", 21, Q2_K, {Q2_K, if_shared, Q4_K}, {Q2_K, first_eighth, Q4_K}},
+    {"Q3_K_S", 11, Q3_K},
+    {"Q3_K_M", 12, Q3_K, {Q4_K, first_two, Q5_K}, {Q4_K, first_sixteenth, Q5_K}, {Q4_K}},
+    {"Q3_K_L", 13, Q3_K, {Q5_K}, {Q5_K}, {Q5_K}},
+    {"IQ4_XS", 30, IQ4_XS, {IQ4_XS, if_shared, Q5_K}, {IQ4_XS, first_eighth_if_unweighted, Q5_K}},
+    {"IQ4_NL", 25, IQ4_NL, {IQ4_NL, if_shared, Q5_K}, {IQ4_NL, first_eighth_if_unweighted, Q5_K}},
+    {"Q4_0", 2, Q4_0, {}, {Q4_0, first_eighth_if_weighted, Q4_1}},
+    {"Q4_1", 3, Q4_1},
+    {"Q4_K_S", 14, Q4_K, {Q4_K, first_four, Q5_K}, {Q4_K, first_eighth, Q5_K}},
+    {"Q4_K_M", 15, Q4_K, {Q4_K, spread, Q6_K}, {Q4_K, spread, Q6_K}},
+    {"Q5_0", 8, Q5_0, {}, {Q5_0, first_eighth_if_weighted, Q5_1}},
+    {"Q5_1", 9, Q5_1},
+    {"Q5_K_S", 16, Q5_K},
+    {"Q5_K_M", 17, Q5_K, {Q5_K, spread, Q6_K}, {Q5_K, spread, Q6_K}},
+    {"Q6_K", 18, Q6_K},
+    {"Q8_0", 7, Q8_0},
+    {"F16", 1, F16},
+    {"BF16", 32, BF16},
+    {"F32", 0, F32},
+});
+
+constexpr auto kFallbacks = std::to_array<std::pair<DType, DType>>(
+    {{Q2_K, Q4_0}, {Q3_K, Q4_0}, {Q4_K, Q5_0}, {Q5_K, Q5_1}, {Q6_K, Q8_0}, {IQ4_XS, IQ4_NL}});
+
+// Parts of the names of matrices that are not simply multiplied with, in any architecture.
+constexpr auto kKeptWhole = std::to_array<std::string_view>({
+    "_norm.weight", "ffn_gate_inp.weight", "position_embd", "token_types.weight", "ssm_conv1d",
+    "shortconv.conv.weight", "altup", "laurel", "per_layer_model_proj", "time_mix_first.",
+    "time_mix_w0.", "time_mix_w1.", "time_mix_w2.", "time_mix_v0.", "time_mix_v1.", "time_mix_v2.",
+    "time_mix_a0.", "time_mix_a1.", "time_mix_a2.", "time_mix_g1.", "time_mix_g2.",
+    "time_mix_decay_w1.", "time_mix_decay_w2.", "time_mix_lerp_fused.", "attn_rel_b.weight",
+    "sam.pos_embd", "sam.neck.", "sam.net_", ".rel_pos", ".patch_embd", ".patch_merger",
+});
+
+bool has(std::string_view name, std::string_view part) { return name.find(part) != std::string_view::npos; }
+
+bool holds_values(std::string_view name) {
+  return has(name, "attn_v.weight") || has(name, "attn_qkv.weight") || has(name, "attn_kv_b.weight");
+}
+
+std::uint64_t layer_of(std::string_view name) {
+  std::uint64_t layer = 0;
+  if (name.starts_with("blk.")) std::from_chars(name.data() + 4, name.data() + name.size(), layer);
+  return layer;
+}
+
+class Mixer {
+ public:
+  Mixer(const Checkpoint& model, const Mix& mix, bool weighted)
+      : mix_(mix), weighted_(weighted),
+        layers_(own_count(model.metadata, "block_count").value_or(0)),
+        eight_experts_(own_count(model.metadata, "expert_count") == 8),
+        tied_(std::ranges::count(model.tensors, kOutput, &Tensor::name) == 0) {
+    const std::uint64_t heads = own_count(model.metadata, "attention.head_count").value_or(1);
+    sharing_ = heads / std::max<std::uint64_t>(own_count(model.metadata, "attention.head_count_kv").value_or(heads), 1);
+    // Not every layer of every architecture has attention, so these are counted among themselves.
+    for (const Tensor& tensor : model.tensors) {
+      if (holds_values(tensor.name)) values_.emplace(layer_of(tensor.name), tensor.name);
+    }
+  }
+
+  DType type_of(const Tensor& tensor) const {
+    const std::string& name = tensor.name;
+    if (!is_block_type(mix_.main)) return mix_.main;
+    if (name == kOutput || (tied_ && name == kEmbedding)) {
+      return mix_.main == Q8_0 || tensor.shape.back() % info(mix_.main).block_elements != 0 ? Q8_0 : Q6_K;
+    }
+    if (holds_values(name)) return type_of_values(name);
+    if (has(name, "attn_k.weight") && eight_experts_) return Q8_0;
+    if (has(name, "ffn_down")) return choose(mix_.down, layer_of(name), layers_);
+    if (!has(name, "attn_output.weight")) return mix_.main;
+    if (!eight_experts_) return choose(mix_.attention_output, 0, 0);
+    const bool small = std::ranges::count(std::array{Q2_K, Q3_K, Q4_K, IQ4_NL, IQ4_XS}, mix_.main) > 0;
+    return small && mix_.name != "Q2_K_S" && mix_.name != "Q3_K_L" ? Q5_K : mix_.main;
+  }
+
+ private:
+  DType type_of_values(const std::string& name) const {
+    constexpr std::uint64_t kLayersOf70B = 80;
+    if (eight_experts_) return Q8_0;
+    const auto index = std::distance(values_.begin(), values_.find({layer_of(name), name}));
+    const DType dtype = choose(mix_.values, static_cast<std::uint64_t>(index), values_.size());
+    return layers_ == kLayersOf70B && sharing_ > 1 && (dtype == Q3_K || dtype == Q4_K) ? Q5_K : dtype;
+  }
+
+  DType choose(const Choice& choice, std::uint64_t index, std::uint64_t count) const {
+    if (applies(choice.where, index, count)) return choice.better;
+    return choice.usual == UNKNOWN ? mix_.main : choice.usual;
+  }
+
+  bool applies(Where where, std::uint64_t index, std::uint64_t count) const {
+    const bool early = index < count / 8;
+    switch (where) {
+      case first_two: return index < 2;
+      case first_four: return index < 4;
+      case first_sixteenth: return index < count / 16;
+      case first_eighth: return early;
+      case first_eighth_if_weighted: return early && weighted_;
+      case first_eighth_if_unweighted: return early && !weighted_;
+      case spread: return count > 0 && (early || index >= 7 * count / 8 || (index - (count / 8)) % 3 == 2);
+      case if_shared: return sharing_ >= 4;
+      default: return false;
+    }
+  }
+
+  const Mix& mix_;
+  bool weighted_;
+  std::uint64_t layers_;
+  bool eight_experts_;
+  bool tied_;
+  std::uint64_t sharing_ = 1;
+  std::set<std::pair<std::uint64_t, std::string>> values_;
+};
+
+}  // namespace
+
+const Mix& find_mix(std::string_view name) {
+  std::string names;
+  for (const Mix& mix : kMixes) {
+    const std::string own = lowercase(mix.name);
+    if (own == lowercase(name) || own == lowercase(name) + "_m") return mix;
+    names.append(names.empty() ? "" : ", ").append(mix.name);
+  }
+  throw misuse("cannot quantize to " + quote(name), "choose among " + names + ".");
+}
+
+bool may_be_narrowed(const Tensor& tensor, const Metadata& metadata) {
+  const std::string& name = tensor.name;
+  if (tensor.shape.size() < 2 || !(kernels::is_castable(tensor.dtype) || is_block_type(tensor.dtype))) return false;
+  if (architecture_name(metadata).empty()) return true;
+  const auto rows = std::span(tensor.shape).first(tensor.shape.size() - 1);
+  return name.ends_with("weight") && std::ranges::count(rows, 1) < std::ssize(rows) &&
+         std::ranges::none_of(kKeptWhole, [&](std::string_view part) { return has(name, part); });
+}
+
+std::vector<std::optional<DType>> types_in_mix(const Checkpoint& model, const Mix& mix, bool weighted) {
+  const Mixer mixer(model, mix, weighted);
+  std::vector<std::optional<DType>> types;
+  for (const Tensor& tensor : model.tensors) {
+    types.push_back(may_be_narrowed(tensor, model.metadata) ? std::optional(mixer.type_of(tensor)) : std::nullopt);
+  }
+  return types;
+}
+
+DType fitting(DType dtype, std::uint64_t row) {
+  if (row % info(dtype).block_elements == 0) return dtype;
+  const auto* fallback = std::ranges::find(kFallbacks, dtype, &std::pair<DType, DType>::first);
+  return fallback == kFallbacks.end() ? F16 : fitting(fallback->second, row);
+}
+
+}  // namespace anyweights::llm

@@ -1,0 +1,63 @@
+#include "llm/model_folder.h"
+
+#include <filesystem>
+
+#include "core/errors.h"
+#include "core/text.h"
+
+namespace anyweights::llm {
+
+Json ModelFolder::json(const std::string& member) const {
+  return folder_.contains(member) ? Json(folder_.open(member), limits_) : Json();
+}
+
+std::optional<std::string> ModelFolder::text(const std::string& member) const {
+  if (!folder_.contains(member)) return std::nullopt;
+  const Source source = folder_.open(member);
+  if (folder_.strays(member, weights_)) {
+    throw unsupported(source.name, "is a link out of the model's folder",
+                      "if you trust it, put a copy of the file in the place of the link.");
+  }
+  const std::uint64_t size = source.bytes->size();
+  if (size > limits_.header_bytes) {
+    throw over_limit(source.name, "it is " + human_bytes(size) + " of text", limits_, &Limits::header_bytes);
+  }
+  const std::string raw = to_plain_utf8(read_string(*source.bytes, 0, size));
+  if (!is_utf8(raw)) throw damaged(source.name, "it is not UTF-8 text", "save it as UTF-8.");
+  std::string text;
+  for (std::size_t i = 0; i < raw.size(); ++i) {
+    if (raw[i] != '\r') {
+      text += raw[i];
+    } else if (raw[i + 1] != '\n') {
+      text += '\n';
+    }
+  }
+  return text;
+}
+
+std::vector<std::string> ModelFolder::lines(const std::string& member) const {
+  const std::string all = text(member).value_or("");
+  std::vector<std::string> lines;
+  for (std::size_t at = 0; at < all.size() && lines.size() <= limits_.objects;) {
+    const std::size_t end = std::min(all.find('\n', at), all.size());
+    lines.push_back(all.substr(at, end - at));
+    at = end + 1;
+  }
+  if (lines.size() > limits_.objects) {
+    throw over_limit(path_of(member), "it has too many lines", limits_, &Limits::objects);
+  }
+  return lines;
+}
+
+std::string ModelFolder::title() const {
+  std::error_code error;
+  const auto path = std::filesystem::absolute(path_of("."), error).lexically_normal().parent_path();
+  // In a Hugging Face cache: models--OWNER--NAME/snapshots/COMMIT.
+  const std::string repository = path.parent_path().parent_path().filename();
+  if (path.parent_path().filename() == "snapshots" && repository.starts_with("models--")) {
+    return as_utf8(repository.substr(repository.rfind("--") + 2));
+  }
+  return as_utf8(path.filename().string());
+}
+
+}  // namespace anyweights::llm

@@ -1,0 +1,50 @@
+// The tokens of a model, from whichever files its tokenizer has.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "llm/model_folder.h"
+
+namespace anyweights::llm {
+
+/// The same numbers in GGUF and in SentencePiece.
+enum class TokenType : std::uint8_t { normal = 1, unknown, control, user_defined, unused, byte };
+
+struct Token {
+  std::string text{};  ///< Empty for an id that no token has.
+  TokenType type = TokenType::unused;
+  float score = -10000;
+};
+
+struct Vocabulary {
+  enum class Kind : std::uint8_t { byte_pairs, sentence_piece, word_piece };
+
+  Kind kind = Kind::byte_pairs;
+  /// One for each row of the embedding, spelled as the tokenizer's own files do.
+  std::vector<Token> tokens;
+  std::vector<std::string> merges;
+  bool adds_space_prefix = false;
+  /// Whether an added token takes the spaces after it.
+  bool strips_after_tokens = false;
+  std::vector<std::string> notes;
+};
+
+struct TokenizerFiles {
+  const ModelFolder& folder;
+  Json tokenizer = folder.json("tokenizer.json");
+  Json config = folder.json("tokenizer_config.json");
+};
+
+/// Throws if there is no tokenizer, if it is of another kind, or if it has more tokens than `size`.
+Vocabulary read_vocabulary(const TokenizerFiles& files, std::uint64_t size);
+
+/// A normalizer, pre-tokenizer or post-processor of tokenizer.json, with sequences flattened.
+std::vector<Json> steps_of(const Json& stage);
+
+/// Null if no step is of that type.
+Json find_step(const Json& stage, std::string_view type);
+
+}  // namespace anyweights::llm
