@@ -1,4 +1,4 @@
-// From a path to a format: through gzip, archives, folders and indexes of shards.
+// From a path to a format: through compression, archives, folders and indexes of shards.
 
 #include <fmt/core.h>
 
@@ -12,12 +12,13 @@
 #include "core/errors.h"
 #include "core/names.h"
 #include "core/text.h"
+#include "formats/detect.h"
 #include "formats/format.h"
 #include "formats/impostors.h"
 #include "formats/shards.h"
 #include "formats/tensorflow/files.h"
+#include "io/compression.h"
 #include "io/file.h"
-#include "io/inflate.h"
 
 namespace anyweights {
 namespace {
@@ -38,21 +39,6 @@ constexpr auto kUsualNames = std::to_array<std::string_view>({
     "adapter_model.safetensors",
     "adapter_model.bin",
 });
-
-bool looks_like_gzip(std::string_view head) { return head.starts_with("\x1f\x8b\x08"); }
-
-const Format* format_of_file(const ModelFile& file) {
-  for (const Format& format : all_formats()) {
-    if (format.probe_file != nullptr && format.probe_file(file)) return &format;
-  }
-  return nullptr;
-}
-
-bool has_model_extension(const std::string& name) {
-  return std::ranges::any_of(all_formats(), [&](const Format& format) {
-    return std::ranges::count(format.info.extensions, extension_of(name)) > 0;
-  });
-}
 
 template <class Predicate>
 Names those(const Names& names, const Predicate& wanted) {
@@ -131,10 +117,10 @@ class Opener {
     if (const Format* format = format_of_file(source)) return format->read_file(source, options_);
     if (looks_like_zip(head)) return read_archive(source, read_zip(source, options_.limits), "zip");
     if (looks_like_tar(head)) return read_archive(source, read_tar(source), "tar");
-    if (looks_like_gzip(head)) {
+    if (const auto compression = compression_of(head)) {
       const Opener inner = inside(source);
-      return wrapped(inner.read_source(ModelFile::alone({source.name, inflate_gzip(source)})),
-                     "in gzip");
+      return wrapped(inner.read_source(unpacked(source, options_.limits)),
+                     "in " + std::string(*compression));
     }
     if (const auto impostor = identify_impostor(source)) throw Error(*impostor);
 
@@ -164,12 +150,9 @@ class Opener {
   }
 
   std::optional<Checkpoint> read_as_format(const Directory& directory) const {
-    for (const Format& format : all_formats()) {
-      if (format.probe_directory != nullptr && format.probe_directory(directory)) {
-        return format.read_directory(directory, options_);
-      }
-    }
-    return std::nullopt;
+    const Format* format = format_of_directory(directory);
+    if (format == nullptr) return std::nullopt;
+    return format->read_directory(directory, options_);
   }
 
   // Members that may be models. Plain archives count only if there is nothing likelier.
@@ -184,7 +167,7 @@ class Opener {
       }
       const ModelFile file = ModelFile::in(directory, member);
       if (format_of_file(file) != nullptr) likely.push_back(member);
-      if (looks_like_zip(file.head) || looks_like_tar(file.head) || looks_like_gzip(file.head)) {
+      if (looks_like_zip(file.head) || looks_like_tar(file.head) || compression_of(file.head)) {
         archives.push_back(member);
       }
     }
