@@ -93,6 +93,19 @@ void unpack_bits(const std::byte* in, std::span<std::byte> out, unsigned bits) {
   for (std::size_t i = 0; i < out.size(); ++i) out[i] = in[i * bits / 8] >> (i * bits % 8) & mask;
 }
 
+void unpack_fields(const std::byte* in, std::span<std::byte> out, BitFields fields) {
+  const unsigned bits = fields.bits;
+  const unsigned sign = fields.is_signed ? 1U << (bits - 1) : 0;
+  for (std::size_t i = 0; i < out.size(); ++i) {
+    const auto first = std::to_integer<unsigned>(in[i * bits / 8]);
+    const auto second = std::to_integer<unsigned>(in[(i * bits / 8) + 1]);
+    const std::size_t passed = i * bits % 8;
+    const unsigned window = fields.high_first ? (first << 8 | second) >> (16 - bits - passed)
+                                              : (second << 8 | first) >> passed;
+    out[i] = static_cast<std::byte>(((window & ((1U << bits) - 1)) ^ sign) - sign);
+  }
+}
+
 void pack_nibbles(const std::byte* in, std::span<std::byte> out) {
   for (std::size_t i = 0; i < out.size(); ++i)
     out[i] = (in[2 * i] & std::byte{0xF}) | in[(2 * i) + 1] << 4;

@@ -7,7 +7,7 @@
 
 #include "kernels/cast.h"
 #include "kernels/widen.h"
-#include "views/block_view.h"
+#include "views/boxed_view.h"
 #include "views/elementwise.h"
 
 namespace anyweights {
@@ -26,90 +26,53 @@ std::vector<double> read_numbers(const Tensor& tensor, std::uint64_t first, std:
   return numbers;
 }
 
-class Scaled final : public BlockView {
+// An offset is taken off before the scale is applied, or added after it.
+enum class Offset : std::uint8_t { zero_point, bias };
+
+class Scaled final : public BoxedView {
  public:
-  Scaled(Tensor values, Shape block, Tensor scale, std::optional<Tensor> zero_point)
-      : BlockView(values.data, element_count(values.shape).value_or(0) * sizeof(float),
-                  sizeof(float)),
+  Scaled(Tensor values, Shape block, Tensor scale, std::optional<Tensor> offset, Offset role)
+      : BoxedView(values, std::move(block), sizeof(float)),
         values_(std::move(values)),
-        block_(std::move(block)),
         scale_(std::move(scale)),
-        zero_point_(std::move(zero_point)) {
-    if (block_.empty()) values_.shape = block_ = {1};
-    boxes_ = count_blocks(values_.shape, block_);
-  }
+        offset_(std::move(offset)),
+        role_(role) {}
 
   void verify() const override {
     values_.data->verify();
     scale_.data->verify();
-    if (zero_point_) zero_point_->data->verify();
+    if (offset_) offset_->data->verify();
   }
 
  private:
-  // Elements of one row, and the box that the row starts in.
-  struct Run {
-    std::uint64_t column;
-    std::uint64_t count;
-    std::uint64_t first_box;
-  };
-
-  Run run_at(std::uint64_t element, std::uint64_t most) const {
-    const Shape& shape = values_.shape;
-    Run run{element % shape.back(), 0, 0};
-    run.count = std::min(most, shape.back() - run.column);
-    std::uint64_t rest = element / shape.back();
-    std::uint64_t stride = boxes_.back();
-    for (std::size_t axis = shape.size() - 1; axis-- > 0; stride *= boxes_[axis]) {
-      run.first_box += rest % shape[axis] / block_[axis] * stride;
-      rest /= shape[axis];
-    }
-    return run;
-  }
-
-  void fetch_blocks(std::uint64_t first, std::span<std::byte> out) const override {
-    constexpr std::size_t kStep = 64 << 10;
-    for (std::size_t at = 0; at < out.size(); at += kStep) {
-      fetch_step(first + (at / sizeof(float)), out.subspan(at, std::min(kStep, out.size() - at)));
-    }
-  }
-
-  void fetch_step(std::uint64_t first, std::span<std::byte> out) const {
+  void fetch_step(std::uint64_t first, std::span<std::byte> out) const override {
     const std::size_t count = out.size() / sizeof(float);
-    const std::uint64_t width = block_.back();
-    std::vector<Run> runs;
+    const std::vector<Run> runs = runs_of(first, count);
     std::uint64_t lowest = std::numeric_limits<std::uint64_t>::max();
     std::uint64_t highest = 0;
-    for (std::size_t done = 0; done < count; done += runs.back().count) {
-      const Run& run = runs.emplace_back(run_at(first + done, count - done));
-      lowest = std::min(lowest, run.first_box + (run.column / width));
-      highest = std::max(highest, run.first_box + ((run.column + run.count - 1) / width));
+    for (const Run& run : runs) {
+      lowest = std::min(lowest, box_of(run, 0));
+      highest = std::max(highest, box_of(run, run.count - 1));
     }
     const std::vector<double> values = read_numbers(values_, first, count);
     const std::vector<double> scales = read_numbers(scale_, lowest, highest - lowest + 1);
-    const std::vector<double> zeros = zero_point_
-                                          ? read_numbers(*zero_point_, lowest, scales.size())
-                                          : std::vector<double>(scales.size());
-    std::size_t at = 0;
-    for (const Run& run : runs) {
-      for (std::uint64_t column = run.column; column < run.column + run.count;) {
-        const std::size_t box = run.first_box + (column / width) - lowest;
-        const std::size_t same =
-            std::min(width - (column % width), run.column + run.count - column);
-        const double zero = zeros[box];
-        const double scale = scales[box];
-        for (const std::size_t end = at + same; at < end; ++at) {
-          kernels::store(out.data(), at, static_cast<float>((values[at] - zero) * scale));
-        }
-        column += same;
+    const std::vector<double> offsets = offset_ ? read_numbers(*offset_, lowest, scales.size())
+                                                : std::vector<double>(scales.size());
+    for_each_stretch(runs, [&](std::uint64_t box, std::size_t begin, std::size_t end) {
+      const double scale = scales[box - lowest];
+      const double zero = role_ == Offset::zero_point ? offsets[box - lowest] : 0.0;
+      // Adding a negative zero changes no value, not even the sign of a zero.
+      const double bias = role_ == Offset::bias ? offsets[box - lowest] : -0.0;
+      for (std::size_t at = begin; at < end; ++at) {
+        kernels::store(out.data(), at, static_cast<float>(((values[at] - zero) * scale) + bias));
       }
-    }
+    });
   }
 
   Tensor values_;
-  Shape block_;
-  Shape boxes_;
   Tensor scale_;
-  std::optional<Tensor> zero_point_;
+  std::optional<Tensor> offset_;
+  Offset role_;
 };
 
 }  // namespace
@@ -128,11 +91,9 @@ Tensor with_affine(Tensor integers, const Affine& affine, DType scale_precision)
   Quantization quantization{{affine.scale, affine.zero_point}, {}};
   quantization.parameters[0].name = "scale";
   quantization.parameters[1].name = "zero_point";
-  Shape block = integers.shape;
-  for (std::uint64_t& size : block) size = std::max<std::uint64_t>(size, 1);
+  const Shape block = block_along(integers.shape, affine.axis);
   if (const auto& axis = affine.axis) {
     quantization.parameters.push_back({"axis", DType::I64, {}, bytes_of(std::span(&*axis, 1))});
-    block[*axis] = 1;
   }
   Tensor scale = affine.scale;
   if (scale_precision != DType::F64 && kernels::is_castable(scale.dtype)) {
@@ -147,7 +108,20 @@ Tensor with_affine(Tensor integers, const Affine& affine, DType scale_precision)
 Tensor scaled_by_blocks(const Tensor& values, const Shape& block, const Tensor& scale,
                         const std::optional<Tensor>& zero_point) {
   return {values.name, DType::F32, values.shape,
-          std::make_shared<Scaled>(values, block, scale, zero_point)};
+          std::make_shared<Scaled>(values, block, scale, zero_point, Offset::zero_point)};
+}
+
+Tensor scaled_with_bias(const Tensor& values, const Shape& block, const Tensor& scale,
+                        const Tensor& bias) {
+  return {values.name, DType::F32, values.shape,
+          std::make_shared<Scaled>(values, block, scale, bias, Offset::bias)};
+}
+
+Shape block_along(const Shape& shape, std::optional<std::uint64_t> axis) {
+  Shape block = shape;
+  for (std::uint64_t& size : block) size = std::max<std::uint64_t>(size, 1);
+  if (axis) block[*axis] = 1;
+  return block;
 }
 
 Shape count_blocks(const Shape& shape, const Shape& block) {

@@ -31,6 +31,13 @@ Tensor with_affine(Tensor integers, const Affine& affine, DType scale_precision 
 Tensor scaled_by_blocks(const Tensor& values, const Shape& block, const Tensor& scale,
                         const std::optional<Tensor>& zero_point = {});
 
+/// The same for values * scale + bias.
+Tensor scaled_with_bias(const Tensor& values, const Shape& block, const Tensor& scale,
+                        const Tensor& bias);
+
+/// The box that gives each place along `axis` a scale of its own, or else the whole tensor.
+Shape block_along(const Shape& shape, std::optional<std::uint64_t> axis);
+
 /// How many boxes lie along each dimension. No dimension of `block` may be 0.
 Shape count_blocks(const Shape& shape, const Shape& block);
 

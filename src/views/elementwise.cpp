@@ -56,6 +56,27 @@ class Resized final : public BlockView {
   Convert convert_;
 };
 
+// Eight fields fill a whole number of bytes, whatever their width.
+class Unpacked final : public BlockView {
+ public:
+  Unpacked(const BytesPtr& source, std::uint64_t count, kernels::BitFields fields)
+      : BlockView(source, (count + 7) / 8 * 8, 8), fields_(fields) {}
+
+ private:
+  void fetch_blocks(std::uint64_t first, std::span<std::byte> out) const override {
+    constexpr std::size_t kStep = 128 << 10;
+    for (std::size_t at = 0; at < out.size(); at += kStep) {
+      const std::span<std::byte> part = out.subspan(at, std::min(kStep, out.size() - at));
+      const std::size_t size = part.size() / 8 * fields_.bits;
+      std::string in = read_string(source(), (first + (at / 8)) * fields_.bits, size);
+      in.resize(size + 1);
+      kernels::unpack_fields(reinterpret_cast<const std::byte*>(in.data()), part, fields_);
+    }
+  }
+
+  kernels::BitFields fields_;
+};
+
 }  // namespace
 
 BytesPtr cast_view(BytesPtr source, DType from, DType to, OverflowCounter overflows) {
@@ -91,6 +112,11 @@ BytesPtr unpacked(const BytesPtr& source, unsigned bits) {
                                    [bits](const std::byte* in, std::span<std::byte> out) {
                                      kernels::unpack_bits(in, out, bits);
                                    });
+}
+
+BytesPtr unpacked(const BytesPtr& source, std::uint64_t count, kernels::BitFields fields) {
+  return subrange(fields.bits == 8 ? source : std::make_shared<Unpacked>(source, count, fields), 0,
+                  count);
 }
 
 BytesPtr packed_nibbles(const BytesPtr& source) {

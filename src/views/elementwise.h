@@ -8,6 +8,7 @@
 
 #include "anyweights/bytes.h"
 #include "anyweights/dtype.h"
+#include "kernels/elementwise.h"
 
 namespace anyweights {
 
@@ -26,6 +27,13 @@ BytesPtr negated(BytesPtr source, DType dtype, bool real, bool imaginary);
 
 /// Fields of 2 or 4 bits as one byte each.
 BytesPtr unpacked(const BytesPtr& source, unsigned bits);
+
+/// `count` fields of any width as one byte each. `source` holds at least `packed_bytes`.
+BytesPtr unpacked(const BytesPtr& source, std::uint64_t count, kernels::BitFields fields);
+
+inline std::uint64_t packed_bytes(std::uint64_t count, unsigned bits) {
+  return (count / 8 * bits) + (((count % 8 * bits) + 7) / 8);
+}
 
 /// The reverse, for an even number of 4-bit fields.
 BytesPtr packed_nibbles(const BytesPtr& source);

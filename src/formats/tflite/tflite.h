@@ -1,0 +1,9 @@
+#pragma once
+
+#include "formats/format.h"
+
+namespace anyweights::tflite {
+
+Format format();
+
+}  // namespace anyweights::tflite
