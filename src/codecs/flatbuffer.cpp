@@ -82,7 +82,8 @@ void Table::copy(std::uint64_t offset, void* out, std::size_t size) const {
 
 // A table starts with the distance back to its list of fields: two sizes, then an offset for each.
 std::optional<std::uint64_t> Table::field(std::uint16_t slot) const {
-  const std::int64_t list = static_cast<std::int64_t>(start_) - reader_->number<std::int32_t>(start_);
+  const std::int64_t list =
+      static_cast<std::int64_t>(start_) - reader_->number<std::int32_t>(start_);
   if (list < 0) throw damaged(file(), "a table at byte " + grouped(start_) + " has no fields");
   const std::uint64_t entry = (slot + 2U) * sizeof(std::uint16_t);
   if (entry + sizeof(std::uint16_t) > reader_->number<std::uint16_t>(list)) return std::nullopt;

@@ -58,7 +58,9 @@ void note_changes(Checkpoint& checkpoint, std::optional<Tied> tied) {
                                            counted(checkpoint.extras.size(), "value"),
                                            quote_some(checkpoint.extras, 5)));
   }
-  if (checkpoint.graph) checkpoint.notes.emplace_back("left out the graph: these are its weights.");
+  if (checkpoint.graph && checkpoint.metadata.find("model_config") == nullptr) {
+    checkpoint.notes.emplace_back("left out the graph: these are its weights.");
+  }
   for (const Attachment& attachment : checkpoint.attachments) {
     checkpoint.notes.push_back(fmt::format("left out {}, which converting to a {} file gives.",
                                            attachment.description, attachment.extensions.front()));

@@ -57,8 +57,10 @@ void filter(Checkpoint& checkpoint, const Keep& keep) {
 
 // Whether there was anything under `root`. If not, nothing changes.
 bool take_root(Checkpoint& checkpoint, const std::string& root) {
-  const std::string prefix = root.ends_with('.') ? root : root + ".";
+  std::string prefix = root.ends_with('.') || root.ends_with('/') ? root : root + ".";
   const auto under_root = [&](const Tensor& tensor) { return tensor.name.starts_with(prefix); };
+  // The names of HDF5 and TensorFlow nest with slashes.
+  if (prefix != root && std::ranges::none_of(checkpoint.tensors, under_root)) prefix.back() = '/';
   if (std::ranges::none_of(checkpoint.tensors, under_root)) return false;
   filter(checkpoint, [&](std::string& name) {
     if (!name.starts_with(prefix)) return false;

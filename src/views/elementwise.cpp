@@ -90,7 +90,8 @@ BytesPtr cast_view(BytesPtr source, DType from, DType to, OverflowCounter overfl
   return std::make_shared<Resized>(source, info(from).block_bytes, out_bytes, std::move(convert));
 }
 
-BytesPtr changed(const BytesPtr& source, DType dtype, std::function<void(std::span<std::byte>)> change) {
+BytesPtr changed(const BytesPtr& source, DType dtype,
+                 std::function<void(std::span<std::byte>)> change) {
   return std::make_shared<InPlace>(source, dtype, std::move(change));
 }
 

@@ -18,7 +18,8 @@ using OverflowCounter = std::shared_ptr<std::atomic<std::uint64_t>>;
 BytesPtr cast_view(BytesPtr source, DType from, DType to, OverflowCounter overflows = {});
 
 /// `source`, with `change` applied to each run of whole blocks that is read.
-BytesPtr changed(const BytesPtr& source, DType dtype, std::function<void(std::span<std::byte>)> change);
+BytesPtr changed(const BytesPtr& source, DType dtype,
+                 std::function<void(std::span<std::byte>)> change);
 
 /// Big-endian elements as little-endian ones.
 BytesPtr byte_swapped(BytesPtr source, DType dtype);

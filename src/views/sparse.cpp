@@ -103,7 +103,8 @@ class MaskedView : public BlockView {
 class Spread final : public MaskedView {
  public:
   Spread(Source values, std::size_t width, BytesPtr mask)
-      : MaskedView(std::move(values.bytes), width, std::move(mask)), file_(std::move(values.name)) {}
+      : MaskedView(std::move(values.bytes), width, std::move(mask)),
+        file_(std::move(values.name)) {}
 
  private:
   static std::uint64_t count_set(std::string_view mask) {

@@ -164,15 +164,16 @@ class IndexReader {
     const std::uint64_t bitmap_at = kBlockPrefix + widths.address;
     const std::uint64_t bitmap_bytes = (pages_in(count) + 7) / 8;
     Fields bitmap = file_.read(address + bitmap_at, bitmap_bytes, kIndex);
-    read_data_block(address, "FADB", bitmap_at + bitmap_bytes, 0, count, bitmap.view(bitmap_bytes), 0);
+    read_data_block(address, "FADB", bitmap_at + bitmap_bytes, 0, count, bitmap.view(bitmap_bytes),
+                    0);
   }
 
   // After a few entries of its own, the root leads to generations of data blocks, whose number and
   // size double by turns. It lists the blocks of the first generations, and a table for each other.
   void read_extensible_array() {
     const Widths& widths = file_.widths();
-    Fields head = file_.read_checked(
-        index_.root.address, 12 + (6 * widths.length) + widths.address, kIndex, "EAHD");
+    Fields head = file_.read_checked(index_.root.address, 12 + (6 * widths.length) + widths.address,
+                                     kIndex, "EAHD");
     head.seek(kBlockPrefix);
     entry_bytes_ = head.u8();
     const std::uint64_t bits = head.u8();
@@ -182,7 +183,8 @@ class IndexReader {
     set_page_bits(head.u8());
     head.skip(6 * widths.length);
     const std::uint64_t address = head.address();
-    const std::uint64_t generations = bits + 1 - static_cast<unsigned>(std::countr_zero(least_entries));
+    const std::uint64_t generations =
+        bits + 1 - static_cast<unsigned>(std::countr_zero(least_entries));
     const std::uint64_t listed = 2 * static_cast<unsigned>(std::countr_zero(least_blocks));
     if (!std::has_single_bit(least_entries) || !std::has_single_bit(least_blocks) ||
         generations > 2 * kMostBits || generations < listed) {

@@ -118,7 +118,8 @@ class Assembled final : public BlockView {
   // Copies what the chunk at `cell` has of `box`, whose first element belongs at `out`.
   void copy_from(const Shape& cell, const Box& box, std::byte* out, Scratch& scratch) const {
     std::uint64_t place = 0;
-    for (std::size_t axis = 0; axis < cell.size(); ++axis) place = (place * counts_[axis]) + cell[axis];
+    for (std::size_t axis = 0; axis < cell.size(); ++axis)
+      place = (place * counts_[axis]) + cell[axis];
     const auto chunk = std::ranges::lower_bound(grid_.chunks, place, {}, &Chunk::place);
     if (chunk == grid_.chunks.end() || chunk->place != place) return;
 
@@ -150,7 +151,8 @@ class Assembled final : public BlockView {
   std::string fill_;
   Shape counts_;
   std::vector<std::int64_t> strides_;
-  mutable std::vector<std::atomic<bool>> checked_ = std::vector<std::atomic<bool>>(grid_.chunks.size());
+  mutable std::vector<std::atomic<bool>> checked_ =
+      std::vector<std::atomic<bool>>(grid_.chunks.size());
   mutable std::mutex mutex_;
   mutable std::map<std::size_t, BytesPtr> large_;
 };

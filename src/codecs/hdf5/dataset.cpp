@@ -158,7 +158,8 @@ class DatasetReader {
 
   void require_affordable(std::uint64_t size) const {
     if (size > file_.limits().expanded_bytes) {
-      throw over_limit(file_.name(), "values that it does not store would take " + human_bytes(size),
+      throw over_limit(file_.name(),
+                       "values that it does not store would take " + human_bytes(size),
                        file_.limits(), &Limits::expanded_bytes);
     }
   }
@@ -215,7 +216,8 @@ class DatasetReader {
     ChunkGrid grid{space, sizes, dataset_.type.bytes, chunk_bytes, filters_};
     if (index.root.address != kUndefined) read_chunk_index(file_, index, grid);
     for (const Chunk& chunk : grid.chunks) dataset_.stored_bytes += chunk.size;
-    if (dataset_.stored_bytes > file_.source().bytes->size()) throw file_.broken("its chunks overlap");
+    if (dataset_.stored_bytes > file_.source().bytes->size())
+      throw file_.broken("its chunks overlap");
     const Checked covered = checked_multiply(grid.chunks.size(), chunk_bytes);
     require_affordable(size - std::min(size, covered.value_or(size)));
     return assembled(file_.source(), std::move(grid), read_fill_value());
@@ -233,6 +235,8 @@ class DatasetReader {
 
 }  // namespace
 
-Dataset read_dataset(File& file, const Header& header) { return DatasetReader(file, header).read(); }
+Dataset read_dataset(File& file, const Header& header) {
+  return DatasetReader(file, header).read();
+}
 
 }  // namespace anyweights::hdf5

@@ -90,7 +90,8 @@ FractalHeap::FractalHeap(File& file, std::uint64_t address) : file_(file) {
     throw file.broken("a heap has impossible sizes");
   }
 
-  if (root != kUndefined) rows == 0 ? read_direct(root, smallest_block_) : read_indirect(root, rows);
+  if (root != kUndefined)
+    rows == 0 ? read_direct(root, smallest_block_) : read_indirect(root, rows);
   if (huge_tree == kUndefined) return;
   walk_btree(file, huge_tree, [&](Fields& record) {
     const Extent extent{record.address(), record.length()};

@@ -86,7 +86,8 @@ DType float_type(Fields& fields, const TypeHead& head) {
 
 // A type with no other type inside it. Unless it is a number, `fields` is left in the middle.
 Type simple_type(Fields& fields, const TypeHead& head) {
-  const std::size_t named = std::min(static_cast<std::size_t>(head.type_class), kClassNames.size() - 1);
+  const std::size_t named =
+      std::min(static_cast<std::size_t>(head.type_class), kClassNames.size() - 1);
   Type type{Type::Kind::number, kClassNames[named], DType::UNKNOWN, head.bytes,
             (head.flags & kBigEndianFlag) != 0};
   switch (head.type_class) {

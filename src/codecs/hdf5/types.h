@@ -1,4 +1,5 @@
-// The messages that give the type and the shape of values, and the attributes that are made of them.
+// The messages that give the type and the shape of values, and the attributes that are made of
+// them.
 #pragma once
 
 #include <optional>

@@ -128,9 +128,8 @@ class Walker {
     }
     if (header.find(Message::layout)) {
       object.kind = Kind::dataset;
-      reading_tensor(path, [&] {
-        object.dataset = std::make_shared<Dataset>(read_dataset(file_, header));
-      });
+      reading_tensor(
+          path, [&] { object.dataset = std::make_shared<Dataset>(read_dataset(file_, header)); });
     } else if (!header.find(Message::symbol_table) && !header.find(Message::link_info)) {
       if (!header.find(Message::datatype) || header.find(Message::dataspace)) {
         throw file_.broken(quote(path) + " is neither a group nor a whole dataset");

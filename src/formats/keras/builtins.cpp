@@ -76,8 +76,7 @@ constexpr std::string_view kFunctions =
     "sparse_sigmoid sparse_top_k_categorical_accuracy sparsemax squared_hinge squareplus swish "
     "tanh tanh_shrink threshold top_k_categorical_accuracy tversky";
 
-constexpr std::string_view kTensorFlowModules =
-    "__operators__ bitwise linalg math nn signal";
+constexpr std::string_view kTensorFlowModules = "__operators__ bitwise linalg math nn signal";
 
 constexpr std::string_view kTensorFlowFunctions =
     "broadcast_to cast clip_by_value concat convert_to_tensor einsum expand_dims fill gather "
@@ -100,7 +99,8 @@ bool is_within_keras(std::string_view module) {
 
 std::string without_rank(std::string name) {
   for (const std::string_view rank : {"1D", "2D", "3D"}) {
-    if (const auto at = name.find(rank); at != std::string::npos) return name.erase(at, rank.size());
+    if (const auto at = name.find(rank); at != std::string::npos)
+      return name.erase(at, rank.size());
   }
   return name;
 }
@@ -111,8 +111,9 @@ bool is_plain_class(std::string_view module, std::string_view name) {
   if (is_listed(kOperationModules, module)) {
     return !name.empty() && name.front() >= 'A' && name.front() <= 'Z';
   }
-  return is_within_keras(module) && (is_listed(kValueTags, name) || is_listed(kOtherClasses, name) ||
-                                     is_listed(kLayers, without_rank(std::string(name))));
+  return is_within_keras(module) &&
+         (is_listed(kValueTags, name) || is_listed(kOtherClasses, name) ||
+          is_listed(kLayers, without_rank(std::string(name))));
 }
 
 bool is_plain_function(std::string_view module, std::string_view name) {

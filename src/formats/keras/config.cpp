@@ -36,8 +36,8 @@ std::optional<Graph::Port> input_of(const Value* layer) {
     sizes += (sizes.empty() ? "" : ", ") + (count ? std::to_string(*count) : "?");
   }
   const auto dtype = parse_dtype(text_of(member(config, "dtype")));
-  return Graph::Port{name_of(layer),
-                     fmt::format("{}{}[{}]", dtype ? info(*dtype).name : "", dtype ? " " : "", sizes)};
+  return Graph::Port{name_of(layer), fmt::format("{}{}[{}]", dtype ? info(*dtype).name : "",
+                                                 dtype ? " " : "", sizes)};
 }
 
 // An output is [layer, node, index], alone or in any nest of lists and dicts.

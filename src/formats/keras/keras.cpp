@@ -50,8 +50,9 @@ Checkpoint open_hdf5(const ModelFile& file, const OpenOptions& options) {
 
 bool is_index(const ModelFile& file) {
   return looks_like_json_object(file.head) &&
-         (file.name.ends_with(kIndexEnding) || (file.head.find("\"weight_map\"") != std::string::npos &&
-                                                file.head.find(kShardEnding) != std::string::npos));
+         (file.name.ends_with(kIndexEnding) ||
+          (file.head.find("\"weight_map\"") != std::string::npos &&
+           file.head.find(kShardEnding) != std::string::npos));
 }
 
 template <class T>

@@ -56,7 +56,9 @@ class ObjectScanner {
   }
 
  private:
-  std::string_view setting(std::string_view key) const { return text_of(last_member(config_, key)); }
+  std::string_view setting(std::string_view key) const {
+    return text_of(last_member(config_, key));
+  }
 
   void report(std::string name, std::string what, Finding::Kind kind = Finding::Kind::code) const {
     report_finding(options_, {kind, std::move(name), std::move(what)});
@@ -78,7 +80,8 @@ class ObjectScanner {
       return report(join_name("tf", setting("function")), "called by a TFOpLambda layer");
     }
     if (!is_plain_class(module_, class_name_)) {
-      const bool known = std::ranges::count(kKerasPackages, module_.substr(0, module_.find('.'))) > 0;
+      const bool known =
+          std::ranges::count(kKerasPackages, module_.substr(0, module_.find('.'))) > 0;
       return report(join_name(module_, class_name_), "a class that its configuration names",
                     known ? Finding::Kind::framework_code : Finding::Kind::code);
     }

@@ -25,29 +25,12 @@ struct TensorType {
 
 // In the order of the schema.
 constexpr auto kTypes = std::to_array<TensorType>({
-    {DType::F32},
-    {DType::F16},
-    {DType::I32},
-    {DType::U8},
-    {DType::I64},
-    {.name = "string"},
-    {DType::BOOL},
-    {DType::I16},
-    {DType::C64},
-    {DType::I8},
-    {DType::F64},
-    {DType::C128},
-    {DType::U64},
-    {.name = "resource"},
-    {.name = "variant"},
-    {DType::U32},
-    {DType::U16},
-    {DType::I8, 4, "I4"},
-    {DType::BF16},
-    {DType::I8, 2, "I2"},
-    {DType::U8, 4, "U4"},
-    {DType::F8_E4M3},
-    {DType::F8_E5M2},
+    {DType::F32},         {DType::F16},         {DType::I32},        {DType::U8},
+    {DType::I64},         {.name = "string"},   {DType::BOOL},       {DType::I16},
+    {DType::C64},         {DType::I8},          {DType::F64},        {DType::C128},
+    {DType::U64},         {.name = "resource"}, {.name = "variant"}, {DType::U32},
+    {DType::U16},         {DType::I8, 4, "I4"}, {DType::BF16},       {DType::I8, 2, "I2"},
+    {DType::U8, 4, "U4"}, {DType::F8_E4M3},     {DType::F8_E5M2},
 });
 
 TensorType type_of(const Table& tensor) {
@@ -104,9 +87,9 @@ Constants::Constants(Source source, const Table& model, const Limits& limits)
     } else if (fits(offset, size, source_.bytes->size())) {
       buffers_.push_back(subrange(source_.bytes, offset, size));
     } else {
-      const std::string detail = fmt::format("it lists {} at byte {}, but holds {}",
-                                             counted(size, "byte"), grouped(offset),
-                                             grouped(source_.bytes->size()));
+      const std::string detail =
+          fmt::format("it lists {} at byte {}, but holds {}", counted(size, "byte"),
+                      grouped(offset), grouped(source_.bytes->size()));
       buffers_.push_back(absent_bytes(1, cut_short(source_.name, detail)));
     }
   }
@@ -163,7 +146,8 @@ BytesPtr Constants::read_values(const Table& table, const Tensor& tensor, unsign
   const std::string& file = source_.name;
   if (tensor.dtype == DType::UNKNOWN) {
     const auto id = table.number<std::uint8_t>(slot::tensor::kType);
-    throw unsupported(file, fmt::format("uses TFLite type {}, which this version does not know", id));
+    throw unsupported(file,
+                      fmt::format("uses TFLite type {}, which this version does not know", id));
   }
   if (table.number<std::uint32_t>(slot::tensor::kExternalBuffer) != 0) {
     throw unsupported(file, "keeps it in an external buffer, which this version does not read");
@@ -197,12 +181,14 @@ Tensor Constants::quantized(Tensor integers, const Table& parameters,
                             std::span<const Table> siblings) {
   enum : std::uint8_t { kNone, kCustom, kBlockwise };
   const auto kind = parameters.number<std::uint8_t>(slot::quantization::kDetailsType);
-  if (const auto details = parameters.table(slot::quantization::kDetails); details && kind != kNone) {
+  if (const auto details = parameters.table(slot::quantization::kDetails);
+      details && kind != kNone) {
     if (kind == kBlockwise) return with_blocks(std::move(integers), *details, siblings);
     const std::string name = kind == kCustom ? "custom" : "multi-axis";
     return with_unknown_scales(
         std::move(integers),
-        unsupported(source_.name, "uses " + name + " quantization, which this version cannot undo"));
+        unsupported(source_.name,
+                    "uses " + name + " quantization, which this version cannot undo"));
   }
 
   const BytesPtr scales = parameters.bytes(slot::quantization::kScale, sizeof(float));

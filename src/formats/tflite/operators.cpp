@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include "formats/tensorflow/operators.h"
 #include "formats/tflite/schema.h"
 
 namespace anyweights::tflite {
 namespace {
+
+constexpr std::string_view kFlexPrefix = "Flex";
 
 // In the order of their codes, each followed by a space.
 constexpr std::string_view kBuiltins =
@@ -65,9 +68,15 @@ std::string read_operator(const flatbuffer::Table& code, const OpenOptions& opti
     report(Finding::Kind::code, "an operator that hands its work to code outside the model");
   } else if (name == "CUSTOM") {
     name = code.text(slot::code::kCustom);
-    report(Finding::Kind::code, name.starts_with("Flex")
-                                    ? "a TensorFlow operator that the Flex delegate runs"
-                                    : "a custom operator, whose code the application supplies");
+    if (name.starts_with(kFlexPrefix)) {
+      const std::string_view type = std::string_view(name).substr(kFlexPrefix.size());
+      report(
+          tensorflow::is_plain_operator(type) ? Finding::Kind::framework_code : Finding::Kind::code,
+          std::string(tensorflow::risk_of(type).value_or("an operator of TensorFlow")) +
+              ", run by the Flex delegate");
+    } else {
+      report(Finding::Kind::code, "a custom operator, whose code the app supplies");
+    }
   }
   return name;
 }

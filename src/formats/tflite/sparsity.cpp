@@ -97,7 +97,8 @@ struct Level {
 };
 
 // The size and stride of each level, in the order in which they are stored.
-std::vector<Level> lay_out(const Shape& shape, const Table& sparsity, std::span<const Table> tables) {
+std::vector<Level> lay_out(const Shape& shape, const Table& sparsity,
+                           std::span<const Table> tables) {
   const std::vector<std::int32_t> order = sparsity.integers(slot::sparsity::kTraversalOrder);
   const std::vector<std::int32_t> blocked = sparsity.integers(slot::sparsity::kBlockMap);
   std::vector<std::int32_t> sorted = order;
@@ -140,7 +141,8 @@ Checked describe(Level& level, const Table& table, std::uint64_t parents) {
   level.indices = IndexVector::at(table, slot::level::kIndices);
   IndexCursor starts(level.segments);
   const std::uint64_t count = level.indices.count();
-  const bool agrees = level.segments.count() == parents + 1 && starts[0] == 0 && starts[parents] == count;
+  const bool agrees =
+      level.segments.count() == parents + 1 && starts[0] == 0 && starts[parents] == count;
   return agrees ? Checked(count) : std::nullopt;
 }
 

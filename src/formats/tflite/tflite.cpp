@@ -58,7 +58,8 @@ class ModelReader {
     constexpr std::uint64_t kLongestText = 4096;
     for (const Table& entry : model_.tables(slot::model::kMetadata)) {
       const std::string name = as_utf8(entry.text(slot::metadata::kName));
-      const BytesPtr content = constants_.buffer(entry.number<std::uint32_t>(slot::metadata::kBuffer));
+      const BytesPtr content =
+          constants_.buffer(entry.number<std::uint32_t>(slot::metadata::kBuffer));
       if (const Error* absence = content->absence()) {
         report_fault(result_, options_, *absence);
         continue;
@@ -71,8 +72,9 @@ class ModelReader {
         result_.extras.push_back(name);
       }
       if (name == "COMPRESSION_METADATA") {
-        constants_.expect_compression(unsupported(
-            source_.name, "uses the compression of TFLite Micro, which this version does not read"));
+        constants_.expect_compression(
+            unsupported(source_.name,
+                        "uses the compression of TFLite Micro, which this version does not read"));
       }
     }
   }
@@ -105,7 +107,8 @@ class ModelReader {
     std::vector<Graph::Port> found;
     for (const std::int32_t index : indices) {
       if (index < 0) continue;  // An optional one.
-      if (index >= std::ssize(tensors)) throw damaged(source_.name, "an input or output is missing");
+      if (index >= std::ssize(tensors))
+        throw damaged(source_.name, "an input or output is missing");
       found.push_back({tensors[index].text(slot::tensor::kName), type_text(tensors[index])});
     }
     return found;
@@ -115,7 +118,8 @@ class ModelReader {
   void read_appended_files() {
     constexpr std::uint64_t kEndRecordBytes = 22;
     const std::uint64_t size = source_.bytes->size();
-    if (size < kEndRecordBytes || !looks_like_zip(read_string(*source_.bytes, size - kEndRecordBytes, 4))) {
+    if (size < kEndRecordBytes ||
+        !looks_like_zip(read_string(*source_.bytes, size - kEndRecordBytes, 4))) {
       return;
     }
     try {
