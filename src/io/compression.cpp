@@ -153,7 +153,7 @@ std::unique_ptr<Decoder> start() {
 
 constexpr auto kMethods = std::to_array<Method>({
     {"zlib", "\x78\x01", start<Zlib>},
-    {"zlib", "\x78\x5e", start<Zlib>},
+    {"zlib", "x^", start<Zlib>},
     {"zlib", "\x78\x9c", start<Zlib>},
     {"zlib", "\x78\xda", start<Zlib>},
     {"bzip2", "BZh", start<Bzip2>},

@@ -148,13 +148,19 @@ class Scanner {
     Case current(join_path(directory.name(), member), limits_);
     current.attempt([&] {
       const ModelFile file = ModelFile::in(directory, member);
-      if (!covered_.contains(file.name) && !scan_content(file, place, current) && !place.in_model &&
+      if (!is_mere_part(file) && !scan_content(file, place, current) && !place.in_model &&
           has_model_extension(member) && !looks_like_json_object(file.head)) {
         current.read({}, [&](const auto& options) { return open(file.bytes, file.name, options); });
       }
       current.look_for_disguised_pickles(file);
     });
     current.close(reports_);
+  }
+
+  // A model may name any file as its data. That must not excuse one that is something by itself.
+  bool is_mere_part(const ModelFile& file) const {
+    return covered_.contains(file.name) && format_of_file(ModelFile::alone(file)) == nullptr &&
+           !looks_like_zip(file.head) && !looks_like_tar(file.head) && !compression_of(file.head);
   }
 
   // Returns whether the file is a model or holds one.

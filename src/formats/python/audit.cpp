@@ -145,7 +145,7 @@ void Audit::report(const Uses& uses, std::string_view where) const {
         (standing == Standing::unpickler && use.calls == use.mentions)) {
       continue;
     }
-    Finding finding{.name = name};
+    Finding finding{Finding::Kind::code, name, {}};
     if (standing == Standing::framework) finding.kind = Finding::Kind::framework_code;
     if (name.starts_with(kScriptPrefix)) finding.name = without_mangling(name);
     const std::string_view unchanged = use.calls > 0 ? "called" : "imported";

@@ -75,9 +75,11 @@ std::optional<ElementType> type_of_code(std::string_view code, bool big_endian) 
       (rest != end && family->kind != Kind::time)) {
     return std::nullopt;
   }
+  ElementType type{family->kind, std::string(code), units * family->unit_bytes};
   const auto* number = std::ranges::find(kNumberCodes, code, &NumberCode::code);
-  return ElementType{family->kind, std::string(code), units * family->unit_bytes,
-                     number != kNumberCodes.end() ? number->dtype : UNKNOWN, big_endian};
+  if (number != kNumberCodes.end()) type.dtype = number->dtype;
+  type.big_endian = big_endian;
+  return type;
 }
 
 // The types of ml_dtypes are given as a class. Those of under a byte take a whole one each.
@@ -156,6 +158,9 @@ std::optional<ElementType> from_pickle(const Value* node, Arena& arena, int dept
 }
 
 }  // namespace
+
+ElementType::ElementType(Kind of_kind, std::string with_code, std::uint64_t of_size)
+    : kind(of_kind), code(std::move(with_code)), size(of_size) {}
 
 std::optional<ElementType> pickled_type(const Value* dtype, Arena& arena) {
   return from_pickle(dtype, arena, 0);

@@ -22,12 +22,14 @@ struct ElementType {
   };
   struct Field;
 
-  Kind kind = Kind::number;
-  std::string code{};  ///< "f4", for messages.
-  std::uint64_t size = 0;
+  ElementType(Kind of_kind, std::string with_code, std::uint64_t of_size);
+
+  Kind kind;
+  std::string code;  ///< "f4", for messages.
+  std::uint64_t size;
   DType dtype = DType::UNKNOWN;
   bool big_endian = false;
-  std::vector<Field> fields{};
+  std::vector<Field> fields;
 };
 
 /// Lies within its structure.

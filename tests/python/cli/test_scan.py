@@ -14,6 +14,7 @@ import zipfile
 
 import joblib
 import numpy as np
+import onnx
 import pytest
 import safetensors.torch
 import torch
@@ -249,6 +250,16 @@ def test_folder_is_walked(tmp_path):
     (tmp_path / "deep" / "er" / "notes.txt").write_bytes(pickle.dumps(Call()))
     assert verdicts_under(tmp_path) == passing | {"deep/er/notes.txt": "would run code"}
     assert run_json("scan", tmp_path, status=1)["ok"] is False
+
+
+def test_file_that_a_model_names_as_its_data_is_still_scanned(tmp_path):
+    data = onnx.numpy_helper.from_array(np.zeros(4, "u1"), "w")
+    onnx.external_data_helper.set_external_data(data, "b.data", 0, 4)
+    data.ClearField("raw_data")
+    model = onnx.helper.make_model(onnx.helper.make_graph([], "g", [], [], [data]))
+    (tmp_path / "a.onnx").write_bytes(model.SerializeToString())
+    joblib.dump(Call(), tmp_path / "b.data", compress=3)
+    assert verdicts_under(tmp_path) == {"a.onnx": "data only", "b.data": "would run code"}
 
 
 def test_link_to_another_folder_is_not_followed_and_does_not_pass(tmp_path):
