@@ -43,6 +43,7 @@ require(${ANYWEIGHTS_MISSING})
 
 add_subdirectory(src)
 add_subdirectory(cli)
+add_subdirectory(bench)
 if(ANYWEIGHTS_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)

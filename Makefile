@@ -5,7 +5,7 @@ JOBS ?= $(shell nproc)
 BIN := .venv/bin
 # One name for the compiler in every build, so that they share the cache of ccache.
 export CXX
-CXX_FILES = $(shell find include src cli python tests examples -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find include src cli python tests examples bench -name '*.cpp' -o -name '*.h')
 
 .PHONY: build demo test test-installs test-sanitized lint format bench wheel clean build-tests package
 
@@ -37,6 +37,7 @@ wheel: build .venv/wheel.installed
 	$(BIN)/auditwheel repair --wheel-dir dist build-python/unrepaired/*.whl
 
 test: build-tests package
+	@scripts/install-llama-cpp
 	ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
 	$(BIN)/pytest
 
@@ -65,6 +66,8 @@ format: .venv/lint.installed
 
 bench: package .venv/bench.installed
 	@scripts/install-packages bench
+	@scripts/install-llama-cpp --with-converter
+	cmake --build build --target anyweights_kernels
 	$(BIN)/python -m bench $(BENCH_FLAGS)
 
 clean:

@@ -13,11 +13,15 @@ from anyweights._model import Model, Slicer, TensorInfo, load, open
 from anyweights._operations import (
     ConvertReport,
     DiffReport,
+    Finding,
     Problem,
+    ScanReport,
+    ScanResult,
     TensorDiff,
     VerifyReport,
     convert,
     diff,
+    scan,
     verify,
 )
 from anyweights._saving import Writer, save
@@ -30,11 +34,14 @@ __all__ = [
     "CorruptError",
     "DiffReport",
     "Error",
+    "Finding",
     "LimitError",
     "LossWarning",
     "Model",
     "Problem",
     "Record",
+    "ScanReport",
+    "ScanResult",
     "Slicer",
     "Symbol",
     "TensorDiff",
@@ -49,5 +56,6 @@ __all__ = [
     "open",
     "safetensors",
     "save",
+    "scan",
     "verify",
 ]

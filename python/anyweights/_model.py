@@ -18,7 +18,7 @@ from anyweights._state import Builder
 class TensorInfo:
     name: str
     dtype: str
-    """The safetensors name, such as "BF16"."""
+    """The safetensors or ggml name, such as "BF16" or "Q4_K". Block types are read as F32."""
     shape: tuple[int, ...]
     nbytes: int
 
@@ -54,7 +54,8 @@ class Model(Mapping[str, Any]):
         return self._model.format
 
     @property
-    def metadata(self) -> dict[str, str]:
+    def metadata(self) -> dict[str, Any]:
+        """Text; in GGUF also numbers, booleans and lists."""
         return self._model.metadata or {}
 
     @property
@@ -64,7 +65,8 @@ class Model(Mapping[str, Any]):
 
     def info(self, name: str) -> TensorInfo:
         """Reads no values."""
-        tensor = self._tensor(name)
+        if not isinstance(name, str) or (tensor := self._model.find_stored(name)) is None:
+            raise KeyError(name)
         return TensorInfo(name, tensor.dtype, tuple(tensor.shape), tensor.nbytes)
 
     def slice(self, name: str) -> Slicer:
@@ -115,8 +117,9 @@ class Model(Mapping[str, Any]):
         return tensor
 
 
-def _open(path: Path, limits: Limits, **selection: Any) -> _core.Model:
-    return _core.open(os.fsencode(path), _options.limits(limits), _options.selection(**selection))
+def _open(path: Path, limits: Limits, dequantize: bool, **selection: Any) -> _core.Model:
+    chosen = _options.selection(**selection)
+    return _core.open(os.fsencode(path), _options.limits(limits), chosen, dequantize)
 
 
 def open(
@@ -125,6 +128,7 @@ def open(
     *,
     device: Any = None,
     mmap: bool = False,
+    dequantize: bool = False,
     root: str = "",
     select: Globs = (),
     exclude: Globs = (),
@@ -140,7 +144,7 @@ def open(
     framework = framework or ("torch" if importlib.util.find_spec("torch") else "numpy")
     reader = Reader(_frameworks.canonical(framework), device, mmap, threads)
     return Model(
-        partial(_open, path, limits, root=root, select=select, exclude=exclude, rename=rename),
+        partial(_open, path, limits, dequantize, root=root, select=select, exclude=exclude, rename=rename),
         reader,
     )
 
@@ -152,6 +156,7 @@ def load(
     device: Any = None,
     mmap: bool = False,
     flat: bool = False,
+    dequantize: bool = False,
     root: str = "",
     select: Globs = (),
     exclude: Globs = (),
@@ -169,7 +174,8 @@ def load(
         device: where the tensors go. To "cuda", they stream through pinned buffers.
         mmap: map tensors from the file where their bytes allow it. Those are not held to their
             checksums, and the file must not shrink while they are in use.
-        flat: give one dict of tensors under their dotted names. The next four imply it.
+        flat: give one dict of tensors under their dotted names. The next five imply it.
+        dequantize: give integers that have scales as the floats that they stand for.
         root: take only what lies under this key, and strip the key from the names.
         select: take only the names that match these globs.
         exclude: leave out the names that match these globs.
@@ -178,7 +184,7 @@ def load(
         limits: raises the limits that an error has named.
     """
     reader = Reader(_frameworks.canonical(framework), device, mmap, threads)
-    model = _open(path, limits, root=root, select=select, exclude=exclude, rename=rename)
-    if flat or not _core.has_state(model):
+    model = _open(path, limits, dequantize, root=root, select=select, exclude=exclude, rename=rename)
+    if flat or dequantize or not _core.has_state(model):
         return reader.read_named(model.tensors())
     return _core.build_state(model, Builder(reader), _options.limits(limits))

@@ -1,8 +1,9 @@
-"""`convert`, `verify` and `diff`: the commands of the program, with reports in place of output."""
+"""The commands of the program, with reports in place of output."""
 
 import os
 import reprlib
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -53,6 +54,35 @@ class VerifyReport:
 
 
 @dataclass(frozen=True)
+class Finding:
+    kind: Literal["code", "framework_code", "unread"]
+    name: str
+    what: str
+
+
+@dataclass(frozen=True)
+class ScanResult:
+    path: str
+    format: str | None
+    verdict: Literal["data only", "would run code", "could not be read in full"]
+    findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class ScanReport:
+    """True if every file holds data only."""
+
+    results: list[ScanResult]
+
+    @property
+    def ok(self) -> bool:
+        return all(result.verdict == "data only" for result in self.results)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+@dataclass(frozen=True)
 class TensorDiff:
     name: str
     name_b: str
@@ -66,6 +96,7 @@ class TensorDiff:
     relative_error: float
     cosine: float
     reason: str
+    transposed: bool
 
 
 @dataclass(frozen=True)
@@ -74,6 +105,7 @@ class DiffReport:
     only_in_a: list[str]
     only_in_b: list[str]
     tensors: list[TensorDiff]
+    notes: list[str]
 
     def __bool__(self) -> bool:
         raise TypeError("`if diff(a, b)` could be read either way; ask for `.same`")
@@ -90,6 +122,12 @@ def convert(
     target: Path,
     *,
     dtype: Any = None,
+    dequantize: bool = False,
+    quantize: str | None = None,
+    pure: bool = False,
+    tensor_types: Mapping[str, str] | None = None,
+    imatrix: Path | None = None,
+    pre_tokenizer: str | None = None,
     root: str = "",
     select: Globs = (),
     exclude: Globs = (),
@@ -121,6 +159,14 @@ def convert(
             dry_run=dry_run,
             threads=threads,
         ),
+        dequantize,
+        _core.GgufOptions(
+            quantize or "",
+            pure,
+            [f"{glob}={name}" for glob, name in (tensor_types or {}).items()],
+            os.fsencode(imatrix or ""),
+            pre_tokenizer or "",
+        ),
     )
     report = ConvertReport(**fields)
     if report.overflows:
@@ -137,6 +183,14 @@ def verify(path: Path, *, threads: int = 0, limits: Limits = None) -> VerifyRepo
     fields = _core.verify(os.fsencode(path), _options.limits(limits), threads)
     fields["problems"] = [Problem(**problem) for problem in fields["problems"]]
     return VerifyReport(**fields)
+
+
+def scan(path: Path, *, threads: int = 0, limits: Limits = None) -> ScanReport:
+    """Says what each model at or under `path` would do if its own framework loaded it."""
+    results = _core.scan(os.fsencode(path), _options.limits(limits), threads)
+    for result in results:
+        result["findings"] = [Finding(**finding) for finding in result["findings"]]
+    return ScanReport([ScanResult(**result) for result in results])
 
 
 def diff(

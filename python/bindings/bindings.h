@@ -19,7 +19,7 @@ namespace anyweights::bindings {
 
 namespace nb = nanobind;
 
-/// A checkpoint whose tensors can be found by name.
+/// A checkpoint whose tensors can be found by name. Those of block types are F32 in it.
 class Model {
  public:
   explicit Model(Checkpoint checkpoint);
@@ -29,9 +29,12 @@ class Model {
   /// The tensors, sorted by name.
   const std::vector<const Tensor*>& sorted() const { return sorted_; }
   const Tensor* find(std::string_view name) const;
+  /// The same as the file has it.
+  const Tensor* find_stored(std::string_view name) const;
 
  private:
   Checkpoint checkpoint_;
+  std::map<std::string, Tensor, std::less<>> blocks_;
   std::vector<const Tensor*> sorted_;
 };
 

@@ -5,6 +5,7 @@
 #include "bindings.h"
 #include "formats/safetensors/safetensors.h"
 #include "io/file.h"
+#include "views/blocks.h"
 
 namespace anyweights::bindings {
 namespace {
@@ -21,20 +22,44 @@ nb::list names_of(const Model& model, bool sorted) {
   return names;
 }
 
+// Tokens are often parts of characters.
+nb::object text_to_python(const std::string& text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
+}
+
+nb::object to_python(const TypedValue& value) {
+  nb::list items;
+  const auto append = [&]<class T>(const T& item) {
+    if constexpr (std::is_same_v<T, TypedValue>) {
+      items.append(to_python(item));
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      items.append(text_to_python(item));
+    } else {
+      value.dtype == DType::BOOL ? items.append(item != 0) : items.append(item);
+    }
+  };
+  std::visit([&](const auto& values) { std::ranges::for_each(values, append); }, value.items);
+  return value.is_list ? nb::object(items) : nb::object(items[0]);
+}
+
 std::optional<nb::dict> metadata_of(const Model& model) {
   const Metadata& metadata = model.checkpoint().metadata;
   if (!metadata.declared && metadata.entries.empty()) return std::nullopt;
   nb::dict entries;
-  for (const auto& [key, text, typed] : metadata.entries) entries[nb::cast(key)] = nb::cast(text);
+  for (const auto& [key, text, typed] : metadata.entries) {
+    entries[text_to_python(key)] = typed ? to_python(*typed) : text_to_python(text);
+  }
   return entries;
 }
 
-Model open_model(const nb::bytes& path, const Limits& limits, const Selection& selection) {
+Model open_model(const nb::bytes& path, const Limits& limits, const Selection& selection, bool as_reals) {
   const std::string name = from_python(path);
   return without_gil([&] {
     Checkpoint checkpoint = open(name, {limits});
     checkpoint.require_weights();
-    return Model(spell_out_quantization(select(std::move(checkpoint), selection)));
+    checkpoint = select(std::move(checkpoint), selection);
+    if (as_reals) checkpoint = dequantize(std::move(checkpoint));
+    return Model(spell_out_quantization(std::move(checkpoint)));
   });
 }
 
@@ -66,13 +91,21 @@ void make_selection(Selection* self, std::string root, std::vector<std::string> 
 
 Model::Model(Checkpoint checkpoint) : checkpoint_(std::move(checkpoint)) {
   sorted_.reserve(checkpoint_.tensors.size());
-  for (const Tensor& tensor : checkpoint_.tensors) sorted_.push_back(&tensor);
+  for (Tensor& tensor : checkpoint_.tensors) {
+    if (is_block_type(tensor.dtype)) tensor = decoded(blocks_[tensor.name] = tensor);
+    sorted_.push_back(&tensor);
+  }
   if (!std::ranges::is_sorted(sorted_, {}, name_of)) std::ranges::sort(sorted_, {}, name_of);
 }
 
 const Tensor* Model::find(std::string_view name) const {
   const auto found = std::ranges::lower_bound(sorted_, name, {}, name_of);
   return found != sorted_.end() && (*found)->name == name ? *found : nullptr;
+}
+
+const Tensor* Model::find_stored(std::string_view name) const {
+  const auto found = blocks_.find(name);
+  return found != blocks_.end() ? &found->second : find(name);
 }
 
 void bind_models(nb::module_& module) {
@@ -83,6 +116,7 @@ void bind_models(nb::module_& module) {
       .def("__len__", [](const Model& model) { return model.sorted().size(); })
       .def("names", names_of, "sorted"_a)
       .def("find", &Model::find, nb::rv_policy::copy)
+      .def("find_stored", &Model::find_stored, nb::rv_policy::copy)
       .def("tensors", [](const Model& model) { return model.checkpoint().tensors; })
       .def_prop_ro("metadata", metadata_of)
       .def_prop_ro("format", [](const Model& model) { return model.checkpoint().format; })

@@ -1,6 +1,9 @@
-// convert, verify and diff. Each gives the fields of its report as a dict.
+// convert, verify, scan and diff. Each gives the fields of its report as a dict.
+
+#include <array>
 
 #include "bindings.h"
+#include "core/text.h"
 
 namespace anyweights::bindings {
 namespace {
@@ -14,8 +17,8 @@ nb::object fields(Fields&&... named) {
 
 nb::object run_convert(const nb::bytes& input, const nb::bytes& output, const Limits& limits,
                        const Selection& selection, const std::string& dtype, bool skip_unsupported,
-                       const SaveOptions& save_options) {
-  ConvertOptions options{{limits}, selection, {}, skip_unsupported, save_options};
+                       const SaveOptions& save_options, bool as_reals, const GgufOptions& gguf) {
+  ConvertOptions options{{limits}, selection, {}, skip_unsupported, save_options, as_reals, gguf};
   if (!dtype.empty()) options.dtype = dtype_from(dtype);
   const std::string from = from_python(input);
   const std::string to = from_python(output);
@@ -46,6 +49,32 @@ nb::object run_verify(const nb::bytes& path, const Limits& limits, unsigned thre
                 "notes"_a = report.notes);
 }
 
+nb::list run_scan(const nb::bytes& path, const Limits& limits, unsigned threads) {
+  constexpr auto kKinds = std::to_array<const char*>({"code", "framework_code", "unread"});
+  const std::string name = from_python(path);
+  const Execution execution = interruptible(threads);
+  nb::list results;
+  for (const ScanReport& report : without_gil([&] { return scan(name, limits, execution); })) {
+    nb::list findings;
+    for (const auto& [kind, found, what] : report.findings) {
+      findings.append(fields("kind"_a = kKinds.at(static_cast<std::size_t>(kind)),
+                             "name"_a = as_utf8(found), "what"_a = as_utf8(what)));
+    }
+    results.append(fields("path"_a = path_to_python(report.path),
+                          "format"_a = report.format.empty() ? std::nullopt : std::optional(report.format),
+                          "verdict"_a = name_of(report.verdict()), "findings"_a = findings));
+  }
+  return results;
+}
+
+void make_gguf_options(GgufOptions* self, const std::string& quantize, bool pure,
+                       const std::vector<std::string>& tensor_types, const nb::bytes& imatrix,
+                       const std::string& pre_tokenizer) {
+  GgufOptions options{quantize, pure, {}, from_python(imatrix), pre_tokenizer};
+  for (const std::string& rule : tensor_types) options.tensor_types.push_back(TensorType::parse(rule));
+  new (self) GgufOptions(std::move(options));
+}
+
 nb::object run_diff(const nb::bytes& path_a, const nb::bytes& path_b, const Limits& limits,
                     const Selection& selection, double atol, double rtol, bool by_value,
                     unsigned threads) {
@@ -65,15 +94,17 @@ nb::object run_diff(const nb::bytes& path_a, const nb::bytes& path_b, const Limi
                         "shape_b"_a = nb::tuple(nb::cast(pair.b.shape)),
                         "status"_a = name_of(pair.status), "mismatches"_a = pair.mismatches,
                         "max_error"_a = pair.max_error, "relative_error"_a = pair.relative_error,
-                        "cosine"_a = pair.cosine, "reason"_a = pair.reason));
+                        "cosine"_a = pair.cosine, "reason"_a = pair.reason, "transposed"_a = pair.transposed));
   }
   return fields("same"_a = report.same(), "only_in_a"_a = report.only_in_a,
-                "only_in_b"_a = report.only_in_b, "tensors"_a = pairs);
+                "only_in_b"_a = report.only_in_b, "tensors"_a = pairs, "notes"_a = report.notes);
 }
 
 }  // namespace
 
 void bind_operations(nb::module_& module) {
+  nb::class_<GgufOptions>(module, "GgufOptions").def("__init__", make_gguf_options);
+  module.def("scan", run_scan);
   module.def("convert", run_convert);
   module.def("verify", run_verify);
   module.def("diff", run_diff);

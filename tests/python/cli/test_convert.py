@@ -131,7 +131,7 @@ def test_mistaken_flags_write_nothing(tmp_path, flags, message):
 def test_the_output_name_picks_the_format(tmp_path):
     path = saved(tmp_path, weights())
     assert "cannot tell the format" in failure("convert", path, tmp_path / "out")
-    assert "cannot be written" in failure("convert", path, tmp_path / "out.gguf")
+    assert "cannot be written" in failure("convert", path, tmp_path / "out.onnx")
     run("convert", path, tmp_path / "out", "--to", "safetensors")
     assert run_json("inspect", tmp_path / "out")["format"] == "safetensors"
 

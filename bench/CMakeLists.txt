@@ -1,0 +1,2 @@
+add_executable(anyweights_kernels EXCLUDE_FROM_ALL kernels.cpp)
+target_link_libraries(anyweights_kernels PRIVATE anyweights_internal ${CMAKE_DL_LIBS})

@@ -1,0 +1,82 @@
+"""The real llama.cpp, which scripts/install-llama-cpp puts in place."""
+
+import ctypes
+import functools
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+from support import ROOT
+
+PREFIX = Path(os.environ.get("LLAMA_CPP_PREFIX", ROOT / ".llama.cpp" / "programs"))
+
+
+def installed(path):
+    if not (PREFIX / path).exists():
+        pytest.skip("llama.cpp is not installed: run scripts/install-llama-cpp")
+    return PREFIX / path
+
+
+def llama(program, *arguments, stream="stdout", **options):
+    command = [installed(f"bin/llama-{program}"), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, timeout=300, **options)
+    assert done.returncode == 0, done.stderr.decode(errors="replace")[-3000:]
+    return getattr(done, stream).decode(errors="replace")
+
+
+def evaluate(model, text, *flags):
+    """The ids of `text`, and the logits after its last token or else its embeddings."""
+    out = model.with_suffix(".out")
+    exact = ("-ctk", "f32", "-ctv", "f32", "-fa", "off", "-t", 1, "--no-warmup", "-fit", "off")
+    saving = ("--save-logits", "--logits-output-dir", out)
+    llama("debug", "-m", model, "-p", text, *saving, *exact, *flags)
+    (tokens,) = out.glob("*-tokens.bin")
+    values = tokens.with_name(tokens.name.replace("-tokens", ""))
+    return np.fromfile(tokens, np.int32).tolist(), np.fromfile(values, np.float32)
+
+
+def token_ids(model, text):
+    flags = ("--ids", "--stdin", "--no-escape", "--log-disable")
+    return json.loads(llama("tokenize", "-m", model, *flags, input=text.encode()))
+
+
+@functools.cache
+def ggml():
+    return ctypes.CDLL(installed("lib/libggml-base.so"))
+
+
+def ggml_quantized(matrix, name, importance=None):
+    """The blocks that ggml's own quantizer makes."""
+    kind = gguf.GGMLQuantizationType[name]
+    out = np.zeros(gguf.quant_shape_to_byte_shape(matrix.shape, kind), np.uint8)
+    sizes = map(ctypes.c_int64, (0, *matrix.shape))
+    weights = None if importance is None else importance.ctypes
+    ggml().ggml_quantize_chunk(int(kind), matrix.ctypes, out.ctypes, *sizes, weights)
+    return out
+
+
+def tensors_of(path):
+    return {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
+
+
+def types_of(path):
+    return {name: tensor.tensor_type.name for name, tensor in tensors_of(path).items()}
+
+
+def values_of(tensor):
+    return gguf.dequantize(tensor.data, tensor.tensor_type)
+
+
+def write_gguf(path, fill, architecture="test", **options):
+    """A file from the gguf package, after `fill` has had its writer."""
+    writer = gguf.GGUFWriter(path, architecture, **options)
+    fill(writer)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
