@@ -77,8 +77,9 @@ Error wrong_size(const std::string& file, std::uint64_t found, std::uint64_t siz
 Error runs_past(const Source& file, std::uint64_t offset, std::uint64_t size) {
   const auto impostor = identify_impostor(file);  // Such as a Git LFS pointer.
   if (impostor && impostor->kind() == Error::Kind::corrupt) return *impostor;
-  return cut_short(file.name, fmt::format("the tensor needs {} at byte {}, but the file holds {}",
-                                counted(size, "byte"), grouped(offset), grouped(file.bytes->size())));
+  return cut_short(
+      file.name, fmt::format("the tensor needs {} at byte {}, but the file holds {}",
+                             counted(size, "byte"), grouped(offset), grouped(file.bytes->size())));
 }
 
 }  // namespace anyweights

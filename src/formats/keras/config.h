@@ -9,6 +9,9 @@ namespace anyweights::keras {
 /// The metadata key of the architecture, whichever layout it came from.
 constexpr std::string_view kModelConfig = "model_config";
 
+/// `Finding::what` for a class that is not Keras's own.
+constexpr const char* kNamedClass = "a class that its configuration names";
+
 /// Reports the findings of a configuration, and sets `checkpoint.graph` if it describes a model.
 /// One that cannot be parsed is a note and a finding, since the weights do not depend on it.
 void read_config(const Source& json, const OpenOptions& options, Checkpoint& checkpoint);

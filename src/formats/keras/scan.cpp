@@ -82,7 +82,7 @@ class ObjectScanner {
     if (!is_plain_class(module_, class_name_)) {
       const bool known =
           std::ranges::count(kKerasPackages, module_.substr(0, module_.find('.'))) > 0;
-      return report(join_name(module_, class_name_), "a class that its configuration names",
+      return report(join_name(module_, class_name_), kNamedClass,
                     known ? Finding::Kind::framework_code : Finding::Kind::code);
     }
     if (!registered_.empty() && registered_ != class_name_) {

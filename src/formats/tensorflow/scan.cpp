@@ -9,7 +9,7 @@
 #include "codecs/json.h"
 #include "core/text.h"
 #include "core/words.h"
-#include "formats/tensorflow/files.h"
+#include "formats/keras/config.h"
 #include "formats/tensorflow/operators.h"
 #include "formats/tensorflow/program.h"
 #include "formats/tensorflow/schema.h"
@@ -74,16 +74,15 @@ bool is_harmless_here(const Node& node, Program& program) {
 
 void scan_keras_object(const std::string& file, std::string json, const OpenOptions& options) {
   if (json.empty()) return;
+  // A custom class that names no module is not imported: the saved graph takes its place.
+  OpenOptions sifting = options;
+  sifting.on_finding = [&](Finding finding) {
+    if (finding.what == keras::kNamedClass && finding.name.find('.') == std::string::npos) return;
+    report_finding(options, std::move(finding));
+  };
   try {
     Arena arena(file, options.limits);
-    read_json({file, own_bytes(std::move(json))}, arena);
-    for (const Value& value : arena.nodes()) {
-      for (const auto& [key, item] : entries_of(&value)) {
-        if (text_of(key) == "class_name" && text_of(item) == "Lambda") {
-          report_finding(options, {Finding::Kind::code, "Lambda", "a Keras layer of Python code"});
-        }
-      }
-    }
+    keras::scan_config(read_json({file, own_bytes(std::move(json))}, arena), sifting);
   } catch (const Error& error) {
     report_finding(options, {Finding::Kind::unread, {}, error.what()});
   }

@@ -213,9 +213,14 @@ def test_scan_passes_a_table_from_an_asset_and_no_other(tmp_path, version):
     assert findings_in(folder) == {"InitializeTableFromTextFileV2"}
 
 
-def test_scan_names_a_lambda_layer_in_the_metadata_of_keras(tmp_path):
+def test_scan_names_the_code_in_the_metadata_of_keras(tmp_path):
     folder = exported(tmp_path, Model())
-    for layer, expected in [("Dense", set()), ("Lambda", {"Lambda"})]:
-        metadata = SavedMetadata(nodes=[{"metadata": json.dumps({"class_name": layer})}])
+    for layer, expected in [
+        ({"class_name": "Dense"}, set()),
+        ({"class_name": "Custom"}, set()),
+        ({"class_name": "Custom", "module": "acme"}, {"acme.Custom"}),
+        ({"class_name": "Lambda"}, {"Lambda"}),
+    ]:
+        metadata = SavedMetadata(nodes=[{"metadata": json.dumps(layer)}])
         (folder / "keras_metadata.pb").write_bytes(metadata.SerializeToString())
         assert findings_in(folder) == expected
