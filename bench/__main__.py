@@ -5,10 +5,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import command_line, package
+from bench import command_line, formats, llama, package
 from bench.measure import ROOT, Report
 
-SUITES = {"cli": command_line.run, "python": package.run}
+SUITES = {"cli": command_line.run, "python": package.run, "gguf": llama.run, "formats": formats.run}
 
 
 def main() -> int:

@@ -28,8 +28,7 @@ def report_memory(report: Report, work: str, source: Path, *flags: str, peer: st
     ours = writing(
         source.with_name("out.safetensors"), peak_mib, PROGRAM, "convert", *flags, source
     )
-    cells = [f"peak memory, {work}", f"{ours:.0f} MiB", peer, ""]
-    report.row(cells, f"at most {MOST_MIB} MiB", ours <= MOST_MIB)
+    report.memory(work, ours, MOST_MIB, peer)
 
 
 def convert(report: Report, folder: Path, rounds: int) -> None:

@@ -66,10 +66,9 @@ class Report:
     def __init__(self) -> None:
         self.missed = False
 
-    def table(self, title: str) -> None:
-        print(
-            f"\n### {title}\n\n| Work | anyweights | Peer | Ratio | Target |\n|---|---|---|---|---|"
-        )
+    def table(self, title: str, *columns: str) -> None:
+        headings = [*(columns or ("Work", "anyweights", "Peer", "Ratio")), "Target"]
+        print(f"\n### {title}\n\n| {' | '.join(headings)} |\n{'|---' * len(headings)}|")
 
     def row(self, cells: Sequence[str], target: str = "", met: bool = True) -> None:
         self.missed |= not met
@@ -94,3 +93,7 @@ class Report:
             f"{theirs / ours:.2f}x faster",
         ]
         self.row(cells, f"at least {least:g}x", theirs >= least * ours)
+
+    def memory(self, work: str, ours: float, most: int, peer: str = "") -> None:
+        cells = [f"peak memory, {work}", f"{ours:.0f} MiB", peer, ""]
+        self.row(cells, f"at most {most} MiB", ours <= most)

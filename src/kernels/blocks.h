@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 namespace anyweights::kernels::blocks {
 
@@ -23,7 +24,17 @@ struct Fields {
 
   /// Stores the bits of each code from bit `shift` up.
   void pack(const std::uint8_t* __restrict codes, unsigned shift = 0) {
+    if constexpr (bits == 1 && run == 1) {
+      for (std::size_t i = 0; i < bytes.size(); ++i) {
+        std::uint64_t eight = 0;
+        std::memcpy(&eight, codes + (8 * i), sizeof eight);
+        // The product has the lowest bit of each byte in its top byte.
+        bytes[i] = static_cast<std::uint8_t>((eight >> shift & 0x0101010101010101) * 0x0102040810204080 >> 56);
+      }
+      return;
+    }
     for (std::size_t start = 0; start < bytes.size(); start += run) {
+#pragma GCC unroll 1
       for (std::size_t i = 0; i < run; ++i) {
         unsigned byte = 0;
         for (std::size_t k = 0; k < kPerByte; ++k) {

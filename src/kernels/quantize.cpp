@@ -64,12 +64,12 @@ void pack_block(Block& block, const Chosen& chosen) {
 template <class Block>
 void pack(const Choice& choice, std::size_t count, std::size_t weights, std::size_t groups,
           std::byte* out) {
+  std::array<Block, kLanes> blocks;
   for (std::size_t i = 0; i < count; ++i) {
-    Block block;
-    pack_block(block, {choice.d[i], choice.d_offset[i], &choice.scales[i * groups],
+    pack_block(blocks[i], {choice.d[i], choice.d_offset[i], &choice.scales[i * groups],
                        &choice.minimums[i * groups], &choice.codes[i * weights]});
-    store(out, i, block);
   }
+  std::memcpy(out, blocks.data(), count * sizeof(Block));
 }
 
 struct Recipe {
@@ -135,78 +135,93 @@ void round_to_halves(float* __restrict values, F16* __restrict halves, std::size
   }
 }
 
+// The value of largest magnitude. With the sign as their lowest bit, floats compare as integers.
+template <std::size_t size>
+float farthest_of(const float* values) {
+  std::uint32_t farthest = 0;
+#pragma GCC unroll 1
+  for (std::size_t i = 0; i < size; ++i) {
+    const auto bits = std::bit_cast<std::uint32_t>(values[i]);
+    farthest = std::max(farthest, bits << 1 | bits >> 31);
+  }
+  return std::bit_cast<float>(std::rotr(farthest, 1));
+}
+
 // The scales or the minimums of groups, as multiples of one F16 for each block.
 struct Multiples {
-  Lanes step;   // For each group, that of its block.
-  Lanes floor;  // The multiple just nearer to zero than what was wanted.
-  Lanes away;   // 1 or -1: the way from zero.
+  alignas(64) Lanes step{};   // For each group, that of its block.
+  alignas(64) Lanes floor{};  // The multiple just nearer to zero than what was wanted.
+  alignas(64) Lanes away{};   // 1 or -1: the way from zero.
+  alignas(64) Lanes best{};
 
-  Multiples(const Lanes& wanted, const Recipe& recipe, std::size_t groups, F16* halves, Isa isa) {
-    const Levels range = recipe.multiples;
-    // With no fit, the largest group needs room to try larger scales as well.
-    const float room = recipe.trials.empty() ? static_cast<float>(recipe.above) * 0.7F : 0;
-    const float farthest = range.lowest < 0 ? range.lowest + room : range.highest;
-    Lanes steps{};
-    for (std::size_t block = 0; block < kLanes / groups; ++block) {
-      const auto group = std::span(wanted).subspan(block * groups, groups);
-      steps[block] = std::ranges::max(group, {}, [](float x) { return std::fabs(x); }) / farthest;
+  template <std::size_t groups>
+  void aim_at(const Lanes& wanted, float farthest, F16* halves) {
+    std::array<float, kLanes / groups> steps;
+    for (std::size_t block = 0; block < steps.size(); ++block) {
+      steps[block] = farthest_of<groups>(&wanted[block * groups]) / farthest;
     }
-    dispatch<round_to_halves>(isa, steps.data(), halves, kLanes / groups);
-    for (std::size_t block = 0; block < kLanes / groups; ++block) {
+    round_to_halves(steps.data(), halves, steps.size());
+    for (std::size_t block = 0; block < steps.size(); ++block) {
       std::fill_n(&step[block * groups], groups, steps[block]);
     }
     for (std::size_t lane = 0; lane < kLanes; ++lane) {
       const float multiple = limited(wanted[lane] * inverse_of(step[lane]), -256, 256);
       floor[lane] = static_cast<float>(static_cast<int>(multiple));
-      away[lane] = multiple < 0 ? -1 : 1;
+      away[lane] = either(multiple < 0, -1, 1);
     }
   }
 
-  float at(std::size_t lane, float distance, Levels range) const {
-    return limited(floor[lane] + (away[lane] * distance), range.lowest, range.highest);
+  float at(std::size_t lane, int distance, Levels range) const {
+    return limited(floor[lane] + (away[lane] * static_cast<float>(distance)), range.lowest, range.highest);
   }
 };
 
 // Tries the multiples around a fitted grid, and returns the best grid that a block can store.
-Grid settle(const Tile* tile, const Grid* fitted, const Recipe* recipe, Choice* choice, Isa isa) {
-  const std::size_t groups = info(recipe->dtype).block_elements / recipe->group_size;
+template <std::size_t groups, bool has_offset>
+Grid settle(const Tile* tile, const Grid* fitted, const Recipe* recipe, Choice* __restrict choice) {
   const Levels range = recipe->multiples;
-  Lanes depths;
-  for (std::size_t lane = 0; lane < kLanes; ++lane) depths[lane] = 0 - fitted->offset[lane];
-  const Multiples scales(fitted->scale, *recipe, groups, choice->d.data(), isa);
-  const Multiples minimums(depths, *recipe, groups, choice->d_offset.data(), isa);
+  // With no fit, the largest group needs room to try larger scales as well.
+  const float room = recipe->trials.empty() ? 0.7F * static_cast<float>(recipe->above) : 0;
+  Multiples scales;
+  Multiples minimums;
+  scales.aim_at<groups>(fitted->scale, has_offset ? range.highest : range.lowest + room, choice->d.data());
+  if constexpr (has_offset) {
+    Lanes depths;
+    for (std::size_t lane = 0; lane < kLanes; ++lane) depths[lane] = 0 - fitted->offset[lane];
+    minimums.aim_at<groups>(depths, range.highest, choice->d_offset.data());
+  }
 
-  Lanes least;
+  alignas(64) Lanes least;
   least.fill(HUGE_VALF);
-  Lanes best_scale{};
-  Lanes best_minimum{};
-  Grid grid;
+  Grid grid{};
   for (int i = -recipe->below; i <= recipe->above; ++i) {
-    for (int j = 0; j <= (recipe->has_offset() ? 1 : 0); ++j) {
-      Lanes scale;
-      Lanes minimum;
+    for (int j = 0; j <= (has_offset ? 1 : 0); ++j) {
       for (std::size_t lane = 0; lane < kLanes; ++lane) {
-        scale[lane] = scales.at(lane, static_cast<float>(i), range);
-        minimum[lane] = minimums.at(lane, static_cast<float>(j), range);
-        grid.scale[lane] = scale[lane] * scales.step[lane];
-        grid.offset[lane] = -minimum[lane] * minimums.step[lane];
+        grid.scale[lane] = scales.at(lane, i, range) * scales.step[lane];
+        if (has_offset) grid.offset[lane] = -minimums.at(lane, j, range) * minimums.step[lane];
       }
       const Lanes errors = tile->error_of(grid);
       for (std::size_t lane = 0; lane < kLanes; ++lane) {
         const bool better = errors[lane] < least[lane];
-        least[lane] = better ? errors[lane] : least[lane];
-        best_scale[lane] = better ? scale[lane] : best_scale[lane];
-        best_minimum[lane] = better ? minimum[lane] : best_minimum[lane];
+        least[lane] = either(better, errors[lane], least[lane]);
+        scales.best[lane] = either(better, scales.at(lane, i, range), scales.best[lane]);
+        if (has_offset) minimums.best[lane] = either(better, minimums.at(lane, j, range), minimums.best[lane]);
       }
     }
   }
   for (std::size_t lane = 0; lane < kLanes; ++lane) {
-    grid.scale[lane] = best_scale[lane] * scales.step[lane];
-    grid.offset[lane] = -best_minimum[lane] * minimums.step[lane];
-    choice->scales[lane] = static_cast<std::uint8_t>(best_scale[lane] - range.lowest);
-    choice->minimums[lane] = static_cast<std::uint8_t>(best_minimum[lane]);
+    grid.scale[lane] = scales.best[lane] * scales.step[lane];
+    grid.offset[lane] = -minimums.best[lane] * minimums.step[lane];
+    choice->scales[lane] = static_cast<std::uint8_t>(scales.best[lane] - range.lowest);
+    choice->minimums[lane] = static_cast<std::uint8_t>(minimums.best[lane]);
   }
   return grid;
+}
+
+template <std::size_t groups>
+Grid settled(const Tile& tile, const Grid& fitted, const Recipe& recipe, Choice& choice, Isa isa) {
+  return recipe.has_offset() ? dispatch<settle<groups, true>>(isa, &tile, &fitted, &recipe, &choice)
+                             : dispatch<settle<groups, false>>(isa, &tile, &fitted, &recipe, &choice);
 }
 
 void choose(Tile& tile, const Recipe& recipe, const float* importance, Choice& choice, Isa isa) {
@@ -222,7 +237,7 @@ void choose(Tile& tile, const Recipe& recipe, const float* importance, Choice& c
     grid = fits ? tile.fit_from_zero(recipe.trials) : tile.spanning_from_zero(recipe.levels.lowest);
   }
   if (grouped) {
-    grid = dispatch<settle>(isa, &tile, &grid, &recipe, &choice, isa);
+    grid = recipe.group_size == 16 ? settled<16>(tile, grid, recipe, choice, isa) : settled<8>(tile, grid, recipe, choice, isa);
   } else {
     dispatch<round_to_halves>(isa, grid.scale.data(), choice.d.data(), kLanes);
     if (recipe.has_offset()) {

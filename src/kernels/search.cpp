@@ -38,19 +38,49 @@ float nearest_level(float value, Levels levels) {
 std::int32_t ordered(std::int32_t bits) { return bits ^ (bits >> 31 & 0x7FFFFFFF); }
 
 template <std::size_t size>
-void find_extremes(const float* __restrict weights, Data* __restrict data) {
-  for (std::size_t lane = 0; lane < kLanes; ++lane, weights += size) {
-    std::int32_t low = std::numeric_limits<std::int32_t>::max();
-    std::int32_t high = std::numeric_limits<std::int32_t>::min();
-#pragma GCC unroll 1
-    for (std::size_t i = 0; i < size; ++i) {
-      const std::int32_t key = ordered(std::bit_cast<std::int32_t>(weights[i]));
-      low = std::min(low, key);
-      high = std::max(high, key);
+struct Extremes {
+  alignas(64) std::array<std::int32_t, size> low;
+  alignas(64) std::array<std::int32_t, size> high;
+};
+
+// Joins neighbours until each lane has one pair left. No step works across a vector.
+template <std::size_t size>
+void narrow(const Extremes<size>* __restrict wide, Data* __restrict data) {
+  if constexpr (size == kLanes) {
+    for (std::size_t lane = 0; lane < kLanes; ++lane) {
+      data->low[lane] = std::bit_cast<float>(ordered(wide->low[lane]));
+      data->high[lane] = std::bit_cast<float>(ordered(wide->high[lane]));
     }
-    data->low[lane] = std::bit_cast<float>(ordered(low));
-    data->high[lane] = std::bit_cast<float>(ordered(high));
+  } else {
+    Extremes<size / 2> half;
+    for (std::size_t i = 0; i < size / 2; ++i) {
+      half.low[i] = std::min(wide->low[2 * i], wide->low[(2 * i) + 1]);
+      half.high[i] = std::max(wide->high[2 * i], wide->high[(2 * i) + 1]);
+    }
+    narrow(&half, data);
   }
+}
+
+template <std::size_t size>
+void find_extremes(const float* __restrict weights, Data* __restrict data) {
+  constexpr std::size_t kKept = 8;
+  Extremes<kLanes * kKept> wide;
+  for (std::size_t lane = 0; lane < kLanes; ++lane, weights += size) {
+#pragma GCC unroll 1
+    for (std::size_t i = 0; i < kKept; ++i) {
+      std::int32_t low = ordered(std::bit_cast<std::int32_t>(weights[i]));
+      std::int32_t high = low;
+#pragma GCC unroll 4
+      for (std::size_t k = kKept; k < size; k += kKept) {
+        const std::int32_t key = ordered(std::bit_cast<std::int32_t>(weights[k + i]));
+        low = std::min(low, key);
+        high = std::max(high, key);
+      }
+      wide.low[(lane * kKept) + i] = low;
+      wide.high[(lane * kKept) + i] = high;
+    }
+  }
+  narrow(&wide, data);
 }
 
 template <std::size_t size>
@@ -60,7 +90,8 @@ void transpose(const float* __restrict in, Data::Rows* __restrict out) {
   }
 }
 
-// The formulas follow ggml's: plain least squares has less error, and makes worse models.
+// Plain least squares has less error, and makes worse models. The formulas are ggml's, but that the
+// square has the mean added, so that the plain error too stays below ggml's.
 template <std::size_t size>
 void weigh(Data* __restrict data, Emphasis emphasis, bool has_importance) {
   Lanes mean_square;
@@ -84,7 +115,7 @@ void weigh(Data* __restrict data, Emphasis emphasis, bool has_importance) {
   if (has_importance) {
     set([](float x, float mean, float& given) { return given * std::sqrt((2 * mean) + (x * x)); });
   } else if (emphasis == Emphasis::square) {
-    set([](float x, float mean, float&) { return (x * x) + (mean * 0.5F); });
+    set([](float x, float mean, float&) { return (x * x) + mean; });
   } else {
     for (float& mean : mean_square) mean = std::sqrt(mean);
     set([](float x, float root, float&) { return std::fabs(x) + root; });
@@ -95,7 +126,7 @@ template <std::size_t size, bool uneven>
 void try_from_zero(const Data* __restrict data, float target, Best* __restrict best) {
   const Levels levels = data->levels;
   for (std::size_t lane = 0; lane < kLanes; ++lane) {
-    const float stretch = data->high[lane] > -data->low[lane] ? target : -target;
+    const float stretch = either(data->high[lane] > -data->low[lane], target, -target);
     float sum_xq = 0;
     float sum_qq = 0;
     FOR_EACH_WEIGHT(i) {
@@ -107,8 +138,8 @@ void try_from_zero(const Data* __restrict data, float target, Best* __restrict b
     }
     const float scale = sum_xq * inverse_of(sum_qq);
     const bool better = scale * sum_xq > best->gain[lane];
-    best->grid.scale[lane] = better ? scale : best->grid.scale[lane];
-    best->gain[lane] = better ? scale * sum_xq : best->gain[lane];
+    best->grid.scale[lane] = either(better, scale, best->grid.scale[lane]);
+    best->gain[lane] = either(better, scale * sum_xq, best->gain[lane]);
   }
 }
 
@@ -155,15 +186,15 @@ void try_range(const Data* __restrict data, const Sums* __restrict sums,
     // If nearly all the emphasis is on one level, the line is rounding noise.
     const float spread = (sum_w * sum_qq) - (sum_q * sum_q);
     float offset = ((sum_qq * sum_x) - (sum_q * sum_xq)) / spread;
-    offset = spread > 1e-4F * sum_w * sum_qq ? offset : base;
+    offset = either(spread > 1e-4F * sum_w * sum_qq, offset, base);
     offset = offset < ceiling ? offset : ceiling;
     const float slope = sum_xq - (offset * sum_q);
     const float scale = slope * inverse_of(sum_qq);
     const float gain = (scale * slope) + (offset * ((2 * sum_x) - (offset * sum_w)));
-    const bool better = (scale > 0 ? gain : 0) > best->gain[lane];
-    best->grid.scale[lane] = better ? scale : best->grid.scale[lane];
-    best->grid.offset[lane] = better ? offset : best->grid.offset[lane];
-    best->gain[lane] = better ? gain : best->gain[lane];
+    const bool better = either(scale > 0, gain, 0) > best->gain[lane];
+    best->grid.scale[lane] = either(better, scale, best->grid.scale[lane]);
+    best->grid.offset[lane] = either(better, offset, best->grid.offset[lane]);
+    best->gain[lane] = either(better, gain, best->gain[lane]);
   }
 }
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -26,7 +27,7 @@ struct Levels {
 };
 
 /// For each group: weight = scale * level + offset.
-struct Grid {
+struct alignas(64) Grid {
   Lanes scale;
   Lanes offset;
 };
@@ -94,7 +95,14 @@ inline float limited(float value, float low, float high) {
   return value < high ? value : high;
 }
 
+/// `condition ? a : b` in a form that compilers do not turn into a branch, which would keep the loop
+/// around it from being vectorized.
+inline float either(bool condition, float a, float b) {
+  const std::int32_t mask = -static_cast<std::int32_t>(condition);
+  return std::bit_cast<float>((std::bit_cast<std::int32_t>(a) & mask) | (std::bit_cast<std::int32_t>(b) & ~mask));
+}
+
 /// 1 / value, or 0 if that would be huge.
-inline float inverse_of(float value) { return value * value > 0x1p-120F ? 1 / value : 0; }
+inline float inverse_of(float value) { return either(value * value > 0x1p-120F, 1 / value, 0); }
 
 }  // namespace anyweights::kernels
