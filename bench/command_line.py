@@ -71,7 +71,9 @@ def diff(report: Report, folder: Path, rounds: int) -> None:
         ("`diff` of two .pt files, all values different", other, 1),
     ]:
         ours = partial(wall_seconds, [PROGRAM, "diff", first, second], status)
-        took = race({"cat": partial(wall_seconds, ["cat", first, second]), "diff": ours}, rounds, False)
+        took = race(
+            {"cat": partial(wall_seconds, ["cat", first, second]), "diff": ours}, rounds, False
+        )
         report.at_most(work, took["diff"], "`cat` of both", took["cat"], 2)
     other.unlink()
 

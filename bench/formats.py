@@ -65,7 +65,13 @@ import tensorflow as tf
 reader = tf.train.load_checkpoint(path)
 arrays = {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map() if name[0] == "w"}""",
     ),
-    Case(".npz", "model.npz", "numpy", "np.savez(path, **arrays)", "import numpy as np; arrays = dict(np.load(path))"),
+    Case(
+        ".npz",
+        "model.npz",
+        "numpy",
+        "np.savez(path, **arrays)",
+        "import numpy as np; arrays = dict(np.load(path))",
+    ),
 ]
 
 

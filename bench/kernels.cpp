@@ -1,5 +1,5 @@
-// Our quantizers against ggml's, on one thread. Prints a line for each type, with the weights a second and
-// the relative errors of both. usage: anyweights_kernels PATH/libggml-base.so ROUNDS
+// Our quantizers against ggml's, on one thread. Prints a line for each type, with the weights a
+// second and the relative errors of both. usage: anyweights_kernels PATH/libggml-base.so ROUNDS
 
 #include <dlfcn.h>
 #include <fmt/core.h>

@@ -21,7 +21,7 @@ def wall_seconds(command: Command, status: int = 0) -> float:
     done = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, check=False)
     seconds = time.perf_counter() - start
     if done.returncode != status:
-        sys.exit(f"{command} exited with {done.returncode}: {done.stderr.decode()}")
+        sys.exit(f"{command} exited with {done.returncode}: {done.stderr[-2000:].decode()}")
     return seconds
 
 
@@ -42,7 +42,9 @@ def warm_memory() -> None:
         np.frombuffer(memory, np.uint8)[:: mmap.PAGESIZE] = 1
 
 
-def race(contenders: Mapping[str, Callable[[], float]], rounds: int, hungry: bool = True) -> dict[str, float]:
+def race(
+    contenders: Mapping[str, Callable[[], float]], rounds: int, hungry: bool = True
+) -> dict[str, float]:
     """The median of each. They take turns, after a warm-up, so that drift hits all alike.
 
     `hungry` contenders fill gigabytes of memory or of the page cache.

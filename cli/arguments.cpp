@@ -81,17 +81,25 @@ void describe(CLI::App& app, Inspect& inspect) {
 
 void add_gguf(CLI::App& app, GgufOptions& gguf) {
   const std::string group = "For GGUF";
-  app.add_option("--quantize", gguf.quantize, "A mix of types: Q4_K_M, Q5_K_S, Q6_K, Q8_0, IQ4_XS, ...")
-      ->type_name("MIX")->group(group);
+  app.add_option("--quantize", gguf.quantize,
+                 "A mix of types: Q4_K_M, Q5_K_S, Q6_K, Q8_0, IQ4_XS, ...")
+      ->type_name("MIX")
+      ->group(group);
   app.add_flag("--pure", gguf.pure, "Use the mix's main type for every matrix")->group(group);
   add_repeated(
-      app, "--tensor-type", [&](const std::string& rule) { gguf.tensor_types.push_back(TensorType::parse(rule)); },
+      app, "--tensor-type",
+      [&](const std::string& rule) { gguf.tensor_types.push_back(TensorType::parse(rule)); },
       "Give the matrices that match a type of their own (repeatable)")
-      ->type_name("GLOB=TYPE")->group(group);
-  app.add_option("--imatrix", gguf.imatrix, "Weigh errors by an importance matrix from llama-imatrix")
-      ->type_name("FILE")->group(group);
-  app.add_option("--pre-tokenizer", gguf.pre_tokenizer, "Set tokenizer.ggml.pre, if none is found or it is wrong")
-      ->type_name("NAME")->group(group);
+      ->type_name("GLOB=TYPE")
+      ->group(group);
+  app.add_option("--imatrix", gguf.imatrix,
+                 "Weigh errors by an importance matrix from llama-imatrix")
+      ->type_name("FILE")
+      ->group(group);
+  app.add_option("--pre-tokenizer", gguf.pre_tokenizer,
+                 "Set tokenizer.ggml.pre, if none is found or it is wrong")
+      ->type_name("NAME")
+      ->group(group);
 }
 
 void describe(CLI::App& app, Convert& convert) {

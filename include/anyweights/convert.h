@@ -44,12 +44,14 @@ Checkpoint spell_out_quantization(Checkpoint checkpoint);
 /// Puts real numbers in the place of each quantized tensor. Block types become F32.
 Checkpoint dequantize(Checkpoint checkpoint);
 
-/// A lazy copy of a floating or block-quantized tensor in a floating type, rounded as torch rounds it.
+/// A lazy copy of a floating or block-quantized tensor in a floating type, rounded as torch rounds
+/// it.
 Tensor cast(const Tensor& tensor, DType dtype);
 
 /// A lazy copy of a floating or block-quantized tensor in a block type, such as Q4_K. Its rows must
 /// be whole blocks. `importance` is empty, or weighs the error of each column (of each matrix, if
-/// the tensor is a stack). Reading it throws on a NaN, an infinity, or a value too large for the F16 scales of the type.
+/// the tensor is a stack). Reading it throws on a NaN, an infinity, or a value too large for the
+/// F16 scales of the type.
 Tensor quantize(const Tensor& tensor, DType dtype, std::vector<float> importance = {});
 
 /// Reads "5GB" (powers of 1000), "512MiB" (powers of 1024) or a plain number of bytes.

@@ -144,7 +144,16 @@ def open(
     framework = framework or ("torch" if importlib.util.find_spec("torch") else "numpy")
     reader = Reader(_frameworks.canonical(framework), device, mmap, threads)
     return Model(
-        partial(_open, path, limits, dequantize, root=root, select=select, exclude=exclude, rename=rename),
+        partial(
+            _open,
+            path,
+            limits,
+            dequantize,
+            root=root,
+            select=select,
+            exclude=exclude,
+            rename=rename,
+        ),
         reader,
     )
 
@@ -184,7 +193,9 @@ def load(
         limits: raises the limits that an error has named.
     """
     reader = Reader(_frameworks.canonical(framework), device, mmap, threads)
-    model = _open(path, limits, dequantize, root=root, select=select, exclude=exclude, rename=rename)
+    model = _open(
+        path, limits, dequantize, root=root, select=select, exclude=exclude, rename=rename
+    )
     if flat or dequantize or not _core.has_state(model):
         return reader.read_named(model.tensors())
     return _core.build_state(model, Builder(reader), _options.limits(limits))

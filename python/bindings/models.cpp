@@ -52,7 +52,8 @@ std::optional<nb::dict> metadata_of(const Model& model) {
   return entries;
 }
 
-Model open_model(const nb::bytes& path, const Limits& limits, const Selection& selection, bool as_reals) {
+Model open_model(const nb::bytes& path, const Limits& limits, const Selection& selection,
+                 bool as_reals) {
   const std::string name = from_python(path);
   return without_gil([&] {
     Checkpoint checkpoint = open(name, {limits});

@@ -60,9 +60,10 @@ nb::list run_scan(const nb::bytes& path, const Limits& limits, unsigned threads)
       findings.append(fields("kind"_a = kKinds.at(static_cast<std::size_t>(kind)),
                              "name"_a = as_utf8(found), "what"_a = as_utf8(what)));
     }
-    results.append(fields("path"_a = path_to_python(report.path),
-                          "format"_a = report.format.empty() ? std::nullopt : std::optional(report.format),
-                          "verdict"_a = name_of(report.verdict()), "findings"_a = findings));
+    results.append(
+        fields("path"_a = path_to_python(report.path),
+               "format"_a = report.format.empty() ? std::nullopt : std::optional(report.format),
+               "verdict"_a = name_of(report.verdict()), "findings"_a = findings));
   }
   return results;
 }
@@ -71,7 +72,8 @@ void make_gguf_options(GgufOptions* self, const std::string& quantize, bool pure
                        const std::vector<std::string>& tensor_types, const nb::bytes& imatrix,
                        const std::string& pre_tokenizer) {
   GgufOptions options{quantize, pure, {}, from_python(imatrix), pre_tokenizer};
-  for (const std::string& rule : tensor_types) options.tensor_types.push_back(TensorType::parse(rule));
+  for (const std::string& rule : tensor_types)
+    options.tensor_types.push_back(TensorType::parse(rule));
   new (self) GgufOptions(std::move(options));
 }
 
@@ -88,13 +90,13 @@ nb::object run_diff(const nb::bytes& path_a, const nb::bytes& path_b, const Limi
   });
   nb::list pairs;
   for (const TensorDiff& pair : report.pairs) {
-    pairs.append(fields("name"_a = pair.a.name, "name_b"_a = pair.b.name,
-                        "dtype"_a = info(pair.a.dtype).name, "dtype_b"_a = info(pair.b.dtype).name,
-                        "shape"_a = nb::tuple(nb::cast(pair.a.shape)),
-                        "shape_b"_a = nb::tuple(nb::cast(pair.b.shape)),
-                        "status"_a = name_of(pair.status), "mismatches"_a = pair.mismatches,
-                        "max_error"_a = pair.max_error, "relative_error"_a = pair.relative_error,
-                        "cosine"_a = pair.cosine, "reason"_a = pair.reason, "transposed"_a = pair.transposed));
+    pairs.append(fields(
+        "name"_a = pair.a.name, "name_b"_a = pair.b.name, "dtype"_a = info(pair.a.dtype).name,
+        "dtype_b"_a = info(pair.b.dtype).name, "shape"_a = nb::tuple(nb::cast(pair.a.shape)),
+        "shape_b"_a = nb::tuple(nb::cast(pair.b.shape)), "status"_a = name_of(pair.status),
+        "mismatches"_a = pair.mismatches, "max_error"_a = pair.max_error,
+        "relative_error"_a = pair.relative_error, "cosine"_a = pair.cosine,
+        "reason"_a = pair.reason, "transposed"_a = pair.transposed));
   }
   return fields("same"_a = report.same(), "only_in_a"_a = report.only_in_a,
                 "only_in_b"_a = report.only_in_b, "tensors"_a = pairs, "notes"_a = report.notes);

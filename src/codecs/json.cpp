@@ -15,7 +15,9 @@ namespace {
 using Element = simdjson::dom::element;
 
 // The header keeps an element as plain words, so that only this file has to compile simdjson.
-Element element_at(const std::array<std::uint64_t, 2>& place) { return std::bit_cast<Element>(place); }
+Element element_at(const std::array<std::uint64_t, 2>& place) {
+  return std::bit_cast<Element>(place);
+}
 
 template <class T>
 std::optional<T> scalar_at(const std::array<std::uint64_t, 2>& place) {
@@ -48,8 +50,9 @@ std::string without_python_numbers(std::string_view text) {
     std::size_t size = in_string && text[0] == '\\' ? std::min<std::size_t>(2, text.size()) : 1;
     std::string_view next = text.substr(0, size);
     if (text[0] == '"') in_string = !in_string;
-    for (const auto& [word, stand_in] : {std::pair<std::string_view, std::string_view>("NaN", "null"),
-                                         {"Infinity", "1.7976931348623157e308"}}) {
+    for (const auto& [word, stand_in] :
+         {std::pair<std::string_view, std::string_view>("NaN", "null"),
+          {"Infinity", "1.7976931348623157e308"}}) {
       if (in_string || !text.starts_with(word)) continue;
       size = word.size();
       next = stand_in;

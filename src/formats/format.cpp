@@ -2,28 +2,42 @@
 
 #include "core/errors.h"
 #include "core/text.h"
+#include "formats/coreml/coreml.h"
 #include "formats/gguf/gguf.h"
+#include "formats/keras/keras.h"
+#include "formats/numpy/numpy.h"
+#include "formats/onnx/onnx.h"
+#include "formats/pickle/formats.h"
 #include "formats/safetensors/safetensors.h"
+#include "formats/tensorflow/tensorflow.h"
+#include "formats/tensorrt/tensorrt.h"
+#include "formats/tflite/tflite.h"
 #include "formats/torch/torch.h"
 
 namespace anyweights {
 
 std::span<const Format> all_formats() {
   // safetensors starts with a length, which may look like any magic number, so it is asked first.
-  static const std::vector<Format> formats = [] {
-    std::vector<Format> all = {
-        safetensors::format(),
-        gguf::format(),
-        torch::exported_format(),
-        torch::script_format(),
-        torch::checkpoint_format(),
-    };
-    for (const auto family :
-         {keras_and_mobile_formats, python_formats, tensorflow_and_onnx_formats}) {
-      for (const Format& format : family()) all.push_back(format);
-    }
-    return all;
-  }();
+  static const std::vector<Format> formats = {
+      safetensors::format(),
+      gguf::format(),
+      torch::exported_format(),
+      torch::script_format(),
+      torch::checkpoint_format(),
+      keras::format(),
+      keras::hdf5_format(),
+      tflite::format(),
+      coreml::format(),
+      numpy::array_format(),
+      numpy::archive_format(),
+      tensorrt::format(),
+      pickle::plain_format(),
+      pickle::joblib_format(),
+      onnx::format(),
+      tensorflow::checkpoint_format(),
+      tensorflow::graph_format(),
+      tensorflow::saved_model_format(),
+  };
   return formats;
 }
 

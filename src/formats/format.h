@@ -68,9 +68,4 @@ void report_fault(Checkpoint& checkpoint, const OpenOptions& options, Error faul
 /// Passes `finding` on, if anyone asked for findings.
 void report_finding(const OpenOptions& options, Finding finding);
 
-// One line for each format of a family.
-std::vector<Format> python_formats();
-std::vector<Format> tensorflow_and_onnx_formats();
-std::vector<Format> keras_and_mobile_formats();
-
 }  // namespace anyweights

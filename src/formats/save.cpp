@@ -14,11 +14,10 @@ namespace {
 
 // A path with one of these asks for that format, and is never taken for a folder's name.
 constexpr auto kForeignExtensions =
-    std::to_array<std::string_view>({".onnx", ".npz", ".npy", ".h5", ".keras", ".pb",
-                                     ".tflite", ".pkl", ".engine", ".mlmodel", ".mlpackage"});
+    std::to_array<std::string_view>({".onnx", ".npz", ".npy", ".h5", ".keras", ".pb", ".tflite",
+                                     ".pkl", ".engine", ".mlmodel", ".mlpackage"});
 
-constexpr const char* kWritableHint =
-    "end the name in .safetensors or .gguf.";
+constexpr const char* kWritableHint = "end the name in .safetensors or .gguf.";
 
 const Format& format_named(const std::string& name) {
   const auto formats = all_formats();

@@ -29,7 +29,7 @@ std::string index_text(const Checkpoint& checkpoint, const Groups& groups, const
 }  // namespace
 
 Groups deal_into_shards(const Checkpoint& checkpoint, std::span<const std::size_t> stored,
-             std::uint64_t max_shard_size) {
+                        std::uint64_t max_shard_size) {
   Groups groups(1);
   std::uint64_t filled = 0;
   for (const std::size_t index : stored) {

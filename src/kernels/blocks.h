@@ -29,7 +29,8 @@ struct Fields {
         std::uint64_t eight = 0;
         std::memcpy(&eight, codes + (8 * i), sizeof eight);
         // The product has the lowest bit of each byte in its top byte.
-        bytes[i] = static_cast<std::uint8_t>((eight >> shift & 0x0101010101010101) * 0x0102040810204080 >> 56);
+        bytes[i] = static_cast<std::uint8_t>(
+            (eight >> shift & 0x0101010101010101) * 0x0102040810204080 >> 56);
       }
       return;
     }

@@ -35,7 +35,8 @@ struct Chosen {
 };
 
 template <std::size_t size>
-void pack_signed(std::array<std::int8_t, size>& out, const std::uint8_t* __restrict codes, int zero) {
+void pack_signed(std::array<std::int8_t, size>& out, const std::uint8_t* __restrict codes,
+                 int zero) {
   for (std::size_t i = 0; i < size; ++i) out[i] = static_cast<std::int8_t>(codes[i] - zero);
 }
 
@@ -67,7 +68,7 @@ void pack(const Choice& choice, std::size_t count, std::size_t weights, std::siz
   std::array<Block, kLanes> blocks;
   for (std::size_t i = 0; i < count; ++i) {
     pack_block(blocks[i], {choice.d[i], choice.d_offset[i], &choice.scales[i * groups],
-                       &choice.minimums[i * groups], &choice.codes[i * weights]});
+                           &choice.minimums[i * groups], &choice.codes[i * weights]});
   }
   std::memcpy(out, blocks.data(), count * sizeof(Block));
 }
@@ -172,7 +173,8 @@ struct Multiples {
   }
 
   float at(std::size_t lane, int distance, Levels range) const {
-    return limited(floor[lane] + (away[lane] * static_cast<float>(distance)), range.lowest, range.highest);
+    return limited(floor[lane] + (away[lane] * static_cast<float>(distance)), range.lowest,
+                   range.highest);
   }
 };
 
@@ -184,7 +186,8 @@ Grid settle(const Tile* tile, const Grid* fitted, const Recipe* recipe, Choice* 
   const float room = recipe->trials.empty() ? 0.7F * static_cast<float>(recipe->above) : 0;
   Multiples scales;
   Multiples minimums;
-  scales.aim_at<groups>(fitted->scale, has_offset ? range.highest : range.lowest + room, choice->d.data());
+  scales.aim_at<groups>(fitted->scale, has_offset ? range.highest : range.lowest + room,
+                        choice->d.data());
   if constexpr (has_offset) {
     Lanes depths;
     for (std::size_t lane = 0; lane < kLanes; ++lane) depths[lane] = 0 - fitted->offset[lane];
@@ -205,7 +208,8 @@ Grid settle(const Tile* tile, const Grid* fitted, const Recipe* recipe, Choice* 
         const bool better = errors[lane] < least[lane];
         least[lane] = either(better, errors[lane], least[lane]);
         scales.best[lane] = either(better, scales.at(lane, i, range), scales.best[lane]);
-        if (has_offset) minimums.best[lane] = either(better, minimums.at(lane, j, range), minimums.best[lane]);
+        if (has_offset)
+          minimums.best[lane] = either(better, minimums.at(lane, j, range), minimums.best[lane]);
       }
     }
   }
@@ -220,8 +224,9 @@ Grid settle(const Tile* tile, const Grid* fitted, const Recipe* recipe, Choice* 
 
 template <std::size_t groups>
 Grid settled(const Tile& tile, const Grid& fitted, const Recipe& recipe, Choice& choice, Isa isa) {
-  return recipe.has_offset() ? dispatch<settle<groups, true>>(isa, &tile, &fitted, &recipe, &choice)
-                             : dispatch<settle<groups, false>>(isa, &tile, &fitted, &recipe, &choice);
+  return recipe.has_offset()
+             ? dispatch<settle<groups, true>>(isa, &tile, &fitted, &recipe, &choice)
+             : dispatch<settle<groups, false>>(isa, &tile, &fitted, &recipe, &choice);
 }
 
 void choose(Tile& tile, const Recipe& recipe, const float* importance, Choice& choice, Isa isa) {
@@ -237,7 +242,8 @@ void choose(Tile& tile, const Recipe& recipe, const float* importance, Choice& c
     grid = fits ? tile.fit_from_zero(recipe.trials) : tile.spanning_from_zero(recipe.levels.lowest);
   }
   if (grouped) {
-    grid = recipe.group_size == 16 ? settled<16>(tile, grid, recipe, choice, isa) : settled<8>(tile, grid, recipe, choice, isa);
+    grid = recipe.group_size == 16 ? settled<16>(tile, grid, recipe, choice, isa)
+                                   : settled<8>(tile, grid, recipe, choice, isa);
   } else {
     dispatch<round_to_halves>(isa, grid.scale.data(), choice.d.data(), kLanes);
     if (recipe.has_offset()) {

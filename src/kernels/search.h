@@ -95,11 +95,12 @@ inline float limited(float value, float low, float high) {
   return value < high ? value : high;
 }
 
-/// `condition ? a : b` in a form that compilers do not turn into a branch, which would keep the loop
-/// around it from being vectorized.
+/// `condition ? a : b` in a form that compilers do not turn into a branch, which would keep the
+/// loop around it from being vectorized.
 inline float either(bool condition, float a, float b) {
   const std::int32_t mask = -static_cast<std::int32_t>(condition);
-  return std::bit_cast<float>((std::bit_cast<std::int32_t>(a) & mask) | (std::bit_cast<std::int32_t>(b) & ~mask));
+  return std::bit_cast<float>((std::bit_cast<std::int32_t>(a) & mask) |
+                              (std::bit_cast<std::int32_t>(b) & ~mask));
 }
 
 /// 1 / value, or 0 if that would be huge.

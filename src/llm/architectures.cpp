@@ -23,7 +23,8 @@ Rules embedding_and_norms(Change norm = none) {
 
 Rules head() { return {{"output", "lm_head"}}; }
 
-Rules attention(Change change = none, std::string_view bias = {}, std::string_view output_bias = {}) {
+Rules attention(Change change = none, std::string_view bias = {},
+                std::string_view output_bias = {}) {
   return {{"blk.{}.attn_q", "layers.{}.self_attn.q_proj", change, bias},
           {"blk.{}.attn_k", "layers.{}.self_attn.k_proj", change, bias},
           {"blk.{}.attn_v", "layers.{}.self_attn.v_proj", none, bias},
@@ -74,7 +75,9 @@ Settings experts() {
 
 Settings window() { return {{"attention.sliding_window", "sliding_window"}}; }
 
-Settings final_cap() { return {{"final_logit_softcapping", "final_logit_softcapping", DType::F32}}; }
+Settings final_cap() {
+  return {{"final_logit_softcapping", "final_logit_softcapping", DType::F32}};
+}
 
 constexpr std::string_view kSilu = R"({"hidden_act": ["silu", "swish"]})";
 constexpr std::string_view kQwen =
@@ -103,11 +106,12 @@ std::vector<Architecture> llamas() {
       {.model_type = "mixtral",
        .class_name = "MixtralForCausalLM",
        .gguf_name = "llama",
-       .tensors = decoder() + attention(interleave) +
-                  Rules{{"blk.{}.ffn_gate_inp", "layers.{}.block_sparse_moe.gate"},
-                        {"blk.{}.ffn_gate_exps", "layers.{}.block_sparse_moe.experts.{}.w1", stack},
-                        {"blk.{}.ffn_up_exps", "layers.{}.block_sparse_moe.experts.{}.w3", stack},
-                        {"blk.{}.ffn_down_exps", "layers.{}.block_sparse_moe.experts.{}.w2", stack}},
+       .tensors =
+           decoder() + attention(interleave) +
+           Rules{{"blk.{}.ffn_gate_inp", "layers.{}.block_sparse_moe.gate"},
+                 {"blk.{}.ffn_gate_exps", "layers.{}.block_sparse_moe.experts.{}.w1", stack},
+                 {"blk.{}.ffn_up_exps", "layers.{}.block_sparse_moe.experts.{}.w3", stack},
+                 {"blk.{}.ffn_down_exps", "layers.{}.block_sparse_moe.experts.{}.w2", stack}},
        .settings = decoder_sizes() + experts() + window(),
        .defaults = R"({"max_position_embeddings": 131072, "rms_norm_eps": 1e-5, "rope_theta": 1e6,
                        "num_key_value_heads": 8, "num_local_experts": 8, "num_experts_per_tok": 2})",
@@ -175,7 +179,8 @@ std::vector<Architecture> gemmas() {
       {.model_type = "gemma",
        .class_name = "GemmaForCausalLM",
        .gguf_name = "gemma",
-       .tensors = embedding_and_norms(add_one) + middle_norm(add_one) + attention() + feed_forward(),
+       .tensors =
+           embedding_and_norms(add_one) + middle_norm(add_one) + attention() + feed_forward(),
        .settings = decoder_sizes(),
        .defaults = R"({"max_position_embeddings": 8192, "rms_norm_eps": 1e-6, "head_dim": 256,
                        "num_key_value_heads": 16, "tie_word_embeddings": true})",
@@ -247,19 +252,20 @@ std::vector<Architecture> with_learned_positions() {
        .class_name = "BertModel",
        .gguf_name = "bert",
        .prefix = "",
-       .tensors =
-           {{"token_embd", "embeddings.word_embeddings"},
-            {"token_types", "embeddings.token_type_embeddings"},
-            {"position_embd", "embeddings.position_embeddings"},
-            {"token_embd_norm", "embeddings.LayerNorm", none, kAlways},
-            {"blk.{}.attn_q", "encoder.layer.{}.attention.self.query", none, kAlways},
-            {"blk.{}.attn_k", "encoder.layer.{}.attention.self.key", none, kAlways},
-            {"blk.{}.attn_v", "encoder.layer.{}.attention.self.value", none, kAlways},
-            {"blk.{}.attn_output", "encoder.layer.{}.attention.output.dense", none, kAlways},
-            {"blk.{}.attn_output_norm", "encoder.layer.{}.attention.output.LayerNorm", none, kAlways},
-            {"blk.{}.ffn_up", "encoder.layer.{}.intermediate.dense", none, kAlways},
-            {"blk.{}.ffn_down", "encoder.layer.{}.output.dense", none, kAlways},
-            {"blk.{}.layer_output_norm", "encoder.layer.{}.output.LayerNorm", none, kAlways}},
+       .tensors = {{"token_embd", "embeddings.word_embeddings"},
+                   {"token_types", "embeddings.token_type_embeddings"},
+                   {"position_embd", "embeddings.position_embeddings"},
+                   {"token_embd_norm", "embeddings.LayerNorm", none, kAlways},
+                   {"blk.{}.attn_q", "encoder.layer.{}.attention.self.query", none, kAlways},
+                   {"blk.{}.attn_k", "encoder.layer.{}.attention.self.key", none, kAlways},
+                   {"blk.{}.attn_v", "encoder.layer.{}.attention.self.value", none, kAlways},
+                   {"blk.{}.attn_output", "encoder.layer.{}.attention.output.dense", none, kAlways},
+                   {"blk.{}.attn_output_norm", "encoder.layer.{}.attention.output.LayerNorm", none,
+                    kAlways},
+                   {"blk.{}.ffn_up", "encoder.layer.{}.intermediate.dense", none, kAlways},
+                   {"blk.{}.ffn_down", "encoder.layer.{}.output.dense", none, kAlways},
+                   {"blk.{}.layer_output_norm", "encoder.layer.{}.output.LayerNorm", none,
+                    kAlways}},
        .settings = sizes() + epsilon,
        .defaults = R"({"max_position_embeddings": 512, "layer_norm_eps": 1e-12})",
        .assumed = R"({"hidden_act": ["gelu", "gelu_new", "gelu_pytorch_tanh"],
@@ -275,7 +281,8 @@ bool Architecture::has_experts() const {
 }
 
 std::span<const Architecture> architectures() {
-  static const std::vector<Architecture> all = llamas() + qwens() + gemmas() + with_learned_positions();
+  static const std::vector<Architecture> all =
+      llamas() + qwens() + gemmas() + with_learned_positions();
   return all;
 }
 

@@ -19,7 +19,8 @@ const Architecture& architecture_of(const std::string& name, const Json& json) {
   const std::string_view class_name = classes.empty() ? "" : classes[0].text().value_or("");
   // A class of the model's own may compute anything, whatever type it claims to be of.
   const auto is_of_family = [&](const Architecture& architecture) {
-    const std::string_view family = architecture.model_type.substr(0, architecture.model_type.find('_'));
+    const std::string_view family =
+        architecture.model_type.substr(0, architecture.model_type.find('_'));
     return class_name.empty() || lowercase(class_name).starts_with(family);
   };
   for (const Architecture& architecture : architectures()) {
@@ -70,7 +71,8 @@ std::uint64_t Config::count(std::string_view field) const {
 double Config::positive(const Json& value, std::string_view field) const {
   const double number = value.number().value_or(0);
   if (number > 0 && number <= std::numeric_limits<float>::max()) return number;
-  throw damaged(name_, fmt::format("{} is {}, and not a number above 0", field, quote(value.spelled())),
+  throw damaged(name_,
+                fmt::format("{} is {}, and not a number above 0", field, quote(value.spelled())),
                 "correct it, or fetch the file again.");
 }
 
@@ -94,7 +96,8 @@ void Fields::set_text(std::string_view field, std::string_view text) {
 }
 
 void Fields::set_real(std::string_view field, double value, bool single) {
-  std::string text = single ? fmt::format("{}", static_cast<float>(value)) : fmt::format("{}", value);
+  std::string text =
+      single ? fmt::format("{}", static_cast<float>(value)) : fmt::format("{}", value);
   if (text.find_first_of(".en") == std::string::npos) text += ".0";
   set(field, std::move(text));
 }

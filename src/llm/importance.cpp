@@ -60,26 +60,34 @@ std::vector<float> ImportanceMatrix::of(const Tensor& tensor) const {
   const std::uint64_t wanted = shape.back() * (shape.size() == 3 ? shape[0] : 1);
   const std::uint64_t given = entry->second->size() / sizeof(float);
   if (given != wanted) {
-    throw damaged(path_, fmt::format("it has {} for tensor {}, which needs {}", counted(given, "figure"), quote(tensor.name), grouped(wanted)), kHint);
+    throw damaged(path_,
+                  fmt::format("it has {} for tensor {}, which needs {}", counted(given, "figure"),
+                              quote(tensor.name), grouped(wanted)),
+                  kHint);
   }
   std::vector<float> importance(given);
   entry->second->read(0, std::as_writable_bytes(std::span(importance)));
   importance = normalized(std::move(importance), shape.back());
   if (importance.empty()) {
-    throw damaged(path_, "it has a figure for tensor " + quote(tensor.name) + " that is negative or not finite", kHint);
+    throw damaged(
+        path_,
+        "it has a figure for tensor " + quote(tensor.name) + " that is negative or not finite",
+        kHint);
   }
   return importance;
 }
 
 void ImportanceMatrix::describe(Metadata& metadata) const {
   metadata.set("quantize.imatrix.file", as_utf8(base_name(path_)));
-  metadata.set(gguf::number_entry("quantize.imatrix.entries_count", DType::U32, static_cast<double>(entries_.size())));
+  metadata.set(gguf::number_entry("quantize.imatrix.entries_count", DType::U32,
+                                  static_cast<double>(entries_.size())));
 }
 
 std::vector<float> normalized(std::vector<float> importance, std::uint64_t columns) {
   // A column that was never used still counts for something, so that no group is left to chance.
   constexpr float kLeast = 1e-9F;
-  if (!std::ranges::all_of(importance, [](float x) { return x >= 0 && std::isfinite(x); })) return {};
+  if (!std::ranges::all_of(importance, [](float x) { return x >= 0 && std::isfinite(x); }))
+    return {};
   for (std::size_t start = 0; start < importance.size(); start += columns) {
     const std::span<float> run = std::span(importance).subspan(start, columns);
     const float largest = std::ranges::max(run);

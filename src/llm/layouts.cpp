@@ -16,7 +16,17 @@
 namespace anyweights::llm {
 namespace {
 
-enum class Size : std::uint8_t { any, width, head, queries, keys, attention, inner, positions, experts };
+enum class Size : std::uint8_t {
+  any,
+  width,
+  head,
+  queries,
+  keys,
+  attention,
+  inner,
+  positions,
+  experts
+};
 
 // Of a weight in GGUF. Any other is a vector of the model's width.
 struct Expected {
@@ -55,8 +65,12 @@ std::uint64_t value_of(Size size, const Config& config) {
     case Size::head: return config.count("head_dim");
     case Size::queries: return config.count("head_dim") * config.count("num_attention_heads");
     case Size::keys: return config.count("head_dim") * config.count("num_key_value_heads");
-    case Size::attention: return value_of(Size::queries, config) + (2 * value_of(Size::keys, config));
-    case Size::inner: return config.count(config["moe_intermediate_size"] && config.architecture().has_experts() ? "moe_intermediate_size" : "intermediate_size");
+    case Size::attention:
+      return value_of(Size::queries, config) + (2 * value_of(Size::keys, config));
+    case Size::inner:
+      return config.count(config["moe_intermediate_size"] && config.architecture().has_experts()
+                              ? "moe_intermediate_size"
+                              : "intermediate_size");
     case Size::positions: return config.count("max_position_embeddings");
     case Size::experts: return config.count("num_local_experts");
     default: return 0;
@@ -66,14 +80,17 @@ std::uint64_t value_of(Size size, const Config& config) {
 void check_shape(const Tensor& tensor, const TensorRule& rule, bool is_bias, const Config& config,
                  Direction direction) {
   const auto all = expectations();
-  const auto found = std::ranges::find(all, rule.gguf.substr(rule.gguf.rfind('.') + 1), &Expected::ending);
+  const auto found =
+      std::ranges::find(all, rule.gguf.substr(rule.gguf.rfind('.') + 1), &Expected::ending);
   Shape shape;
   for (const Size size : found == all.end() ? std::vector{Size::width} : found->sizes) {
-    shape.push_back(size == Size::any && !tensor.shape.empty() ? tensor.shape[0] : value_of(size, config));
+    shape.push_back(size == Size::any && !tensor.shape.empty() ? tensor.shape[0]
+                                                               : value_of(size, config));
   }
   if (rule.change == Change::fused) shape[0] *= 2;
   if (is_bias) shape.resize(1);
-  if (rule.change == Change::transpose && direction == Direction::to_gguf) std::ranges::reverse(shape);
+  if (rule.change == Change::transpose && direction == Direction::to_gguf)
+    std::ranges::reverse(shape);
   if (tensor.shape == shape) return;
   throw damaged(config.name(),
                 fmt::format("its sizes make tensor {} {}, but that is {}", quote(tensor.name),
@@ -107,7 +124,8 @@ Tensor rearranged(Tensor tensor, const TensorRule& rule, bool is_bias, const Con
   tensor = decoded(std::move(tensor));
   if (const Error* absence = tensor.data->absence()) throw about_tensor(tensor.name, *absence);
   if (!kernels::is_castable(tensor.dtype) || tensor.quantization) {
-    throw unsupported("tensor " + quote(tensor.name), fmt::format("is {}, and not floating", info(tensor.dtype).name),
+    throw unsupported("tensor " + quote(tensor.name),
+                      fmt::format("is {}, and not floating", info(tensor.dtype).name),
                       "convert the model that it was quantized from.");
   }
   check_shape(tensor, rule, is_bias, config, direction);
@@ -116,11 +134,13 @@ Tensor rearranged(Tensor tensor, const TensorRule& rule, bool is_bias, const Con
   if (rule.change == Change::interleave) {
     const std::uint64_t half = config.count("head_dim") / 2;
     if (config.count("head_dim") != 2 * half) throw config.refusal("head_dim", config["head_dim"]);
-    tensor.data = forwards ? with_rows_regrouped(tensor, 2, half) : with_rows_regrouped(tensor, half, 2);
+    tensor.data =
+        forwards ? with_rows_regrouped(tensor, 2, half) : with_rows_regrouped(tensor, half, 2);
   }
   if (rule.change == Change::transpose && !is_bias) {
     std::ranges::reverse(tensor.shape);
-    tensor.data = strided(tensor.data, info(tensor.dtype).block_bytes, Layout::column_major(tensor.shape));
+    tensor.data =
+        strided(tensor.data, info(tensor.dtype).block_bytes, Layout::column_major(tensor.shape));
   }
   return tensor;
 }
@@ -131,7 +151,8 @@ Tensor stacked(std::span<const Tensor> parts) {
   std::vector<BytesPtr> data;
   for (const Tensor& part : parts) {
     if (part.shape != first.shape || (mixed && !kernels::is_castable(part.dtype))) {
-      throw damaged("tensor " + quote(part.name), "it is unlike " + quote(first.name) + ", of another expert");
+      throw damaged("tensor " + quote(part.name),
+                    "it is unlike " + quote(first.name) + ", of another expert");
     }
     data.push_back(mixed ? as_floats(part).data : part.data);
   }

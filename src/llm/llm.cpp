@@ -33,13 +33,17 @@ int pooling_id(const ModelFolder& folder, const std::string& member) {
   const Json settings = folder.json(member);
   std::vector<std::string_view> modes;
   for (const auto& [key, value] : settings.members()) {
-    if (key.starts_with("pooling_mode") && value && value.flag() != false) modes.push_back(value.text().value_or(key));
+    if (key.starts_with("pooling_mode") && value && value.flag() != false)
+      modes.push_back(value.text().value_or(key));
   }
   for (const Pooling& pooling : kPoolings) {
-    if (modes.size() == 1 && (modes[0] == pooling.mode || modes[0] == pooling.flag)) return pooling.id;
+    if (modes.size() == 1 && (modes[0] == pooling.mode || modes[0] == pooling.flag))
+      return pooling.id;
   }
-  throw unsupported(folder.path_of(member), settings.exists() ? "asks for a pooling that llama.cpp lacks" : "is missing",
-                    "without modules.json the model converts, and gives an embedding for each token.");
+  throw unsupported(
+      folder.path_of(member),
+      settings.exists() ? "asks for a pooling that llama.cpp lacks" : "is missing",
+      "without modules.json the model converts, and gives an embedding for each token.");
 }
 
 // What sentence-transformers does after the model.
@@ -48,8 +52,10 @@ void write_pooling(const ModelFolder& folder, Metadata& metadata) {
     const std::string_view type = module["type"].text().value_or("");
     if (type.ends_with(".Transformer") || type.ends_with(".Normalize")) continue;
     if (!type.ends_with(".Pooling")) {
-      throw unsupported(folder.path_of("modules.json"), "has the step " + quote(type) + ", which llama.cpp would skip",
-                        "without modules.json the model converts, and gives an embedding for each token.");
+      throw unsupported(
+          folder.path_of("modules.json"),
+          "has the step " + quote(type) + ", which llama.cpp would skip",
+          "without modules.json the model converts, and gives an embedding for each token.");
     }
     const std::string member = join_path(module["path"].text().value_or(""), "config.json");
     set_own(metadata, "pooling_type", DType::U32, pooling_id(folder, member));
@@ -61,7 +67,8 @@ void write_table_sizes(Checkpoint& model) {
   set_own(model.metadata, "vocab_size", DType::U32, tokens);
   for (const Tensor& tensor : model.tensors) {
     if (tensor.name == "token_types.weight") {
-      model.metadata.set(gguf::number_entry("tokenizer.ggml.token_type_count", DType::U32, static_cast<double>(tensor.shape[0])));
+      model.metadata.set(gguf::number_entry("tokenizer.ggml.token_type_count", DType::U32,
+                                            static_cast<double>(tensor.shape[0])));
     }
     if (tensor.name == kOutput && tensor.shape[0] != tokens) {
       throw damaged(model.path, "its head and its embedding have different numbers of tokens");
@@ -70,7 +77,8 @@ void write_table_sizes(Checkpoint& model) {
 }
 
 std::string left_out_note(const Translation& translation) {
-  return fmt::format("left out {} that llama.cpp does not use: {}.", counted(translation.left_out.size(), "tensor"),
+  return fmt::format("left out {} that llama.cpp does not use: {}.",
+                     counted(translation.left_out.size(), "tensor"),
                      quote_some(translation.left_out));
 }
 
@@ -78,7 +86,9 @@ std::string left_out_note(const Translation& translation) {
 DType dtype_of_matrices(const Checkpoint& model) {
   std::optional<DType> found;
   for (const Tensor& tensor : model.tensors) {
-    if (tensor.shape.size() < 2 || !(tensor.name == kEmbedding || tensor.name.find(".attn_") != std::string::npos)) continue;
+    if (tensor.shape.size() < 2 ||
+        !(tensor.name == kEmbedding || tensor.name.find(".attn_") != std::string::npos))
+      continue;
     const bool narrow = tensor.dtype == DType::F16 || tensor.dtype == DType::BF16;
     if (!narrow || found.value_or(tensor.dtype) != tensor.dtype) return DType::F32;
     found = tensor.dtype;
@@ -88,13 +98,14 @@ DType dtype_of_matrices(const Checkpoint& model) {
 
 }  // namespace
 
-Checkpoint to_gguf(Checkpoint weights, const std::string& folder_path, const std::string& pre_tokenizer,
-                   const Limits& limits) {
+Checkpoint to_gguf(Checkpoint weights, const std::string& folder_path,
+                   const std::string& pre_tokenizer, const Limits& limits) {
   const ModelFolder folder(folder_path, weights.files.empty() ? "" : weights.files.front(), limits);
   const Json json = folder.json("config.json");
   if (!json.exists()) {
     throw unsupported(weights.path, "has no config.json to say what architecture it is",
-                      "add it; or give the file of weights, for a GGUF of plain tensors that llama.cpp cannot run.");
+                      "add it; or give the file of weights, for a GGUF of plain tensors that "
+                      "llama.cpp cannot run.");
   }
   refuse_packed_weights(weights, json["quantization_config"]);
   const Config config(folder.path_of("config.json"), json);
@@ -124,7 +135,8 @@ std::string from_gguf(Checkpoint& model, std::optional<DType> dtype) {
   const Architecture* architecture = find_architecture(model.metadata);
   if (architecture == nullptr) {
     throw unsupported(model.path,
-                      "is of the architecture " + quote(architecture_name(model.metadata)) + ", which has no mapping to Hugging Face",
+                      "is of the architecture " + quote(architecture_name(model.metadata)) +
+                          ", which has no mapping to Hugging Face",
                       "convert it to one .safetensors file, which keeps GGUF's names.");
   }
   Fields fields = restore_config(model, *architecture);
@@ -137,14 +149,19 @@ std::string from_gguf(Checkpoint& model, std::optional<DType> dtype) {
   translation.require_whole(model.path, *architecture);
   model.tensors = std::move(translation.tensors);
   model.metadata = {{{"format", "pt"}}};
-  model.notes.emplace_back("the tokenizer is not restored: copy its files from the original model.");
+  model.notes.emplace_back(
+      "the tokenizer is not restored: copy its files from the original model.");
   return fields.spelled() + '\n';
 }
 
 std::optional<Alignment> align(const Checkpoint& model, const Checkpoint& gguf) {
-  const Architecture* architecture = is_llama_cpp_model(gguf) ? find_architecture(gguf.metadata) : nullptr;
-  const auto has_gguf_name = [](const Tensor& tensor) { return tensor.name.starts_with("blk.") || tensor.name == kEmbedding; };
-  if (architecture == nullptr || std::ranges::any_of(model.tensors, has_gguf_name)) return std::nullopt;
+  const Architecture* architecture =
+      is_llama_cpp_model(gguf) ? find_architecture(gguf.metadata) : nullptr;
+  const auto has_gguf_name = [](const Tensor& tensor) {
+    return tensor.name.starts_with("blk.") || tensor.name == kEmbedding;
+  };
+  if (architecture == nullptr || std::ranges::any_of(model.tensors, has_gguf_name))
+    return std::nullopt;
 
   Alignment alignment;
   Checkpoint settings = gguf;
@@ -154,7 +171,8 @@ std::optional<Alignment> align(const Checkpoint& model, const Checkpoint& gguf) 
   Translation translation;
   try {
     const Config config(gguf.path, Json::parse(restore_config(settings, *architecture).spelled()));
-    const ModelFolder folder(model.files.empty() ? "" : parent_of(model.files.front()), "", Limits{});
+    const ModelFolder folder(model.files.empty() ? "" : parent_of(model.files.front()), "",
+                             Limits{});
     const bool has_scales = std::ranges::any_of(model.tensors, [](const Tensor& tensor) {
       return tensor.name.ends_with("_scale_inv") || tensor.name.ends_with("_scale");
     });

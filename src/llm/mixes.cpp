@@ -45,18 +45,46 @@ constexpr auto kFallbacks = std::to_array<std::pair<DType, DType>>(
 
 // Parts of the names of matrices that are not simply multiplied with, in any architecture.
 constexpr auto kKeptWhole = std::to_array<std::string_view>({
-    "_norm.weight", "ffn_gate_inp.weight", "position_embd", "token_types.weight", "ssm_conv1d",
-    "shortconv.conv.weight", "altup", "laurel", "per_layer_model_proj", "time_mix_first.",
-    "time_mix_w0.", "time_mix_w1.", "time_mix_w2.", "time_mix_v0.", "time_mix_v1.", "time_mix_v2.",
-    "time_mix_a0.", "time_mix_a1.", "time_mix_a2.", "time_mix_g1.", "time_mix_g2.",
-    "time_mix_decay_w1.", "time_mix_decay_w2.", "time_mix_lerp_fused.", "attn_rel_b.weight",
-    "sam.pos_embd", "sam.neck.", "sam.net_", ".rel_pos", ".patch_embd", ".patch_merger",
+    "_norm.weight",
+    "ffn_gate_inp.weight",
+    "position_embd",
+    "token_types.weight",
+    "ssm_conv1d",
+    "shortconv.conv.weight",
+    "altup",
+    "laurel",
+    "per_layer_model_proj",
+    "time_mix_first.",
+    "time_mix_w0.",
+    "time_mix_w1.",
+    "time_mix_w2.",
+    "time_mix_v0.",
+    "time_mix_v1.",
+    "time_mix_v2.",
+    "time_mix_a0.",
+    "time_mix_a1.",
+    "time_mix_a2.",
+    "time_mix_g1.",
+    "time_mix_g2.",
+    "time_mix_decay_w1.",
+    "time_mix_decay_w2.",
+    "time_mix_lerp_fused.",
+    "attn_rel_b.weight",
+    "sam.pos_embd",
+    "sam.neck.",
+    "sam.net_",
+    ".rel_pos",
+    ".patch_embd",
+    ".patch_merger",
 });
 
-bool has(std::string_view name, std::string_view part) { return name.find(part) != std::string_view::npos; }
+bool has(std::string_view name, std::string_view part) {
+  return name.find(part) != std::string_view::npos;
+}
 
 bool holds_values(std::string_view name) {
-  return has(name, "attn_v.weight") || has(name, "attn_qkv.weight") || has(name, "attn_kv_b.weight");
+  return has(name, "attn_v.weight") || has(name, "attn_qkv.weight") ||
+         has(name, "attn_kv_b.weight");
 }
 
 std::uint64_t layer_of(std::string_view name) {
@@ -68,12 +96,14 @@ std::uint64_t layer_of(std::string_view name) {
 class Mixer {
  public:
   Mixer(const Checkpoint& model, const Mix& mix, bool weighted)
-      : mix_(mix), weighted_(weighted),
+      : mix_(mix),
+        weighted_(weighted),
         layers_(own_count(model.metadata, "block_count").value_or(0)),
         eight_experts_(own_count(model.metadata, "expert_count") == 8),
         tied_(std::ranges::count(model.tensors, kOutput, &Tensor::name) == 0) {
     const std::uint64_t heads = own_count(model.metadata, "attention.head_count").value_or(1);
-    sharing_ = heads / std::max<std::uint64_t>(own_count(model.metadata, "attention.head_count_kv").value_or(heads), 1);
+    sharing_ = heads / std::max<std::uint64_t>(
+                           own_count(model.metadata, "attention.head_count_kv").value_or(heads), 1);
     // Not every layer of every architecture has attention, so these are counted among themselves.
     for (const Tensor& tensor : model.tensors) {
       if (holds_values(tensor.name)) values_.emplace(layer_of(tensor.name), tensor.name);
@@ -84,14 +114,16 @@ class Mixer {
     const std::string& name = tensor.name;
     if (!is_block_type(mix_.main)) return mix_.main;
     if (name == kOutput || (tied_ && name == kEmbedding)) {
-      return mix_.main == Q8_0 || tensor.shape.back() % info(mix_.main).block_elements != 0 ? Q8_0 : Q6_K;
+      return mix_.main == Q8_0 || tensor.shape.back() % info(mix_.main).block_elements != 0 ? Q8_0
+                                                                                            : Q6_K;
     }
     if (holds_values(name)) return type_of_values(name);
     if (has(name, "attn_k.weight") && eight_experts_) return Q8_0;
     if (has(name, "ffn_down")) return choose(mix_.down, layer_of(name), layers_);
     if (!has(name, "attn_output.weight")) return mix_.main;
     if (!eight_experts_) return choose(mix_.attention_output, 0, 0);
-    const bool small = std::ranges::count(std::array{Q2_K, Q3_K, Q4_K, IQ4_NL, IQ4_XS}, mix_.main) > 0;
+    const bool small =
+        std::ranges::count(std::array{Q2_K, Q3_K, Q4_K, IQ4_NL, IQ4_XS}, mix_.main) > 0;
     return small && mix_.name != "Q2_K_S" && mix_.name != "Q3_K_L" ? Q5_K : mix_.main;
   }
 
@@ -101,7 +133,8 @@ class Mixer {
     if (eight_experts_) return Q8_0;
     const auto index = std::distance(values_.begin(), values_.find({layer_of(name), name}));
     const DType dtype = choose(mix_.values, static_cast<std::uint64_t>(index), values_.size());
-    return layers_ == kLayersOf70B && sharing_ > 1 && (dtype == Q3_K || dtype == Q4_K) ? Q5_K : dtype;
+    return layers_ == kLayersOf70B && sharing_ > 1 && (dtype == Q3_K || dtype == Q4_K) ? Q5_K
+                                                                                       : dtype;
   }
 
   DType choose(const Choice& choice, std::uint64_t index, std::uint64_t count) const {
@@ -118,7 +151,8 @@ class Mixer {
       case first_eighth: return early;
       case first_eighth_if_weighted: return early && weighted_;
       case first_eighth_if_unweighted: return early && !weighted_;
-      case spread: return count > 0 && (early || index >= 7 * count / 8 || (index - (count / 8)) % 3 == 2);
+      case spread:
+        return count > 0 && (early || index >= 7 * count / 8 || (index - (count / 8)) % 3 == 2);
       case if_shared: return sharing_ >= 4;
       default: return false;
     }
@@ -147,18 +181,22 @@ const Mix& find_mix(std::string_view name) {
 
 bool may_be_narrowed(const Tensor& tensor, const Metadata& metadata) {
   const std::string& name = tensor.name;
-  if (tensor.shape.size() < 2 || !(kernels::is_castable(tensor.dtype) || is_block_type(tensor.dtype))) return false;
+  if (tensor.shape.size() < 2 ||
+      !(kernels::is_castable(tensor.dtype) || is_block_type(tensor.dtype)))
+    return false;
   if (architecture_name(metadata).empty()) return true;
   const auto rows = std::span(tensor.shape).first(tensor.shape.size() - 1);
   return name.ends_with("weight") && std::ranges::count(rows, 1) < std::ssize(rows) &&
          std::ranges::none_of(kKeptWhole, [&](std::string_view part) { return has(name, part); });
 }
 
-std::vector<std::optional<DType>> types_in_mix(const Checkpoint& model, const Mix& mix, bool weighted) {
+std::vector<std::optional<DType>> types_in_mix(const Checkpoint& model, const Mix& mix,
+                                               bool weighted) {
   const Mixer mixer(model, mix, weighted);
   std::vector<std::optional<DType>> types;
   for (const Tensor& tensor : model.tensors) {
-    types.push_back(may_be_narrowed(tensor, model.metadata) ? std::optional(mixer.type_of(tensor)) : std::nullopt);
+    types.push_back(may_be_narrowed(tensor, model.metadata) ? std::optional(mixer.type_of(tensor))
+                                                            : std::nullopt);
   }
   return types;
 }

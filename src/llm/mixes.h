@@ -45,7 +45,8 @@ const Mix& find_mix(std::string_view name);
 bool may_be_narrowed(const Tensor& tensor, const Metadata& metadata);
 
 /// The type that `mix` wants for each tensor that may be narrowed, whether or not its rows fit.
-std::vector<std::optional<DType>> types_in_mix(const Checkpoint& model, const Mix& mix, bool weighted);
+std::vector<std::optional<DType>> types_in_mix(const Checkpoint& model, const Mix& mix,
+                                               bool weighted);
 
 /// `dtype`, or what llama.cpp falls back to if rows of this length are not whole blocks of it.
 DType fitting(DType dtype, std::uint64_t row);

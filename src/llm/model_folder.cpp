@@ -20,7 +20,8 @@ std::optional<std::string> ModelFolder::text(const std::string& member) const {
   }
   const std::uint64_t size = source.bytes->size();
   if (size > limits_.header_bytes) {
-    throw over_limit(source.name, "it is " + human_bytes(size) + " of text", limits_, &Limits::header_bytes);
+    throw over_limit(source.name, "it is " + human_bytes(size) + " of text", limits_,
+                     &Limits::header_bytes);
   }
   const std::string raw = to_plain_utf8(read_string(*source.bytes, 0, size));
   if (!is_utf8(raw)) throw damaged(source.name, "it is not UTF-8 text", "save it as UTF-8.");

@@ -54,7 +54,8 @@ class RopeWriter {
   RopeWriter(const Config& config, Checkpoint& model) : config_(config), model_(model) {
     const Json parameters = config["rope_parameters"];
     const bool by_layer = parameters["full_attention"].is_object();
-    if (by_layer && !config["rope_local_base_freq"]) throw config.refusal("rope_parameters", parameters);
+    if (by_layer && !config["rope_local_base_freq"])
+      throw config.refusal("rope_parameters", parameters);
     parameters_ = by_layer ? parameters["full_attention"] : parameters;
     local_ = parameters["sliding_attention"];
     scaling_ = config["rope_scaling"] ? config["rope_scaling"] : parameters_;
@@ -99,7 +100,9 @@ class RopeWriter {
     return std::ranges::count(config_.architecture().ropes, kind) > 0;
   }
 
-  static Json kind_of(const Json& rope) { return rope["rope_type"] ? rope["rope_type"] : rope["type"]; }
+  static Json kind_of(const Json& rope) {
+    return rope["rope_type"] ? rope["rope_type"] : rope["type"];
+  }
 
   std::string_view checked_kind() const {
     const Json given = kind_of(scaling_);
@@ -113,9 +116,11 @@ class RopeWriter {
   std::uint64_t dimensions() const {
     const Json given = anywhere("partial_rotary_factor");
     const double part = given ? config_.positive(given, "partial_rotary_factor") : 1;
-    if (part > 1 || (part < 1 && !allows("longrope"))) throw config_.refusal("partial_rotary_factor", given, "1");
+    if (part > 1 || (part < 1 && !allows("longrope")))
+      throw config_.refusal("partial_rotary_factor", given, "1");
     const std::uint64_t head = config_.count("head_dim");
-    if (head > kMostDimensions || head % 2 != 0) throw config_.refusal("head_dim", config_["head_dim"]);
+    if (head > kMostDimensions || head % 2 != 0)
+      throw config_.refusal("head_dim", config_["head_dim"]);
     return static_cast<std::uint64_t>(static_cast<double>(head) * part);
   }
 
@@ -131,15 +136,18 @@ class RopeWriter {
     if (kind_of(local_).text().value_or("default") != "default") {
       throw config_.refusal("rope_type of sliding_attention", kind_of(local_), "default");
     }
-    const Json theta = local_["rope_theta"] ? local_["rope_theta"] : config_["rope_local_base_freq"];
+    const Json theta =
+        local_["rope_theta"] ? local_["rope_theta"] : config_["rope_local_base_freq"];
     set("rope.freq_base_swa", DType::F32, config_.positive(theta, "rope_local_base_freq"));
   }
 
   void write_yarn() {
     for (const auto& [field, usual] : {std::pair("beta_fast", 32.0), {"beta_slow", 1.0}}) {
-      if (given_or(field, usual) != usual) throw config_.refusal(field, scaling_[field], fmt::format("{}", usual));
+      if (given_or(field, usual) != usual)
+        throw config_.refusal(field, scaling_[field], fmt::format("{}", usual));
     }
-    if (scaling_["truncate"].flag() == false) throw config_.refusal("truncate", scaling_["truncate"], "true");
+    if (scaling_["truncate"].flag() == false)
+      throw config_.refusal("truncate", scaling_["truncate"], "true");
     set(kOriginalKey, DType::U32, original_context());
 
     const double factor = needed("factor");
@@ -156,25 +164,29 @@ class RopeWriter {
   void write_llama3(double theta) {
     const Llama3 rope{needed("factor"), needed("low_freq_factor"), needed("high_freq_factor"),
                       static_cast<double>(original_context())};
-    if (rope.high < rope.low) throw config_.refusal("high_freq_factor", scaling_["high_freq_factor"]);
+    if (rope.high < rope.low)
+      throw config_.refusal("high_freq_factor", scaling_["high_freq_factor"]);
     model_.tensors.push_back(vector_of(kFrequencies, rope.divisors(theta, dimensions())));
-    model_.metadata.set(gguf::list_entry(kLlama3Key, DType::F64,
-                                         std::vector{rope.factor, rope.low, rope.high, rope.context}));
+    model_.metadata.set(gguf::list_entry(
+        kLlama3Key, DType::F64, std::vector{rope.factor, rope.low, rope.high, rope.context}));
   }
 
   void write_longrope() {
-    for (const auto& [name, field] : {std::pair(kLongFactors, "long_factor"), {kShortFactors, "short_factor"}}) {
+    for (const auto& [name, field] :
+         {std::pair(kLongFactors, "long_factor"), {kShortFactors, "short_factor"}}) {
       std::vector<float> factors;
       for (const Json& item : scaling_[field].items()) {
         factors.push_back(static_cast<float>(config_.positive(item, field)));
       }
       if (factors.size() != dimensions() / 2) {
-        throw damaged(config_.name(), fmt::format("{} has {} numbers and not {}", field, factors.size(), dimensions() / 2));
+        throw damaged(config_.name(), fmt::format("{} has {} numbers and not {}", field,
+                                                  factors.size(), dimensions() / 2));
       }
       model_.tensors.push_back(vector_of(name, factors));
     }
     const auto original = static_cast<double>(original_context());
-    const double factor = given_or("factor", static_cast<double>(config_.count("max_position_embeddings")) / original);
+    const double factor = given_or(
+        "factor", static_cast<double>(config_.count("max_position_embeddings")) / original);
     const double implied = factor <= 1 ? 1 : std::sqrt(1 + (std::log(factor) / std::log(original)));
     set("rope.scaling.attn_factor", DType::F32, given_or("attention_factor", implied));
   }
@@ -198,7 +210,8 @@ std::vector<float> read_vector(const Checkpoint& model, std::string_view name) {
   return values;
 }
 
-void restore_llama3(const Checkpoint& model, const std::vector<float>& divisors, double theta, Fields& scaling) {
+void restore_llama3(const Checkpoint& model, const std::vector<float>& divisors, double theta,
+                    Fields& scaling) {
   std::vector<Llama3> guesses;
   if (const TypedValue* kept = gguf::find_typed(model.metadata, kLlama3Key)) {
     const auto* numbers = std::get_if<std::vector<double>>(&kept->items);
@@ -236,7 +249,8 @@ void restore_rope(const Checkpoint& model, const Architecture& architecture, Fie
   const Metadata& metadata = model.metadata;
   const double theta = own_number(metadata, "rope.freq_base").value_or(kUsualTheta);
   config.set_real("rope_theta", theta);
-  if (const auto local = own_number(metadata, "rope.freq_base_swa")) config.set_real("rope_local_base_freq", *local);
+  if (const auto local = own_number(metadata, "rope.freq_base_swa"))
+    config.set_real("rope_local_base_freq", *local);
   const auto original = own_count(metadata, kOriginalKey);
   const auto magnitude = own_number(metadata, "rope.scaling.attn_factor");
   if (original && std::ranges::count(architecture.ropes, "longrope") > 0) {
@@ -245,7 +259,8 @@ void restore_rope(const Checkpoint& model, const Architecture& architecture, Fie
 
   Fields scaling;
   const std::string* kind = metadata.find(own_key(metadata, "rope.scaling.type"));
-  const double factor = own_number(metadata, "rope.scaling.factor").value_or(own_number(metadata, "rope.scale_linear").value_or(0));
+  const double factor = own_number(metadata, "rope.scaling.factor")
+                            .value_or(own_number(metadata, "rope.scale_linear").value_or(0));
   if (const std::vector<float> divisors = read_vector(model, kFrequencies); !divisors.empty()) {
     restore_llama3(model, divisors, theta, scaling);
   } else if (const std::vector<float> longer = read_vector(model, kLongFactors); !longer.empty()) {

@@ -38,7 +38,8 @@ std::string_view packing_of(const Checkpoint& model, const Json& scheme) {
     }
   }
   if (!scheme) return {};
-  if (scheme["load_in_4bit"].flag() == true || scheme["load_in_8bit"].flag() == true) return "bitsandbytes";
+  if (scheme["load_in_4bit"].flag() == true || scheme["load_in_8bit"].flag() == true)
+    return "bitsandbytes";
   const std::string_view method = scheme["quant_method"].text().value_or("an unnamed method");
   const std::string_view format = scheme["format"].text().value_or("");
   const bool plain_floats = method == "compressed-tensors" &&
@@ -56,7 +57,8 @@ std::vector<Shape> possible_blocks(const Shape& shape, const Json& scheme) {
   std::vector<Shape> blocks;
   for (const Json& sizes : declared) {
     const std::vector<Json> items = sizes.items();
-    if (items.size() == 2) blocks.push_back({items[0].count().value_or(0), items[1].count().value_or(0)});
+    if (items.size() == 2)
+      blocks.push_back({items[0].count().value_or(0), items[1].count().value_or(0)});
   }
   const std::uint64_t rows = shape[shape.size() - 2];
   blocks.insert(blocks.end(), {{1, shape.back()}, {rows, shape.back()}, {128, 128}});
@@ -76,17 +78,19 @@ Tensor scaled(const Checkpoint& model, const Tensor& weight, Tensor scale, const
     for (const Shape& block : possible_blocks(weight.shape, scheme)) {
       const Shape counts = count_blocks(weight.shape, block);
       const bool same_rank = counts.size() == scale.shape.size();
-      if (same_rank ? counts != scale.shape : without_ones(counts) != without_ones(scale.shape)) continue;
+      if (same_rank ? counts != scale.shape : without_ones(counts) != without_ones(scale.shape))
+        continue;
       scale.shape = counts;
       Tensor real = scaled_by_blocks(weight, block, scale);
       real.name = weight.name;
       return real;
     }
   }
-  throw unsupported(model.path,
-                    fmt::format("has scales {} {} {} that do not fit their weights {}", quote(scale.name),
-                                info(scale.dtype).name, shape_text(scale.shape), shape_text(weight.shape)),
-                    "convert the model that it was quantized from.");
+  throw unsupported(
+      model.path,
+      fmt::format("has scales {} {} {} that do not fit their weights {}", quote(scale.name),
+                  info(scale.dtype).name, shape_text(scale.shape), shape_text(weight.shape)),
+      "convert the model that it was quantized from.");
 }
 
 }  // namespace
@@ -115,8 +119,9 @@ void apply_scales(Checkpoint& model, const Json& scheme) {
   }
   if (used.empty()) return;
   std::erase_if(model.tensors, [&](const Tensor& tensor) {
-    return used.contains(tensor.name) ||
-           std::ranges::any_of(kActivationScales, [&](auto end) { return tensor.name.ends_with(end); });
+    return used.contains(tensor.name) || std::ranges::any_of(kActivationScales, [&](auto end) {
+             return tensor.name.ends_with(end);
+           });
   });
   model.notes.push_back("multiplied " + counted(used.size(), "FP8 tensor") + " by their scales.");
 }

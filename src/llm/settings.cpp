@@ -53,7 +53,8 @@ std::uint64_t window_period(const Config& config) {
   const std::uint64_t usual = std::max<std::uint64_t>(config.architecture().window_period, 1);
   const Json types = config["layer_types"];
   if (!types) {
-    return usual > 2 && config["sliding_window_pattern"] ? config.count("sliding_window_pattern") : usual;
+    return usual > 2 && config["sliding_window_pattern"] ? config.count("sliding_window_pattern")
+                                                         : usual;
   }
   const std::uint64_t layers = config.count("num_hidden_layers");
   const std::string spelled = types.spelled();
@@ -68,7 +69,8 @@ void write_window(const Config& config, Checkpoint& model) {
   const Architecture& architecture = config.architecture();
   const std::uint64_t period = window_period(config);
   if (architecture.window_period != 0) {
-    if (period != architecture.window_period) set_own(model.metadata, kPeriodKey, DType::U32, period);
+    if (period != architecture.window_period)
+      set_own(model.metadata, kPeriodKey, DType::U32, period);
     return;
   }
   const std::uint64_t window = own_count(model.metadata, "attention.sliding_window").value_or(0);
@@ -90,11 +92,14 @@ const Tensor* find_tensor(const Checkpoint& model, std::string_view name) {
   return found == model.tensors.end() ? nullptr : &*found;
 }
 
-void restore_from_tensors(const Checkpoint& model, const Architecture& architecture, Fields& config) {
-  for (const auto& [name, field] : {std::pair<std::string_view, std::string_view>(kEmbedding, "vocab_size"),
-                                    {"token_types.weight", "type_vocab_size"}}) {
+void restore_from_tensors(const Checkpoint& model, const Architecture& architecture,
+                          Fields& config) {
+  for (const auto& [name, field] :
+       {std::pair<std::string_view, std::string_view>(kEmbedding, "vocab_size"),
+        {"token_types.weight", "type_vocab_size"}}) {
     const Tensor* table = find_tensor(model, name);
-    if (table != nullptr && !table->shape.empty()) config.set(field, std::to_string(table->shape[0]));
+    if (table != nullptr && !table->shape.empty())
+      config.set(field, std::to_string(table->shape[0]));
   }
   config.set("tie_word_embeddings", find_tensor(model, kOutput) == nullptr ? "true" : "false");
   for (const TensorRule& rule : architecture.tensors) {
@@ -112,8 +117,10 @@ void restore_derived(const Checkpoint& model, Fields& fields) {
     fields.set("query_pre_attn_scalar", std::to_string(query_scalar(config)));
   }
   if (architecture.window_period != 0) {
-    const std::uint64_t period = own_count(model.metadata, kPeriodKey).value_or(architecture.window_period);
-    fields.set("layer_types", layer_types(config.count("num_hidden_layers"), std::max<std::uint64_t>(period, 1)));
+    const std::uint64_t period =
+        own_count(model.metadata, kPeriodKey).value_or(architecture.window_period);
+    fields.set("layer_types",
+               layer_types(config.count("num_hidden_layers"), std::max<std::uint64_t>(period, 1)));
   }
   const auto rotated = own_number(model.metadata, "rope.dimension_count");
   const auto head = static_cast<double>(config.count("head_dim"));
@@ -133,7 +140,8 @@ Checkpoint settings_of(const Config& config) {
     const Json value = config[setting.field];
     if (!value && may_be_null(setting, architecture)) {
       if (setting.dtype == DType::U32) set_own(metadata, setting.key, setting.dtype, 0);
-    } else if (value.exists() && !value && (setting.dtype == DType::F32 || setting.field == "sliding_window")) {
+    } else if (value.exists() && !value &&
+               (setting.dtype == DType::F32 || setting.field == "sliding_window")) {
       throw config.refusal(setting.field, value);
     } else if (setting.dtype == DType::F32) {
       set_own(metadata, setting.key, setting.dtype, config.positive(value, setting.field));
@@ -158,7 +166,8 @@ const Architecture* find_architecture(const Metadata& metadata) {
   const std::string* model_type = metadata.find(kModelTypeKey);
   const bool has_experts = own_count(metadata, "expert_count").value_or(0) > 0;
   for (const Architecture& architecture : architectures()) {
-    if (architecture.gguf_name == architecture_name(metadata) && architecture.has_experts() == has_experts &&
+    if (architecture.gguf_name == architecture_name(metadata) &&
+        architecture.has_experts() == has_experts &&
         (model_type == nullptr || *model_type == architecture.model_type)) {
       return &architecture;
     }
@@ -173,10 +182,12 @@ Fields restore_config(const Checkpoint& model, const Architecture& architecture)
   config.set_text("model_type", architecture.model_type);
   const Json spellings = Json::parse(architecture.spellings);
   // What llama.cpp takes for a key that is absent is not always the default of transformers.
-  const std::uint64_t heads = std::max<std::uint64_t>(own_count(metadata, "attention.head_count").value_or(1), 1);
+  const std::uint64_t heads =
+      std::max<std::uint64_t>(own_count(metadata, "attention.head_count").value_or(1), 1);
   if (!architecture.ropes.empty()) {
     config.set("num_key_value_heads", std::to_string(heads));
-    config.set("head_dim", std::to_string(own_count(metadata, "embedding_length").value_or(0) / heads));
+    config.set("head_dim",
+               std::to_string(own_count(metadata, "embedding_length").value_or(0) / heads));
   }
   for (const Setting& setting : architecture.settings) {
     const std::string_view field = spellings[setting.field].text().value_or(setting.field);
@@ -215,11 +226,14 @@ void check_restored(const Config& restored, Checkpoint& model) {
     if (again.find(key) == nullptr) {
       lost.push_back(key);
     } else if (was && is && !(std::fabs(*was - *is) <= 1e-6 * std::fabs(*was))) {
-      throw unsupported(model.path, fmt::format("has {} = {}, which config.json cannot express", printable(key), *was),
-                        "convert it to one .safetensors file, which keeps GGUF's names.");
+      throw unsupported(
+          model.path,
+          fmt::format("has {} = {}, which config.json cannot express", printable(key), *was),
+          "convert it to one .safetensors file, which keeps GGUF's names.");
     }
   }
-  if (!lost.empty()) model.notes.push_back("config.json has no place for " + quote_some(lost, 6) + ".");
+  if (!lost.empty())
+    model.notes.push_back("config.json has no place for " + quote_some(lost, 6) + ".");
 }
 
 }  // namespace anyweights::llm

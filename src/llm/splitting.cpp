@@ -18,7 +18,8 @@ struct Known {
 };
 
 // Each step is the pattern that it splits by.
-const char* const kGpt2 = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+const char* const kGpt2 =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
 std::vector<Known> known_ways() {
   const std::string contraction = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
@@ -27,11 +28,12 @@ std::vector<Known> known_ways() {
   const std::string upper = R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])";
   const std::string lower = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])";
   const auto plain = [&](const char* digits) {
-    return contraction + "|" + lead + R"(\p{L}+|)" + digits + R"(| ?[^\s\p{L}\p{N}]+[\r\n]*)" + spaces;
+    return contraction + "|" + lead + R"(\p{L}+|)" + digits + R"(| ?[^\s\p{L}\p{N}]+[\r\n]*)" +
+           spaces;
   };
   const auto by_case = [&](const std::string& ending, const char* digits) {
-    return lead + upper + "*" + lower + "+" + ending + "|" + lead + upper + "+" + lower + "*" + ending + "|" +
-           digits + R"(| ?[^\s\p{L}\p{N}]+[\r\n/]*)" + spaces;
+    return lead + upper + "*" + lower + "+" + ending + "|" + lead + upper + "+" + lower + "*" +
+           ending + "|" + digits + R"(| ?[^\s\p{L}\p{N}]+[\r\n/]*)" + spaces;
   };
   return {
       {"gpt-2", {kGpt2}},
@@ -39,12 +41,15 @@ std::vector<Known> known_ways() {
       {"llama-bpe", {plain(R"(\p{N}{1,3})")}, true},
       {"smaug-bpe", {plain(R"(\p{N}{1,3})")}},
       {"qwen2", {plain(R"(\p{N})")}},
-      {"qwen35", {contraction + "|" + lead + R"([\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*)" + spaces}},
+      {"qwen35",
+       {contraction + "|" + lead + R"([\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*)" +
+        spaces}},
       {"gpt-4o", {by_case(contraction + "?", R"(\p{N}{1,3})")}, std::nullopt},
       {"tekken", {by_case("", R"(\p{N})")}, true},
       {"deepseek-v3",
        {R"(\p{N}{1,3})", "[一-龥぀-ゟ゠-ヿ]+",
-        R"([!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*)" + spaces}},
+        R"([!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*)" +
+            spaces}},
   };
 }
 
@@ -69,7 +74,8 @@ Steps patterns_of(const Json& pre_tokenizer) {
     } else if (type == "Digits" && step["individual_digits"].flag() == true) {
       patterns.emplace_back(R"(\p{N})");
     } else if (type == "Split" && regex &&
-               (behaviour == "Isolated" || (behaviour == "Removed" && step["invert"].flag() == true))) {
+               (behaviour == "Isolated" ||
+                (behaviour == "Removed" && step["invert"].flag() == true))) {
       patterns.push_back(with_escaped_newlines(*regex));
     } else {
       patterns.push_back(step.spelled());
@@ -78,21 +84,26 @@ Steps patterns_of(const Json& pre_tokenizer) {
   return patterns;
 }
 
-Error no_match(const TokenizerFiles& files, const std::string& difference, std::string_view example) {
+Error no_match(const TokenizerFiles& files, const std::string& difference,
+               std::string_view example) {
   return unsupported(
       files.folder.path_of(files.tokenizer.exists() ? "tokenizer.json" : "tokenizer_config.json"),
       "has no match among the pre-tokenizers of llama.cpp: " + difference,
       "if you know a value of tokenizer.ggml.pre that fits, or accept other tokens, give it as in "
-      "--pre-tokenizer " + std::string(example) + ".");
+      "--pre-tokenizer " +
+          std::string(example) + ".");
 }
 
 std::string of_byte_pairs(const TokenizerFiles& files) {
   const Json& root = files.tokenizer;
-  const auto refusal = [&](const std::string& difference) { return no_match(files, difference, "llama-bpe"); };
+  const auto refusal = [&](const std::string& difference) {
+    return no_match(files, difference, "llama-bpe");
+  };
   if (!root.exists()) {
     const std::string_view name = files.config["tokenizer_class"].text().value_or("GPT2Tokenizer");
     if (name.starts_with("Qwen2Tokenizer")) return "qwen2";
-    if (name.starts_with("GPT2Tokenizer") && files.config["add_prefix_space"].flag() != true) return "gpt-2";
+    if (name.starts_with("GPT2Tokenizer") && files.config["add_prefix_space"].flag() != true)
+      return "gpt-2";
     throw refusal("it is a " + quote(name) + " with no tokenizer.json");
   }
   for (const Json& step : steps_of(root["normalizer"])) {
@@ -100,16 +111,19 @@ std::string of_byte_pairs(const TokenizerFiles& files) {
     if (step["type"].text() != "NFC") throw refusal("it normalizes with " + quote(step.spelled()));
   }
   for (const auto* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
-    if (!root["model"][affix].text().value_or("").empty()) throw refusal(std::string("it has a ") + affix);
+    if (!root["model"][affix].text().value_or("").empty())
+      throw refusal(std::string("it has a ") + affix);
   }
   if (!find_step(root["pre_tokenizer"], "ByteLevel")) throw refusal("it does not work on bytes");
   const Steps patterns = patterns_of(root["pre_tokenizer"]);
   const bool ignores_merges = root["model"]["ignore_merges"].flag().value_or(false);
   for (const Known& way : known_ways()) {
-    if (way.steps == patterns && way.ignores_merges.value_or(ignores_merges) == ignores_merges) return std::string(way.name);
+    if (way.steps == patterns && way.ignores_merges.value_or(ignores_merges) == ignores_merges)
+      return std::string(way.name);
   }
   throw refusal(patterns.empty() ? "it does not split"
-                                 : "it splits by " + quote_some(patterns) + (ignores_merges ? " and ignores merges" : ""));
+                                 : "it splits by " + quote_some(patterns) +
+                                       (ignores_merges ? " and ignores merges" : ""));
 }
 
 void check_sentence_piece(const TokenizerFiles& files, Vocabulary& vocabulary) {
@@ -120,20 +134,25 @@ void check_sentence_piece(const TokenizerFiles& files, Vocabulary& vocabulary) {
   }
   for (const Json& step : steps_of(files.tokenizer["normalizer"])) {
     if (step["type"].text() == "Prepend" || step["pattern"]["String"].text() == " ") continue;
-    vocabulary.notes.push_back("the tokenizer normalizes with " + quote(step["type"].text().value_or("")) +
+    vocabulary.notes.push_back("the tokenizer normalizes with " +
+                               quote(step["type"].text().value_or("")) +
                                ", which llama.cpp will not.");
   }
   if (std::ranges::count(vocabulary.tokens, TokenType::byte, &Token::type) == 0) {
-    vocabulary.notes.emplace_back("the tokenizer has no byte tokens, so llama.cpp will fail on unknown characters.");
+    vocabulary.notes.emplace_back(
+        "the tokenizer has no byte tokens, so llama.cpp will fail on unknown characters.");
   }
 }
 
 void check_word_piece(const TokenizerFiles& files) {
   const Json& root = files.tokenizer;
   const Json normalizer = root["normalizer"];
-  const bool lowers = root.exists() ? find_step(normalizer, "BertNormalizer")["lowercase"].flag() == true || find_step(normalizer, "Lowercase")
-                                    : files.config["do_lower_case"].flag() != false;
-  if (!lowers) throw no_match(files, "it keeps capitals, and llama.cpp's WordPiece never does", "default");
+  const bool lowers = root.exists()
+                          ? find_step(normalizer, "BertNormalizer")["lowercase"].flag() == true ||
+                                find_step(normalizer, "Lowercase")
+                          : files.config["do_lower_case"].flag() != false;
+  if (!lowers)
+    throw no_match(files, "it keeps capitals, and llama.cpp's WordPiece never does", "default");
   if (root["model"]["continuing_subword_prefix"].text().value_or("##") != "##") {
     throw no_match(files, "its pieces do not continue with ##", "default");
   }
@@ -143,7 +162,8 @@ void check_word_piece(const TokenizerFiles& files) {
 
 std::string pre_tokenizer_of(const TokenizerFiles& files, Vocabulary& vocabulary) {
   if (vocabulary.kind == Vocabulary::Kind::byte_pairs) return of_byte_pairs(files);
-  vocabulary.kind == Vocabulary::Kind::word_piece ? check_word_piece(files) : check_sentence_piece(files, vocabulary);
+  vocabulary.kind == Vocabulary::Kind::word_piece ? check_word_piece(files)
+                                                  : check_sentence_piece(files, vocabulary);
   return "default";
 }
 

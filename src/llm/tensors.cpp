@@ -99,7 +99,8 @@ class ToGguf {
     const bool tied = config_.is_on("tie_word_embeddings");
     if (tied) tie_head();
     for (const Slot& slot : slots_of(config_)) {
-      std::optional<Tensor> tensor = slot.rule.change == Change::stack ? take_experts(slot) : take(slot.hub());
+      std::optional<Tensor> tensor =
+          slot.rule.change == Change::stack ? take_experts(slot) : take(slot.hub());
       // Experts that come stacked have the router under the same name in every architecture.
       if (!tensor && slot.rule.gguf.ends_with("ffn_gate_inp")) {
         tensor = take(fmt::format("layers.{}.mlp.gate.weight", slot.layer));
@@ -109,7 +110,8 @@ class ToGguf {
         continue;
       }
       result_.origins.push_back(tensor->name);
-      result_.tensors.push_back(rearranged(*tensor, slot.rule, slot.is_bias, config_, Direction::to_gguf));
+      result_.tensors.push_back(
+          rearranged(*tensor, slot.rule, slot.is_bias, config_, Direction::to_gguf));
       result_.tensors.back().name = slot.gguf();
     }
     for (const auto& entry : waiting_) result_.unmapped.push_back(entry.second);
@@ -125,7 +127,8 @@ class ToGguf {
   // As in transformers, a head that is stored and differs is used whatever the config says.
   void tie_head() {
     const auto& rules = config_.architecture().tensors;
-    const std::string name = Slot{*std::ranges::find(rules, "token_embd", &TensorRule::gguf), 0, false}.hub();
+    const std::string name =
+        Slot{*std::ranges::find(rules, "token_embd", &TensorRule::gguf), 0, false}.hub();
     const auto head = waiting_.find("lm_head.weight");
     if (head == waiting_.end()) return;
     const auto [embedding, was_absent] = waiting_.try_emplace(name, head->second);
@@ -168,10 +171,11 @@ void Translation::require_whole(const std::string& model, const Architecture& ar
   if (!unmapped.empty()) {
     std::vector<std::string> names;
     for (const Tensor& tensor : unmapped) names.push_back(tensor.name);
-    throw unsupported(model,
-                      fmt::format("has {} that {} has no mapping for: {}", counted(names.size(), "tensor"),
-                                  architecture.model_type, quote_some(names)),
-                      "if the model computes the same without them, leave them out with --exclude.");
+    throw unsupported(
+        model,
+        fmt::format("has {} that {} has no mapping for: {}", counted(names.size(), "tensor"),
+                    architecture.model_type, quote_some(names)),
+        "if the model computes the same without them, leave them out with --exclude.");
   }
   if (!missing.empty()) {
     throw unsupported(model,
@@ -198,7 +202,8 @@ Translation to_hub_tensors(std::span<const Tensor> tensors, const Config& config
       if (origin != kOutput) result.missing.push_back(origin);
       continue;
     }
-    const Tensor tensor = rearranged(*node.mapped(), slot.rule, slot.is_bias, config, Direction::to_hub);
+    const Tensor tensor =
+        rearranged(*node.mapped(), slot.rule, slot.is_bias, config, Direction::to_hub);
     const std::string prefix(origin == kOutput ? "" : config.architecture().prefix);
     const bool is_stack = slot.rule.change == Change::stack;
     for (std::uint64_t i = 0; i < (is_stack ? tensor.shape[0] : 1); ++i) {

@@ -45,9 +45,11 @@ std::pair<std::string_view, std::string_view> frame_of(const Json& post_processo
     const std::vector<Json> first = step["cls"].items();
     const std::vector<Json> last = step["sep"].items();
     if (!pieces.empty()) {
-      return {pieces.front()["SpecialToken"]["id"].text().value_or(""), pieces.back()["SpecialToken"]["id"].text().value_or("")};
+      return {pieces.front()["SpecialToken"]["id"].text().value_or(""),
+              pieces.back()["SpecialToken"]["id"].text().value_or("")};
     }
-    if (!first.empty() && !last.empty()) return {first[0].text().value_or(""), last[0].text().value_or("")};
+    if (!first.empty() && !last.empty())
+      return {first[0].text().value_or(""), last[0].text().value_or("")};
   }
   return {};
 }
@@ -55,13 +57,18 @@ std::pair<std::string_view, std::string_view> frame_of(const Json& post_processo
 class SpecialTokens {
  public:
   SpecialTokens(const TokenizerFiles& files, const Config& config, Vocabulary& vocabulary)
-      : files_(files), config_(config), vocabulary_(vocabulary), map_(files.folder.json("special_tokens_map.json")) {}
+      : files_(files),
+        config_(config),
+        vocabulary_(vocabulary),
+        map_(files.folder.json("special_tokens_map.json")) {}
 
   void write(Metadata& metadata) {
     const auto [before, after] = frame_of(files_.tokenizer["post_processor"]);
     const bool word_piece = vocabulary_.kind == Kind::word_piece;
-    const bool usually_begins = !files_.tokenizer.exists() && vocabulary_.kind == Kind::sentence_piece;
-    const bool begins = word_piece || files_.config["add_bos_token"].flag().value_or(usually_begins || !before.empty());
+    const bool usually_begins =
+        !files_.tokenizer.exists() && vocabulary_.kind == Kind::sentence_piece;
+    const bool begins = word_piece || files_.config["add_bos_token"].flag().value_or(
+                                          usually_begins || !before.empty());
     const bool ends = word_piece || files_.config["add_eos_token"].flag().value_or(!after.empty());
     for (const Role& role : kRoles) {
       std::optional<std::uint64_t> id;
@@ -69,7 +76,8 @@ class SpecialTokens {
       if (role.hub == "eos" && ends) id = id_of(after);
       if (!id) id = find(role);
       if (!id) continue;
-      metadata.set(gguf::number_entry(key_of(role.gguf) + "_token_id", DType::U32, static_cast<double>(*id)));
+      metadata.set(gguf::number_entry(key_of(role.gguf) + "_token_id", DType::U32,
+                                      static_cast<double>(*id)));
       Token& token = vocabulary_.tokens[*id];
       // With no list of added tokens, nothing else has marked it.
       if (token.type == TokenType::normal && !files_.tokenizer.exists() && token.text.size() > 2 &&
@@ -91,14 +99,16 @@ class SpecialTokens {
   std::optional<std::uint64_t> find(const Role& role) const {
     const std::string field = std::string(role.hub) + "_token";
     for (const Json& entry : {files_.config[field], map_[field]}) {
-      if (const auto id = id_of((entry.is_object() ? entry["content"] : entry).text().value_or(""))) return id;
+      if (const auto id = id_of((entry.is_object() ? entry["content"] : entry).text().value_or("")))
+        return id;
     }
     if (vocabulary_.kind == Kind::word_piece) return id_of(role.in_word_piece);
     const Json given = config_[field + "_id"];
     const auto id = (given.items().empty() ? given : given.items().front()).count();
     if (id && *id < vocabulary_.tokens.size()) return id;
     const auto unknown = std::ranges::find(vocabulary_.tokens, TokenType::unknown, &Token::type);
-    return role.hub == "unk" && unknown != vocabulary_.tokens.end() ? id_of(unknown->text) : std::nullopt;
+    return role.hub == "unk" && unknown != vocabulary_.tokens.end() ? id_of(unknown->text)
+                                                                    : std::nullopt;
   }
 
   const TokenizerFiles& files_;
@@ -111,7 +121,8 @@ class SpecialTokens {
 std::string spelled(Token token, std::size_t id, Kind kind) {
   if (token.text.empty()) return fmt::format("[PAD{}]", id);
   if (kind == Kind::word_piece && token.type == TokenType::normal) {
-    return token.text.starts_with("##") && token.text.size() > 2 ? token.text.substr(2) : "▁" + token.text;
+    return token.text.starts_with("##") && token.text.size() > 2 ? token.text.substr(2)
+                                                                 : "▁" + token.text;
   }
   // These are looked for in the text as it is given.
   if (kind == Kind::sentence_piece && token.type == TokenType::user_defined) {
@@ -135,7 +146,8 @@ void write_tokens(const ModelFolder& folder, Vocabulary vocabulary, Metadata& me
   std::unordered_set<std::string_view> seen;
   for (const std::string& text : texts) {
     if (seen.insert(text).second) continue;
-    throw damaged(folder.path_of(""), "its tokenizer has two ids for " + quote(text), "the tokenizer's files may be of different versions.");
+    throw damaged(folder.path_of(""), "its tokenizer has two ids for " + quote(text),
+                  "the tokenizer's files may be of different versions.");
   }
   metadata.set(gguf::list_entry(key_of("tokens"), DType::UNKNOWN, std::move(texts)));
   metadata.set(gguf::list_entry(key_of("token_type"), DType::I32, std::move(types)));
@@ -144,7 +156,8 @@ void write_tokens(const ModelFolder& folder, Vocabulary vocabulary, Metadata& me
   }
   if (vocabulary.kind == Kind::sentence_piece) {
     metadata.set(gguf::list_entry(key_of("scores"), DType::F32, std::move(scores)));
-    metadata.set(gguf::number_entry(key_of("add_space_prefix"), DType::BOOL, vocabulary.adds_space_prefix ? 1 : 0));
+    metadata.set(gguf::number_entry(key_of("add_space_prefix"), DType::BOOL,
+                                    vocabulary.adds_space_prefix ? 1 : 0));
   }
 }
 
@@ -164,7 +177,8 @@ std::map<std::string, std::string> chat_templates(const TokenizerFiles& files) {
     const Json given = holder["chat_template"];
     if (const auto text = given.text()) templates.try_emplace("default", *text);
     for (const Json& named : given.items()) {
-      templates.try_emplace(std::string(named["name"].text().value_or("default")), named["template"].text().value_or(""));
+      templates.try_emplace(std::string(named["name"].text().value_or("default")),
+                            named["template"].text().value_or(""));
     }
   }
   return templates;
@@ -176,20 +190,24 @@ void write_chat_templates(const TokenizerFiles& files, Metadata& metadata) {
     std::string key = "tokenizer.chat_template";
     if (name != "default") {
       std::string& word = names.emplace_back(name);
-      std::ranges::replace_if(word, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
+      std::ranges::replace_if(
+          word, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
       key += "." + word;
     }
     metadata.set(key, std::move(text));
   }
-  if (!names.empty()) metadata.set(gguf::list_entry("tokenizer.chat_templates", DType::UNKNOWN, std::move(names)));
+  if (!names.empty())
+    metadata.set(gguf::list_entry("tokenizer.chat_templates", DType::UNKNOWN, std::move(names)));
 }
 
 // If the name has "phi3" or "phi-3" in it, llama.cpp has special tokens take the spaces after them,
 // and fails unless the tokens of Phi-3 are there.
-std::string name_for(const ModelFolder& folder, const Vocabulary& vocabulary, const SpecialTokens& special) {
-  const bool like_phi = vocabulary.strips_after_tokens &&
-                        std::ranges::all_of(std::array{"<unk>", "<s>", "</s>", "<|endoftext|>"},
-                                            [&](const char* text) { return special.id_of(text).has_value(); });
+std::string name_for(const ModelFolder& folder, const Vocabulary& vocabulary,
+                     const SpecialTokens& special) {
+  const bool like_phi =
+      vocabulary.strips_after_tokens &&
+      std::ranges::all_of(std::array{"<unk>", "<s>", "</s>", "<|endoftext|>"},
+                          [&](const char* text) { return special.id_of(text).has_value(); });
   const RE2 phi("(?i)(phi)-?3");
   std::string name = folder.title();
   if (like_phi) return RE2::PartialMatch(name, phi) ? name : name + " (Phi-3)";
@@ -208,9 +226,11 @@ void write_tokenizer(const ModelFolder& folder, const Config& config, std::uint6
     const TokenizerFiles files{folder};
     vocabulary = read_vocabulary(files, size);
     SpecialTokens special(files, config, vocabulary);
-    metadata.entries.insert(metadata.entries.begin() + 1, {"general.name", name_for(folder, vocabulary, special)});
+    metadata.entries.insert(metadata.entries.begin() + 1,
+                            {"general.name", name_for(folder, vocabulary, special)});
     metadata.set(key_of("model"), kModelNames.at(static_cast<std::size_t>(vocabulary.kind)));
-    metadata.set(key_of("pre"), pre_tokenizer.empty() ? pre_tokenizer_of(files, vocabulary) : pre_tokenizer);
+    metadata.set(key_of("pre"),
+                 pre_tokenizer.empty() ? pre_tokenizer_of(files, vocabulary) : pre_tokenizer);
     special.write(metadata);
     write_chat_templates(files, metadata);
   }

@@ -24,13 +24,17 @@ constexpr std::uint32_t kCharacterMap = 2, kDummyPrefix = 3;         // Of the n
 }  // namespace field
 
 constexpr std::uint64_t kBytePairAlgorithm = 2;
-constexpr const char* kKnownKinds = "byte-level BPE, SentencePiece BPE and WordPiece can be converted.";
+constexpr const char* kKnownKinds =
+    "byte-level BPE, SentencePiece BPE and WordPiece can be converted.";
 
 bool looks_special(std::string_view text) {
-  return (text.starts_with("<|") && text.ends_with("|>")) || (text.starts_with("<｜") && text.ends_with("｜>"));
+  return (text.starts_with("<|") && text.ends_with("|>")) ||
+         (text.starts_with("<｜") && text.ends_with("｜>"));
 }
 
-bool is_byte(std::string_view text) { return text.size() == 6 && text.starts_with("<0x") && text.ends_with('>'); }
+bool is_byte(std::string_view text) {
+  return text.size() == 6 && text.starts_with("<0x") && text.ends_with('>');
+}
 
 // A merge is "a b" or ["a", "b"].
 std::pair<std::string_view, std::string_view> halves_of(const Json& merge) {
@@ -45,7 +49,8 @@ std::pair<std::string_view, std::string_view> halves_of(const Json& merge) {
 
 class VocabularyReader {
  public:
-  VocabularyReader(const TokenizerFiles& files, std::uint64_t size) : files_(files), folder_(files.folder) {
+  VocabularyReader(const TokenizerFiles& files, std::uint64_t size)
+      : files_(files), folder_(files.folder) {
     result_.tokens.resize(size);
   }
 
@@ -57,11 +62,14 @@ class VocabularyReader {
     } else if (choose("vocab.json") && folder_.folder().contains("merges.txt")) {
       put_all(folder_.json("vocab.json"));
       result_.merges = folder_.lines("merges.txt");
-      std::erase_if(result_.merges, [](const std::string& line) { return line.empty() || line.starts_with("#version"); });
+      std::erase_if(result_.merges, [](const std::string& line) {
+        return line.empty() || line.starts_with("#version");
+      });
     } else if (choose("vocab.txt")) {
       result_.kind = Kind::word_piece;
       std::uint64_t id = 0;
-      for (std::string& line : folder_.lines("vocab.txt")) put(id++, {std::move(line), TokenType::normal});
+      for (std::string& line : folder_.lines("vocab.txt"))
+        put(id++, {std::move(line), TokenType::normal});
     } else {
       throw unsupported(folder_.path_of(""), "has no tokenizer, which a GGUF must hold",
                         "copy tokenizer.json and tokenizer_config.json from the base model.");
@@ -79,10 +87,11 @@ class VocabularyReader {
   void put(std::optional<std::uint64_t> id, Token token) {
     if (!id) throw damaged(file_, "the token " + quote(token.text) + " has no valid id");
     if (*id >= result_.tokens.size()) {
-      throw damaged(file_,
-                    fmt::format("the token {} has the id {}, but the embedding has {}", quote(token.text),
-                                grouped(*id), counted(result_.tokens.size(), "row")),
-                    "the tokenizer and the weights may be of different models.");
+      throw damaged(
+          file_,
+          fmt::format("the token {} has the id {}, but the embedding has {}", quote(token.text),
+                      grouped(*id), counted(result_.tokens.size(), "row")),
+          "the tokenizer and the weights may be of different models.");
     }
     result_.tokens[*id] = std::move(token);
   }
@@ -99,13 +108,16 @@ class VocabularyReader {
     const Json model = root["model"];
     // The oldest files do not name their type.
     const std::string_view implied = model["merges"] ? "BPE" : "WordPiece";
-    const std::string_view type = model["type"].text().value_or(model["vocab"].is_list() ? "Unigram" : implied);
-    if (type != "BPE" && type != "WordPiece") throw unsupported(file_, "is a tokenizer of type " + quote(type), kKnownKinds);
+    const std::string_view type =
+        model["type"].text().value_or(model["vocab"].is_list() ? "Unigram" : implied);
+    if (type != "BPE" && type != "WordPiece")
+      throw unsupported(file_, "is a tokenizer of type " + quote(type), kKnownKinds);
     put_all(model["vocab"]);
     if (type == "WordPiece") {
       result_.kind = Kind::word_piece;
     } else if (!find_step(root["pre_tokenizer"], "ByteLevel") &&
-               (model["byte_fallback"].flag() == true || find_step(root["pre_tokenizer"], "Metaspace") ||
+               (model["byte_fallback"].flag() == true ||
+                find_step(root["pre_tokenizer"], "Metaspace") ||
                 root["normalizer"].spelled().find("▁") != std::string::npos)) {
       read_as_sentence_piece();
     } else {
@@ -117,7 +129,8 @@ class VocabularyReader {
   void for_each_merge(const Take& take) const {
     for (const Json& merge : files_.tokenizer["model"]["merges"].items()) {
       const auto [left, right] = halves_of(merge);
-      if (left.empty() || right.empty()) throw damaged(file_, quote(merge.spelled()) + " is not a merge");
+      if (left.empty() || right.empty())
+        throw damaged(file_, quote(merge.spelled()) + " is not a merge");
       take(left, right);
     }
   }
@@ -137,7 +150,8 @@ class VocabularyReader {
     const Json& root = files_.tokenizer;
     const Json spaces = find_step(root["pre_tokenizer"], "Metaspace");
     result_.adds_space_prefix = find_step(root["normalizer"], "Prepend") ||
-                                (spaces && spaces["prepend_scheme"].text() != "never" && spaces["add_prefix_space"].flag() != false);
+                                (spaces && spaces["prepend_scheme"].text() != "never" &&
+                                 spaces["add_prefix_space"].flag() != false);
     for (Token& token : result_.tokens) {
       if (is_byte(token.text)) token.type = TokenType::byte;
       if (token.text == root["model"]["unk_token"].text()) token.type = TokenType::unknown;
@@ -154,7 +168,8 @@ class VocabularyReader {
     }
     float score = 0;
     for_each_merge([&](std::string_view left, std::string_view right) {
-      if (const auto node = unscored.extract(std::string(left).append(right))) node.mapped()->score = score--;
+      if (const auto node = unscored.extract(std::string(left).append(right)))
+        node.mapped()->score = score--;
     });
   }
 
@@ -178,15 +193,19 @@ class VocabularyReader {
     return true;
   }
 
-  protobuf::Message sentence_piece_model() const { return {folder_.folder().open("tokenizer.model"), folder_.limits()}; }
+  protobuf::Message sentence_piece_model() const {
+    return {folder_.folder().open("tokenizer.model"), folder_.limits()};
+  }
 
   static std::vector<Token> pieces_of(const protobuf::Message& model) {
     std::vector<Token> pieces;
     for (const protobuf::Message& piece : model.children(field::kPieces)) {
       const auto score = piece.find(field::kScore);
       const std::uint64_t type = std::max<std::uint64_t>(piece.integer(field::kType), 1);
-      if (type > static_cast<std::uint64_t>(TokenType::byte)) throw damaged(model.file(), "a piece is of no known type");
-      pieces.push_back({piece.text(field::kText), static_cast<TokenType>(type), score ? static_cast<float>(score->real()) : 0});
+      if (type > static_cast<std::uint64_t>(TokenType::byte))
+        throw damaged(model.file(), "a piece is of no known type");
+      pieces.push_back({piece.text(field::kText), static_cast<TokenType>(type),
+                        score ? static_cast<float>(score->real()) : 0});
     }
     if (pieces.empty()) throw damaged(model.file(), "it lists no tokens");
     return pieces;
@@ -198,18 +217,23 @@ class VocabularyReader {
     std::uint64_t id = 0;
     for (Token& piece : pieces_of(model)) put(id++, std::move(piece));
     if (model.child(field::kTrainer).integer(field::kAlgorithm) != kBytePairAlgorithm) {
-      throw unsupported(file_, "is a SentencePiece model of type Unigram, or another that is not BPE", kKnownKinds);
+      throw unsupported(file_,
+                        "is a SentencePiece model of type Unigram, or another that is not BPE",
+                        kKnownKinds);
     }
     const protobuf::Message normalizer = model.child(field::kNormalizer);
     const auto prefix = normalizer.find(field::kDummyPrefix);
-    result_.adds_space_prefix = files_.config["add_prefix_space"].flag().value_or(!prefix || prefix->integer() != 0);
+    result_.adds_space_prefix =
+        files_.config["add_prefix_space"].flag().value_or(!prefix || prefix->integer() != 0);
     if (!normalizer.text(field::kCharacterMap).empty()) {
-      result_.notes.emplace_back("the tokenizer normalizes Unicode and spaces, which llama.cpp will not.");
+      result_.notes.emplace_back(
+          "the tokenizer normalizes Unicode and spaces, which llama.cpp will not.");
     }
   }
 
   void add_tokens() {
-    for (const auto& [text, id] : folder_.json("added_tokens.json").members()) add(id.count(), text, {});
+    for (const auto& [text, id] : folder_.json("added_tokens.json").members())
+      add(id.count(), text, {});
     for (const auto& [key, token] : files_.config["added_tokens_decoder"].members()) {
       std::uint64_t id = 0;
       const bool valid = std::from_chars(key.data(), key.data() + key.size(), id).ec == std::errc();
@@ -221,12 +245,14 @@ class VocabularyReader {
     std::ranges::sort(beyond_);
     beyond_.erase(std::ranges::unique(beyond_).begin(), beyond_.end());
     if (!beyond_.empty()) {
-      result_.notes.push_back("left out added tokens that the embedding has no row for: " + quote_some(beyond_) + ".");
+      result_.notes.push_back(
+          "left out added tokens that the embedding has no row for: " + quote_some(beyond_) + ".");
     }
   }
 
   void add(std::optional<std::uint64_t> id, std::string_view text, const Json& details) {
-    if (!id || text.empty()) throw damaged(file_, "the added token " + quote(text) + " has no valid id or text");
+    if (!id || text.empty())
+      throw damaged(file_, "the added token " + quote(text) + " has no valid id or text");
     if (*id >= result_.tokens.size()) {
       beyond_.emplace_back(text);
       return;
@@ -235,7 +261,8 @@ class VocabularyReader {
     Token& token = result_.tokens[*id];
     if (token.text == text && token.type == TokenType::unknown) return;
     const bool special = details["special"].flag() == true || looks_special(text);
-    token = {std::string(text), special ? TokenType::control : TokenType::user_defined, token.text == text ? token.score : -1000};
+    token = {std::string(text), special ? TokenType::control : TokenType::user_defined,
+             token.text == text ? token.score : -1000};
   }
 
   const TokenizerFiles& files_;
@@ -250,7 +277,8 @@ class VocabularyReader {
 Vocabulary read_vocabulary(const TokenizerFiles& files, std::uint64_t size) {
   const Limits& limits = files.folder.limits();
   if (size > limits.objects) {
-    throw over_limit(files.folder.path_of(""), "its embedding has too many rows", limits, &Limits::objects);
+    throw over_limit(files.folder.path_of(""), "its embedding has too many rows", limits,
+                     &Limits::objects);
   }
   return VocabularyReader(files, size).read();
 }
@@ -260,7 +288,8 @@ std::vector<Json> steps_of(const Json& stage) {
   if (stage["type"].text() != "Sequence") return {stage};
   std::vector<Json> steps;
   for (const auto* key : {"normalizers", "pretokenizers", "processors"}) {
-    for (const Json& inner : stage[key].items()) std::ranges::move(steps_of(inner), std::back_inserter(steps));
+    for (const Json& inner : stage[key].items())
+      std::ranges::move(steps_of(inner), std::back_inserter(steps));
   }
   return steps;
 }

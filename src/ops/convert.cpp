@@ -132,7 +132,8 @@ class Conversion {
       sidecars.files.push_back({path, {{0, own_bytes(llm::from_gguf(model_, options_.dtype))}}});
     }
     for (const std::string_view stem : kKeptStems) {
-      if (target_.is_folder && !model_.files.empty() && base_name(model_.files[0]).starts_with(stem)) {
+      if (target_.is_folder && !model_.files.empty() &&
+          base_name(model_.files[0]).starts_with(stem)) {
         target_.destination.stem = stem;
       }
     }
@@ -144,7 +145,8 @@ class Conversion {
     const auto count = std::ranges::count_if(model_.tensors, is_block_type, &Tensor::dtype);
     if (count == 0) return;
     for (Tensor& tensor : model_.tensors) tensor = decoded(tensor);
-    model_.notes.push_back(fmt::format("turned {} of block types into {}.", counted(static_cast<std::uint64_t>(count), "tensor"),
+    model_.notes.push_back(fmt::format("turned {} of block types into {}.",
+                                       counted(static_cast<std::uint64_t>(count), "tensor"),
                                        info(options_.dtype.value_or(DType::F32)).name));
   }
 
@@ -152,12 +154,15 @@ class Conversion {
     const bool is_fresh = input_folder_ && model_.format != "gguf";
     const std::string& pre_tokenizer = options_.gguf.pre_tokenizer;
     if (is_fresh) {
-      model_ = llm::to_gguf(std::move(model_), input_folder_.value_or(""), pre_tokenizer, options_.open.limits);
+      model_ = llm::to_gguf(std::move(model_), input_folder_.value_or(""), pre_tokenizer,
+                            options_.open.limits);
     } else if (!pre_tokenizer.empty()) {
       model_.metadata.set("tokenizer.ggml.pre", pre_tokenizer);
     }
     if (!llm::is_llama_cpp_model(model_)) {
-      model_.notes.emplace_back("these are plain tensors; for a model that llama.cpp runs, give the folder that has its config.json.");
+      model_.notes.emplace_back(
+          "these are plain tensors; for a model that llama.cpp runs, give the folder that has its "
+          "config.json.");
       if (options_.dtype) casts_.emplace(model_, *options_.dtype);
     }
     TypePlan plan(model_, options_, is_fresh);
@@ -187,7 +192,8 @@ class Conversion {
     report.notes = std::move(model.notes);
     report.notes.insert(report.notes.end(), sidecars.notes.begin(), sidecars.notes.end());
     if (!files.outdated.empty() && !options_.save.dry_run) {
-      report.notes.push_back("removed what was left of the model that was there: " + quote_some(files.outdated) + ".");
+      report.notes.push_back(
+          "removed what was left of the model that was there: " + quote_some(files.outdated) + ".");
     }
     report.weights_root = model.weights_root;
     if (writes_gguf()) std::ranges::reverse(report.files);

@@ -149,7 +149,8 @@ void align(const Checkpoint& model, const Checkpoint& gguf, Side& of_model, Side
   if (!alignment) return;
   of_model = Side(std::move(alignment->tensors));
   of_gguf = Side(std::move(alignment->partners));
-  for (std::size_t i = 0; i < of_model.shown.size(); ++i) of_model.shown[i].name = alignment->names[i];
+  for (std::size_t i = 0; i < of_model.shown.size(); ++i)
+    of_model.shown[i].name = alignment->names[i];
   notes = std::move(alignment->notes);
 }
 
@@ -177,8 +178,9 @@ DiffReport diff(const Checkpoint& a, const Checkpoint& b, const DiffOptions& opt
     align(a, b, left, right, report.notes);
     align(b, a, right, left, report.notes);
   }
-  const Partners partners = by_name ? pair_by_name(left.compared, right.compared)
-                                    : pair_by_value(left.compared, right.compared, options.execution);
+  const Partners partners = by_name
+                                ? pair_by_name(left.compared, right.compared)
+                                : pair_by_value(left.compared, right.compared, options.execution);
   std::vector<std::pair<Tensor, Tensor>> shown;
   std::vector<bool> paired(right.shown.size());
   for (std::size_t i = 0; i < partners.size(); ++i) {

@@ -52,7 +52,8 @@ class Decoded final : public BlockView {
 class Encoded final : public BlockView {
  public:
   Encoded(const Tensor& floats, DType dtype, std::vector<float> importance)
-      : BlockView(floats.data, byte_count(dtype, floats.shape).value_or(0), info(dtype).block_bytes),
+      : BlockView(floats.data, byte_count(dtype, floats.shape).value_or(0),
+                  info(dtype).block_bytes),
         type_(info(dtype)),
         importance_(std::move(importance)),
         columns_(floats.shape.empty() ? 1 : floats.shape.back()) {}
@@ -73,10 +74,12 @@ class Encoded final : public BlockView {
       const std::span<float> values = take_floats(floats, blocks * type_.block_elements);
       source().read(at * sizeof(float), std::as_writable_bytes(values));
       if (is_block_type(type_.dtype)) {
-        check(kernels::quantize(type_.dtype, values, spread(at, values.size(), factors), out.data()));
+        check(
+            kernels::quantize(type_.dtype, values, spread(at, values.size(), factors), out.data()));
       } else {
         check(kernels::largest_magnitude(values));
-        kernels::cast(DType::F32, std::as_bytes(values).data(), type_.dtype, out.data(), values.size());
+        kernels::cast(DType::F32, std::as_bytes(values).data(), type_.dtype, out.data(),
+                      values.size());
       }
       at += values.size();
       out = out.subspan(blocks * block_bytes());
@@ -100,14 +103,16 @@ class Encoded final : public BlockView {
   void check(float largest) const {
     if (largest <= range_of(type_.dtype)) return;
     if (!std::isfinite(largest)) {
-      throw Error(Error::Kind::unsupported,
-                  fmt::format("it holds {}, which no model can run with.",
-                              std::isnan(largest) ? "a NaN" : "an infinity"),
-                  {.hint = "the model is probably broken. With no change of type, it converts as it is."});
+      throw Error(
+          Error::Kind::unsupported,
+          fmt::format("it holds {}, which no model can run with.",
+                      std::isnan(largest) ? "a NaN" : "an infinity"),
+          {.hint = "the model is probably broken. With no change of type, it converts as it is."});
     }
-    throw Error(Error::Kind::limit,
-                fmt::format("it holds a value of {:g}, which is more than {} can.", largest, type_.name),
-                {.hint = "keep this tensor as F32."});
+    throw Error(
+        Error::Kind::limit,
+        fmt::format("it holds a value of {:g}, which is more than {} can.", largest, type_.name),
+        {.hint = "keep this tensor as F32."});
   }
 
   const DTypeInfo& type_;

@@ -47,11 +47,13 @@ Checkpoint read_parts(const ModelFile& any, ShardName name, const OpenOptions& o
     if (names.insert(tensor.name).second) continue;
     throw damaged(any.name, "two of its parts hold a tensor " + quote(tensor.name));
   }
-  const std::uint64_t promised = find_count(whole.metadata, kSplitTensorsKey).value_or(names.size());
+  const std::uint64_t promised =
+      find_count(whole.metadata, kSplitTensorsKey).value_or(names.size());
   if (whole.faults.empty() && promised != names.size()) {
-    throw damaged(any.name,
-                  fmt::format("its parts hold {} and not {}", counted(names.size(), "tensor"), promised),
-                  "the parts may be of different models.");
+    throw damaged(
+        any.name,
+        fmt::format("its parts hold {} and not {}", counted(names.size(), "tensor"), promised),
+        "the parts may be of different models.");
   }
   whole.layout += ", " + counted(name.count, "shard");
   return whole;
@@ -64,7 +66,8 @@ Checkpoint read(const ModelFile& file, const OpenOptions& options) {
     const auto name = ShardName::parse(base_name(file.member));
     if (!name || name->count != count) {
       throw unsupported(
-          file.name, fmt::format("is one of {} parts, and its name does not lead to the others", count),
+          file.name,
+          fmt::format("is one of {} parts, and its name does not lead to the others", count),
           fmt::format("keep them in one folder, named as in model-00001-of-{:05}.gguf.", count));
     }
     checkpoint = read_parts(file, *name, options);

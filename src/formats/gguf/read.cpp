@@ -106,7 +106,8 @@ class Reader {
     }
     const auto type_id = number<std::uint32_t>();
     const DType dtype = dtype_of(type_id, kValueTypes);
-    const std::uint64_t size = count("items", dtype == DType::UNKNOWN ? 8 : info(dtype).block_bytes);
+    const std::uint64_t size =
+        count("items", dtype == DType::UNKNOWN ? 8 : info(dtype).block_bytes);
     if ((objects_ += size) > options_.limits.objects) {
       throw over_limit(source_.name, "its metadata has too many items", options_.limits,
                        &Limits::objects);
@@ -189,8 +190,8 @@ class Reader {
       }
       const Checked line_end = checked_add(line.offset, line.size);
       if (!line_end || line.offset % step != 0 || (line.size > 0 && line.offset < end)) {
-        throw fault(fmt::format("tensor {} is out of line, or overlaps another",
-                                quote(line.tensor.name)));
+        throw fault(
+            fmt::format("tensor {} is out of line, or overlaps another", quote(line.tensor.name)));
       }
       if (line.size > 0) end = *line_end;
     }
@@ -223,9 +224,10 @@ class Reader {
   BytesPtr data_of(const Listed& line, std::uint64_t start) const {
     if (line.tensor.dtype == DType::UNKNOWN) {
       return absent_bytes(
-          line.size, unsupported(source_.name,
-                                 fmt::format("uses the ggml type {}, which is unknown", line.type_id),
-                                 "it may be retired, very new, or from a fork of llama.cpp."));
+          line.size,
+          unsupported(source_.name,
+                      fmt::format("uses the ggml type {}, which is unknown", line.type_id),
+                      "it may be retired, very new, or from a fork of llama.cpp."));
     }
     if (line.size == 0) return own_bytes({});
     const BytesPtr data = subrange(source_.bytes, start + line.offset, line.size);

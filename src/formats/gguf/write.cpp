@@ -79,7 +79,8 @@ class Header {
     std::optional<std::uint32_t> type_id = std::is_same_v<T, TypedValue> ? kListId : kTextId;
     if constexpr (std::is_arithmetic_v<T>) {
       const bool floating = info(value.dtype).kind == DTypeInfo::Kind::floating;
-      type_id = floating == std::is_same_v<T, double> ? id_of(value.dtype, kValueTypes) : std::nullopt;
+      type_id =
+          floating == std::is_same_v<T, double> ? id_of(value.dtype, kValueTypes) : std::nullopt;
     }
     if (!type_id || (!value.is_list && values.size() != 1)) {
       throw misuse("a value of the metadata does not fit its type");
@@ -105,22 +106,26 @@ class Header {
 void check(const Tensor& tensor) {
   const std::string subject = "tensor " + quote(tensor.name);
   if (tensor.name.size() > kLongestName) {
-    throw unsupported(subject, fmt::format("has a name of over {} bytes, which ggml refuses", kLongestName),
+    throw unsupported(subject,
+                      fmt::format("has a name of over {} bytes, which ggml refuses", kLongestName),
                       "shorten it with --root or --rename.");
   }
   if (tensor.shape.size() > kLargestRank) {
-    throw unsupported(subject, fmt::format("has over {} dimensions, which ggml refuses", kLargestRank),
+    throw unsupported(subject,
+                      fmt::format("has over {} dimensions, which ggml refuses", kLargestRank),
                       "leave it out with --exclude, or write safetensors.");
   }
   if (!has_whole_rows(tensor.dtype, tensor.shape)) {
-    throw misuse(fmt::format("the rows of {} are not whole blocks of {}", subject, info(tensor.dtype).name));
+    throw misuse(
+        fmt::format("the rows of {} are not whole blocks of {}", subject, info(tensor.dtype).name));
   }
 }
 
 // Other parts of a split model have no metadata to say so, and then the usual alignment holds.
 std::optional<std::uint64_t> own_alignment(const Metadata& metadata) {
   const auto alignment = find_count(metadata, kAlignmentKey);
-  const bool usable = alignment && std::has_single_bit(*alignment) && *alignment <= kLargestAlignment &&
+  const bool usable = alignment && std::has_single_bit(*alignment) &&
+                      *alignment <= kLargestAlignment &&
                       find_typed(metadata, kAlignmentKey)->dtype == DType::U32;
   return usable ? alignment : std::nullopt;
 }
@@ -137,7 +142,8 @@ std::vector<const Metadata::Entry*> entries_to_keep(const Metadata& metadata) {
 }
 
 OutputFile lay_out_file(std::string path, const Checkpoint& checkpoint,
-                        std::span<const std::size_t> indices, bool is_first, const Metadata& split) {
+                        std::span<const std::size_t> indices, bool is_first,
+                        const Metadata& split) {
   std::vector<const Metadata::Entry*> entries;
   if (is_first) entries = entries_to_keep(checkpoint.metadata);
   for (const Metadata::Entry& entry : split.entries) entries.push_back(&entry);

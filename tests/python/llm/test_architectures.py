@@ -34,10 +34,16 @@ CASES = {
     "linear rope": ("llama", rope("linear", factor=4.0)),
     "yarn": ("mistral", rope("yarn", factor=4.0, **SHORT)),
     "yarn with a magnitude": ("qwen2", rope("yarn", factor=4.0, attention_factor=0.8, **SHORT)),
-    "longrope, short": ("phi3", {**LONGROPE, "max_position_embeddings": 1024, "original_max_position_embeddings": 256}),
+    "longrope, short": (
+        "phi3",
+        {**LONGROPE, "max_position_embeddings": 1024, "original_max_position_embeddings": 256},
+    ),
     "longrope, long": ("phi3", {**LONGROPE, "original_max_position_embeddings": 16}),
     "gemma 3, scaled": ("gemma3_text", {"rope_parameters": BY_LAYER, "sliding_window_pattern": 3}),
-    "gemma 3, untied": ("gemma3_text", {"tie_word_embeddings": False, "final_logit_softcapping": 4.0}),
+    "gemma 3, untied": (
+        "gemma3_text",
+        {"tie_word_embeddings": False, "final_logit_softcapping": 4.0},
+    ),
     "gpt2, narrow": ("gpt2", {"n_inner": 96}),
 }
 
@@ -49,7 +55,9 @@ def assert_close(found, expected, tolerance):
 def assert_runs_as(path, model, tolerance=3e-3):
     """The tolerance is for llama.cpp's tables of GELU, which are in F16."""
     embeds = ("--embedding", "--pooling", "none", "--embd-normalize", -1)
-    ids, found = evaluate(path, TEXT, "-c", 256, *(embeds if model.config.model_type == "bert" else ()))
+    ids, found = evaluate(
+        path, TEXT, "-c", 256, *(embeds if model.config.model_type == "bert" else ())
+    )
     assert len(ids) > 20
     assert_close(found, output_of(model, ids), tolerance)
 
@@ -119,7 +127,9 @@ def test_gemma_3_leaves_its_vision_tower_out(tmp_path):
     text = make("gemma3_text")
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
     vision = {**sizes, "num_hidden_layers": 1, "image_size": 28, "patch_size": 14}
-    config = transformers.Gemma3Config(text_config=text.config, vision_config=vision, mm_tokens_per_image=4)
+    config = transformers.Gemma3Config(
+        text_config=text.config, vision_config=vision, mm_tokens_per_image=4
+    )
     whole = transformers.Gemma3ForConditionalGeneration(config)
     whole.model.language_model.load_state_dict(text.model.state_dict())
     folder = saved_model(whole, tmp_path / "model")
@@ -189,7 +199,11 @@ def test_diff_shows_the_error_of_each_tensor(tmp_path):
 @pytest.mark.parametrize(
     ("model_type", "fields", "named"),
     [
-        ("llama", {"model_type": "mamba", "architectures": ["MambaForCausalLM"]}, "MambaForCausalLM"),
+        (
+            "llama",
+            {"model_type": "mamba", "architectures": ["MambaForCausalLM"]},
+            "MambaForCausalLM",
+        ),
         ("llama", {"architectures": ["HomeMadeForCausalLM"]}, "HomeMadeForCausalLM"),
         ("llama", {"quantization_config": {"quant_method": "gptq"}}, "gptq"),
         ("llama", {"quantization_config": {"quant_method": "awq"}}, "awq"),

@@ -76,14 +76,18 @@ def test_every_block_type_decodes_as_in_the_gguf_package(kind, tmp_path):
     path = write_gguf(tmp_path / "a.gguf", lambda w: w.add_tensor("w", blocks, raw_dtype=kind))
     expected = gguf.dequantize(blocks, kind)
     run("convert", path, tmp_path / "a.safetensors")
-    np.testing.assert_array_equal(safetensors.numpy.load_file(tmp_path / "a.safetensors")["w"], expected, strict=True)
+    np.testing.assert_array_equal(
+        safetensors.numpy.load_file(tmp_path / "a.safetensors")["w"], expected, strict=True
+    )
     assert run_json("diff", path, tmp_path / "a.safetensors")["tensors"][0]["dtype"] == kind.name
     with anyweights.open(path, "numpy") as model:
         assert (model.info("w").dtype, model.info("w").nbytes) == (kind.name, blocks.size)
         np.testing.assert_array_equal(model.slice("w")[3:9, 7:300], expected[3:9, 7:300])
 
 
-@pytest.mark.parametrize(("kind", "words"), [(Type.Q8_0, [0]), (Type.Q4_K, [0, 2]), (Type.Q6_K, [208])])
+@pytest.mark.parametrize(
+    ("kind", "words"), [(Type.Q8_0, [0]), (Type.Q4_K, [0, 2]), (Type.Q6_K, [208])]
+)
 def test_scales_within_big_endian_blocks(kind, words, tmp_path):
     blocks = random_blocks(kind)
     swapped = blocks.reshape(-1, gguf.GGML_QUANT_SIZES[kind][1]).copy()
@@ -148,7 +152,11 @@ def test_a_cut_file_says_how_much_is_whole(tmp_path):
 
 @pytest.mark.parametrize(
     ("tensors", "named"),
-    [({"x" * 64: np.ones(2, np.float32)}, "--rename"), ({"w": np.ones([1] * 5, np.float32)}, "dimensions"), ({"w": np.ones(2, bool)}, "BOOL")],
+    [
+        ({"x" * 64: np.ones(2, np.float32)}, "--rename"),
+        ({"w": np.ones([1] * 5, np.float32)}, "dimensions"),
+        ({"w": np.ones(2, bool)}, "BOOL"),
+    ],
 )
 def test_what_ggml_would_refuse_is_not_written(tensors, named, tmp_path):
     safetensors.numpy.save_file(tensors, tmp_path / "in.safetensors")

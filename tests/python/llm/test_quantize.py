@@ -13,8 +13,31 @@ from llama_cpp import evaluate, ggml_quantized, llama, tensors_of, types_of, val
 from support import PROGRAM, failure, run, run_json
 from tiny_models import TEXT, make, saved_model, to_gguf
 
-TYPES = ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"]
-MIXES = [*(name for name in TYPES if name not in ("Q3_K", "Q4_K", "Q5_K")), "Q3_K_S", "Q3_K_M", "Q3_K_L", "Q4_K_S", "Q4_K_M", "Q5_K_S", "Q5_K_M", "F16"]
+TYPES = [
+    "Q8_0",
+    "Q4_0",
+    "Q4_1",
+    "Q5_0",
+    "Q5_1",
+    "Q2_K",
+    "Q3_K",
+    "Q4_K",
+    "Q5_K",
+    "Q6_K",
+    "IQ4_NL",
+    "IQ4_XS",
+]
+MIXES = [
+    *(name for name in TYPES if name not in ("Q3_K", "Q4_K", "Q5_K")),
+    "Q3_K_S",
+    "Q3_K_M",
+    "Q3_K_L",
+    "Q4_K_S",
+    "Q4_K_M",
+    "Q5_K_S",
+    "Q5_K_M",
+    "F16",
+]
 
 
 def normal(*shape):
@@ -27,7 +50,17 @@ def source(folder, **tensors):
 
 
 def quantized(folder, name, *flags, env=None, **tensors):
-    run("convert", source(folder, **tensors), folder / "out.gguf", "-f", "--quantize", name, "--pure", *flags, env=env)
+    run(
+        "convert",
+        source(folder, **tensors),
+        folder / "out.gguf",
+        "-f",
+        "--quantize",
+        name,
+        "--pure",
+        *flags,
+        env=env,
+    )
     return tensors_of(folder / "out.gguf")
 
 
@@ -36,7 +69,9 @@ def error_of(found, expected):
 
 
 def ggml_values(matrix, name, importance=None):
-    return gguf.dequantize(ggml_quantized(matrix, name, importance), gguf.GGMLQuantizationType[name])
+    return gguf.dequantize(
+        ggml_quantized(matrix, name, importance), gguf.GGMLQuantizationType[name]
+    )
 
 
 @pytest.mark.parametrize("name", TYPES)
@@ -53,7 +88,9 @@ def test_the_error_is_no_higher_than_ggmls(name, tmp_path):
     for kind, tensor in quantized(tmp_path, name, **matrices).items():
         assert tensor.tensor_type.name == name
         matrix = matrices[kind]
-        assert error_of(values_of(tensor), matrix) <= error_of(ggml_values(matrix, name), matrix), kind
+        assert error_of(values_of(tensor), matrix) <= error_of(ggml_values(matrix, name), matrix), (
+            kind
+        )
 
 
 @pytest.mark.parametrize("name", TYPES)
@@ -62,7 +99,9 @@ def test_the_bytes_depend_on_neither_threads_nor_instructions(name, tmp_path):
     results = set()
     for isa, threads in [("baseline", 2), ("avx2", 1), ("avx512", 7)]:
         env = os.environ | {"ANYWEIGHTS_ISA": isa}
-        results.add(quantized(tmp_path, name, "--threads", threads, env=env, w=matrix)["w"].data.tobytes())
+        results.add(
+            quantized(tmp_path, name, "--threads", threads, env=env, w=matrix)["w"].data.tobytes()
+        )
     assert len(results) == 1
 
 
@@ -85,7 +124,9 @@ def test_zeros_denormals_and_huge_values(name, tmp_path):
     values = {kind: values_of(tensor) for kind, tensor in found.items()}
     assert not values["zeros"].any()
     assert np.abs(values["denormal"]).max() < 1e-37
-    assert np.array_equal(values["huge"], matrices["huge"]) and found["large"].tensor_type.name == name
+    assert (
+        np.array_equal(values["huge"], matrices["huge"]) and found["large"].tensor_type.name == name
+    )
     bound = error_of(values["usual"], usual)
     for kind in ("constant", "spike", "large"):
         assert error_of(values[kind], matrices[kind]) < 1.1 * bound, kind
@@ -96,7 +137,9 @@ def test_huge_values_are_found_before_a_pipe_is_written_to(tmp_path):
     path = source(tmp_path, a=normal(4, 256), b=normal(4, 256) * np.float32(1e30))
     assert "'b'" in run("convert", path, tmp_path / "out.gguf", "--quantize", "Q4_0").stderr
     command = [PROGRAM, "convert", path, "/dev/stdout", "--to", "gguf", "--quantize", "Q4_0"]
-    assert subprocess.run(command, capture_output=True).stdout == (tmp_path / "out.gguf").read_bytes()
+    assert (
+        subprocess.run(command, capture_output=True).stdout == (tmp_path / "out.gguf").read_bytes()
+    )
 
 
 @pytest.mark.parametrize("bad", [np.nan, -np.nan, np.inf, -np.inf])
@@ -132,7 +175,14 @@ def test_mixes_are_llama_quantizes(case, tmp_path):
 
 def test_a_dry_run_has_the_types_and_size_of_the_real_one(tmp_path):
     folder = saved_model(make("llama", **WIDE), tmp_path / "model")
-    flags = ("--quantize", "q4_k_m", "--tensor-type", "blk.1.ffn_up.*=Q8_0", "--tensor-type", "*.ffn_up.*=IQ4_XS")
+    flags = (
+        "--quantize",
+        "q4_k_m",
+        "--tensor-type",
+        "blk.1.ffn_up.*=Q8_0",
+        "--tensor-type",
+        "*.ffn_up.*=IQ4_XS",
+    )
     text = run("convert", folder, tmp_path / "model.gguf", "--dry-run", *flags).stdout
     plan = run_json("convert", folder, tmp_path / "model.gguf", "--dry-run", *flags)
     assert list(tmp_path.iterdir()) == [folder]
@@ -141,17 +191,35 @@ def test_a_dry_run_has_the_types_and_size_of_the_real_one(tmp_path):
     assert (types["blk.0.ffn_up.weight"], types["blk.1.ffn_up.weight"]) == ("IQ4_XS", "Q8_0")
     assert all(re.search(rf"{name} +{kind} ", text) for name, kind in types.items())
     assert plan["files"][0]["bytes"] == path.stat().st_size
-    assert run_json("inspect", path)["metadata"]["general.file_type"] == gguf.LlamaFileType.MOSTLY_Q4_K_M
+    assert (
+        run_json("inspect", path)["metadata"]["general.file_type"]
+        == gguf.LlamaFileType.MOSTLY_Q4_K_M
+    )
 
 
 def test_one_pass_two_passes_and_python_agree(tmp_path):
     folder = saved_model(make("llama", **WIDE), tmp_path / "model")
     plain = to_gguf(folder)
-    run("convert", plain, tmp_path / "two.gguf", "--quantize", "Q5_K_M", "--tensor-type", "output.weight=Q8_0")
-    anyweights.convert(folder, tmp_path / "one.gguf", quantize="Q5_K_M", tensor_types={"output.weight": "Q8_0"})
+    run(
+        "convert",
+        plain,
+        tmp_path / "two.gguf",
+        "--quantize",
+        "Q5_K_M",
+        "--tensor-type",
+        "output.weight=Q8_0",
+    )
+    anyweights.convert(
+        folder, tmp_path / "one.gguf", quantize="Q5_K_M", tensor_types={"output.weight": "Q8_0"}
+    )
     assert (tmp_path / "one.gguf").read_bytes() == (tmp_path / "two.gguf").read_bytes()
-    assert np.corrcoef(evaluate(tmp_path / "one.gguf", TEXT)[1], evaluate(plain, TEXT)[1])[0, 1] > 0.95
-    assert "a second time" in run("convert", tmp_path / "one.gguf", tmp_path / "3.gguf", "--quantize", "Q4_0").stderr
+    assert (
+        np.corrcoef(evaluate(tmp_path / "one.gguf", TEXT)[1], evaluate(plain, TEXT)[1])[0, 1] > 0.95
+    )
+    assert (
+        "a second time"
+        in run("convert", tmp_path / "one.gguf", tmp_path / "3.gguf", "--quantize", "Q4_0").stderr
+    )
 
 
 @pytest.fixture(scope="module")
@@ -164,7 +232,18 @@ def calibrated(tmp_path_factory):
     path = to_gguf(saved_model(model, folder / "model"))
     (folder / "text").write_text(TEXT * 12)
     for form in ("gguf", "dat"):
-        flags = ("-c", 64, "-o", folder / f"imatrix.{form}", "--output-format", form, "-t", 1, "-fit", "off")
+        flags = (
+            "-c",
+            64,
+            "-o",
+            folder / f"imatrix.{form}",
+            "--output-format",
+            form,
+            "-t",
+            1,
+            "-fit",
+            "off",
+        )
         llama("imatrix", "-m", path, "-f", folder / "text", *flags)
     return path
 
@@ -174,11 +253,30 @@ def calibrated(tmp_path_factory):
 def test_an_importance_matrix_lessens_the_error_where_it_counts(name, form, calibrated, tmp_path):
     flags = ("--quantize", name, "--pure")
     run("convert", calibrated, tmp_path / "plain.gguf", *flags)
-    run("convert", calibrated, tmp_path / "weighted.gguf", *flags, "--imatrix", calibrated.with_name(f"imatrix.{form}"))
-    exact, plain, weighted, sums = map(tensors_of, (calibrated, tmp_path / "plain.gguf", tmp_path / "weighted.gguf", calibrated.with_name("imatrix.gguf")))
+    run(
+        "convert",
+        calibrated,
+        tmp_path / "weighted.gguf",
+        *flags,
+        "--imatrix",
+        calibrated.with_name(f"imatrix.{form}"),
+    )
+    exact, plain, weighted, sums = map(
+        tensors_of,
+        (
+            calibrated,
+            tmp_path / "plain.gguf",
+            tmp_path / "weighted.gguf",
+            calibrated.with_name("imatrix.gguf"),
+        ),
+    )
     for tensor, part in [("blk.0.attn_q.weight", ...), ("blk.1.ffn_down_exps.weight", 2)]:
         matrix, importance = exact[tensor].data[part], sums[tensor + ".in_sum2"].data[part]
-        results = values_of(weighted[tensor])[part], values_of(plain[tensor])[part], ggml_values(matrix, name, importance)
+        results = (
+            values_of(weighted[tensor])[part],
+            values_of(plain[tensor])[part],
+            ggml_values(matrix, name, importance),
+        )
         ours, without, theirs = (((found - matrix) ** 2 * importance).sum() for found in results)
         assert ours < 0.95 * without and ours < 1.05 * theirs, tensor
 
@@ -186,7 +284,9 @@ def test_an_importance_matrix_lessens_the_error_where_it_counts(name, form, cali
 def test_an_importance_matrix_that_does_not_fit_is_refused(calibrated, tmp_path):
     other = to_gguf(saved_model(make("llama"), tmp_path / "other"))
     flags = (tmp_path / "out.gguf", "--quantize", "Q4_0", "--imatrix")
-    assert "blk.0.attn_q.weight" in failure("convert", other, *flags, calibrated.with_name("imatrix.dat"))
+    assert "blk.0.attn_q.weight" in failure(
+        "convert", other, *flags, calibrated.with_name("imatrix.dat")
+    )
     assert "not an importance matrix" in failure("convert", other, *flags, calibrated)
 
 
@@ -202,4 +302,6 @@ def test_an_importance_matrix_that_does_not_fit_is_refused(calibrated, tmp_path)
     ],
 )
 def test_flags_that_cannot_be_followed(flags, named, tmp_path):
-    assert named in failure("convert", source(tmp_path, w=normal(2, 256)), *flags.split(), cwd=tmp_path)
+    assert named in failure(
+        "convert", source(tmp_path, w=normal(2, 256)), *flags.split(), cwd=tmp_path
+    )

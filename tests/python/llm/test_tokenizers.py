@@ -32,7 +32,11 @@ SPLITS = {
     "llama-bpe": [LLAMA],
     "smaug-bpe": [LLAMA],
     "qwen2": [LLAMA.replace("{1,3}", "")],
-    "qwen35": [CONTRACTIONS + r"|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*" + SPACES],
+    "qwen35": [
+        CONTRACTIONS
+        + r"|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*"
+        + SPACES
+    ],
     "gpt-4o": ["".join(f"{word}{CONTRACTIONS}?|" for word in BY_CASE) + r"\p{N}{1,3}" + SYMBOLS],
     "tekken": ["|".join(BY_CASE) + r"|\p{N}" + SYMBOLS],
     "deepseek-v3": [
@@ -94,7 +98,9 @@ def train_pieces(folder, **changes):
         "normalization_rule_name": "identity", "remove_extra_whitespaces": False,
         "character_coverage": 0.98, "hard_vocab_limit": False,
     }  # fmt: skip
-    sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(CORPUS), model_writer=model, **options | changes)
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(CORPUS), model_writer=model, **options | changes
+    )
     (folder / "tokenizer.model").write_bytes(model.getvalue())
     edit_json(folder / "tokenizer_config.json", bos_token="<s>", eos_token={"content": "</s>"})
     return sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
@@ -108,8 +114,12 @@ def test_sentence_piece(files, prefix, folder):
         scores = {pieces.id_to_piece(i): pieces.get_score(i) for i in range(len(pieces))}
         ids = {piece: i for i, piece in enumerate(scores)}
         ranked = sorted(scores, key=scores.get, reverse=True)
-        merges = [(p[:i], p[i:]) for p in ranked for i in range(1, len(p)) if {p[:i], p[i:]} <= ids.keys()]
-        tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ids, merges, unk_token="<unk>", byte_fallback=True))
+        merges = [
+            (p[:i], p[i:]) for p in ranked for i in range(1, len(p)) if {p[:i], p[i:]} <= ids.keys()
+        ]
+        tokenizer = tokenizers.Tokenizer(
+            tokenizers.models.BPE(ids, merges, unk_token="<unk>", byte_fallback=True)
+        )
         steps = [normalizers.Prepend("▁")] * prefix + [normalizers.Replace(" ", "▁")]
         tokenizer.normalizer = normalizers.Sequence(steps)
         tokenizer.post_processor = processors.TemplateProcessing("<s> $A", None, [("<s>", 1)])
@@ -132,7 +142,11 @@ def test_added_tokens_and_gaps(folder):
     assert "<image>" in run("convert", folder, folder / "out.gguf").stderr
     found = metadata(folder / "out.gguf")
     assert len(found["tokenizer.ggml.tokens"]) == 700
-    assert found["tokenizer.ggml.tokens"][count : count + 3] == ["<|end|>", f"[PAD{count + 1}]", "<tool>"]
+    assert found["tokenizer.ggml.tokens"][count : count + 3] == [
+        "<|end|>",
+        f"[PAD{count + 1}]",
+        "<tool>",
+    ]
     assert found["tokenizer.ggml.token_type"][count : count + 3] == [3, 5, 4]
     assert found["tokenizer.ggml.eos_token_id"] == count
 
@@ -152,7 +166,10 @@ def test_chat_templates(tmp_path):
     named = [{"name": "default", "template": "a"}, {"name": "tool use", "template": "b"}]
     edit_json(folder / "tokenizer_config.json", chat_template=named)
     found = metadata(to_gguf(folder))
-    assert (found["tokenizer.chat_template"], found["tokenizer.chat_template.tool_use"]) == ("a", "b")
+    assert (found["tokenizer.chat_template"], found["tokenizer.chat_template.tool_use"]) == (
+        "a",
+        "b",
+    )
     (folder / "chat_template.jinja").write_bytes("\ufeffc\r\né".encode())
     assert metadata(to_gguf(folder))["tokenizer.chat_template"] == "c\né"
 
@@ -195,7 +212,9 @@ def test_real_smollm2(tmp_path):
     _, path, tokenizer = real_model("HuggingFaceTB/SmolLM2-135M-Instruct", "Q4_K_M", tmp_path)
     assert metadata(path)["tokenizer.chat_template"] == tokenizer.chat_template
     flags = ("-n", 12, "--temp", 0, "-st", "--jinja", "-c", 256, "-t", 1)
-    assert "Paris" in llama("completion", "-m", path, "-p", "What is the capital of France?", *flags)
+    assert "Paris" in llama(
+        "completion", "-m", path, "-p", "What is the capital of France?", *flags
+    )
 
 
 def test_real_minilm(tmp_path):

@@ -105,7 +105,11 @@ def test_slices_give_the_same_values_or_the_same_error(tmp_path_factory, framewo
     found = outcome(ours, path, framework, backend, index)
 
     reversed_array = framework == "np" and has_negative(index, "step")
-    if isinstance(expected, OverflowError | SystemError) or "abi3" in str(expected) or reversed_array:
+    if (
+        isinstance(expected, OverflowError | SystemError)
+        or "abi3" in str(expected)
+        or reversed_array
+    ):
         # The reference falls over here. Whatever we give must be NumPy's.
         if not isinstance(found, ours.SafetensorError):
             np.testing.assert_array_equal(found, GRID[index], strict=True)
