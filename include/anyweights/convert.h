@@ -79,6 +79,18 @@ struct GgufOptions {
   std::string pre_tokenizer{};
 };
 
+/// For output that is an existing model with other weights.
+struct IntoOptions {
+  /// The path of that model. Of it, all is kept but the tensors that the input names.
+  std::string model{};
+  /// Cast or quantize each floating tensor to the dtype that it has in the model.
+  bool match_dtypes = false;
+  /// ONNX: keep the weights in the file of this name beside the output. It may be safetensors.
+  std::string external_data{};
+  /// ONNX: keep the weights inside the model, unless that would take it past 2 GiB.
+  bool inline_data = false;
+};
+
 struct ConvertOptions {
   OpenOptions open{};
   Selection selection{};
@@ -91,6 +103,7 @@ struct ConvertOptions {
   bool dequantize = false;
   /// For GGUF output.
   GgufOptions gguf{};
+  IntoOptions into{};
 };
 
 struct ConvertReport {

@@ -34,6 +34,7 @@ class File final : public Bytes, public std::enable_shared_from_this<File> {
   File(std::string path, Descriptor descriptor, std::uint64_t size)
       : Bytes(size), path_(std::move(path)), descriptor_(std::move(descriptor)) {}
 
+  const std::string& path() const { return path_; }
   std::optional<Location> location() const override { return Location{shared_from_this(), 0}; }
 
   /// A private, writable mapping. Empty if the file system cannot map files, or if so many
