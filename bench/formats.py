@@ -1,4 +1,4 @@
-"""1 GiB in each of four formats to safetensors, against cp and a script with the format's library."""
+"""1 GiB in each of four formats to safetensors, against cp and the library of the format."""
 
 import os
 import shutil
@@ -63,7 +63,8 @@ tf.train.Checkpoint(**{name: tf.Variable(array) for name, array in arrays.items(
         """
 import tensorflow as tf
 reader = tf.train.load_checkpoint(path)
-arrays = {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map() if name[0] == "w"}""",
+names = [name for name in reader.get_variable_to_shape_map() if name[0] == "w"]
+arrays = {name: reader.get_tensor(name) for name in names}""",
     ),
     Case(
         ".npz",

@@ -1,4 +1,4 @@
-"""GGUF against llama.cpp's converter script, llama-quantize, ggml's kernels and the gguf package."""
+"""GGUF against llama.cpp's converter and quantizer, ggml's kernels and the gguf package."""
 
 import itertools
 import json

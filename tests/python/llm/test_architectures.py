@@ -1,4 +1,4 @@
-"""llama.cpp computes from our GGUF what transformers does from the folder, and so does the way back."""
+"""llama.cpp computes from our GGUF what transformers does from the folder, and back again."""
 
 import json
 
