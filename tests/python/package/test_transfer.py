@@ -1,4 +1,4 @@
-"""The pipeline to a GPU: on a stand-in whose copies happen late, and on a real GPU if there is one."""
+"""The pipeline to a GPU: on a stand-in whose copies happen late, and on any real GPU."""
 
 import anyweights
 import pytest
