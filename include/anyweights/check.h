@@ -56,6 +56,10 @@ std::vector<ScanReport> scan(const std::string& path, const Limits& limits = {},
 /// The SHA-256 of each tensor's `data` in hexadecimal, or an empty string if it has no values.
 std::vector<std::string> sha256(std::span<const Tensor> tensors, const Execution& execution = {});
 
+/// One SHA-256 of the names, dtypes, shapes and values, whatever their order and format. `hashes`
+/// is what `sha256` gave for `tensors`. Empty if a tensor has no values.
+std::string model_digest(std::span<const Tensor> tensors, std::span<const std::string> hashes);
+
 struct DiffOptions {
   enum class By : std::uint8_t { name, value };
 

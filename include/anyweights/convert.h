@@ -104,6 +104,8 @@ struct ConvertOptions {
   /// For GGUF output.
   GgufOptions gguf{};
   IntoOptions into{};
+  /// Convert the tensors that are whole in a file that is cut short, and report the others.
+  bool salvage = false;
 };
 
 struct ConvertReport {
@@ -120,6 +122,8 @@ struct ConvertReport {
   std::vector<std::string> notes;
   /// Set if more than weights was written: the `Selection::root` that gives the weights alone.
   std::optional<std::string> weights_root;
+  /// With `salvage`: the tensors that could not be recovered.
+  std::vector<std::string> lost;
 };
 
 /// Opens, selects, casts and saves. From folder to folder, config and tokenizer files come along.

@@ -79,6 +79,8 @@ struct SaveOptions {
   /// Make every check that needs no values, and write nothing.
   bool dry_run = false;
   Execution execution{};
+  /// Store a checksum for each tensor in safetensors. PyTorch, .npz and TensorFlow always have one.
+  bool checksum = false;
 };
 
 struct SavedFile {

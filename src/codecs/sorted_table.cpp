@@ -19,12 +19,7 @@ namespace anyweights {
 namespace {
 
 using protobuf::read_varint;
-
-constexpr std::string_view kMagic = "\x57\xfb\x80\x8b\x24\x75\x47\xdb";
-constexpr std::uint64_t kFooterBytes = 48;
-constexpr std::uint64_t kTrailerBytes = 5;  // The compression, and the checksum.
-constexpr std::uint8_t kStored = 0;
-constexpr std::uint8_t kSnappy = 1;
+using namespace sorted_table;
 
 // Snappy has no random access, so a table keeps the one block that it expanded last.
 struct LastBlock {
@@ -199,9 +194,6 @@ SortedTable read_sorted_table(const Source& source, const Limits& limits) {
   return TableReader(source, limits).read();
 }
 
-std::uint32_t unmask_crc(std::uint32_t stored) {
-  constexpr std::uint32_t kDelta = 0xa282ead8;
-  return std::rotl(stored - kDelta, 15);
-}
+std::uint32_t unmask_crc(std::uint32_t stored) { return std::rotl(stored - kMaskDelta, 15); }
 
 }  // namespace anyweights

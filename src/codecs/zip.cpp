@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "codecs/zip_format.h"
 #include "core/checked.h"
 #include "core/errors.h"
 #include "core/text.h"
@@ -15,22 +16,8 @@
 namespace anyweights {
 namespace {
 
-namespace signature {
-constexpr std::string_view kLocalHeader = "PK\3\4";
-constexpr std::string_view kDirectoryEntry = "PK\1\2";
-constexpr std::string_view kEnd = "PK\5\6";
-constexpr std::string_view kEnd64 = "PK\6\6";
-constexpr std::string_view kLocator64 = "PK\6\7";
-}  // namespace signature
+using namespace zip;
 
-constexpr std::uint64_t kEndBytes = 22;
-constexpr std::uint64_t kLocatorBytes = 20;
-constexpr std::uint64_t kLocalHeaderBytes = 30;
-constexpr std::uint32_t kSeeZip64 = 0xFFFFFFFF;
-constexpr std::uint16_t kZip64Field = 1;
-constexpr std::uint16_t kEncryptedFlag = 1;
-constexpr std::uint16_t kStored = 0;
-constexpr std::uint16_t kDeflated = 8;
 constexpr std::uint64_t kBestDeflateRatio = 1032;
 
 struct Entry {

@@ -57,6 +57,8 @@ struct Format {
   /// Whether the writer can store a dtype.
   bool (*holds)(DType) = nullptr;
   Output (*write)(const Checkpoint&, const Destination&, const SaveOptions&) = nullptr;
+  /// Whether the writer stores `Checkpoint::state` too.
+  bool keeps_state = false;
 };
 
 /// Every format, in the order in which they are offered a file.

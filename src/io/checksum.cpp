@@ -121,22 +121,61 @@ class Coverage {
   Runs runs_;
 };
 
+// A `Coverage` that many threads add to.
+class Tally {
+ public:
+  Tally(const Crc& kind, std::uint64_t size) : kind_(kind), size_(size), coverage_(kind) {}
+
+  const Crc& kind() const { return kind_; }
+
+  void add(std::uint64_t offset, std::span<const std::byte> piece) {
+    const std::uint64_t end = offset + piece.size();
+    for (Interval gap = first_gap({offset, end}); !gap.empty(); gap = first_gap({gap.end, end})) {
+      const std::uint32_t crc = kind_.of(piece.subspan(gap.begin - offset, gap.size()));
+      const std::scoped_lock lock(mutex_);
+      coverage_.add(gap, crc);
+    }
+  }
+
+  void add_the_rest(const Bytes& source) {
+    constexpr std::uint64_t kStep = 1 << 20;
+    Scratch scratch;
+    for (Interval gap = first_gap({0, size_}); !gap.empty(); gap = first_gap({0, size_})) {
+      const std::span<std::byte> piece = scratch.take(std::min(gap.size(), kStep));
+      source.read(gap.begin, piece);
+      add(gap.begin, piece);
+    }
+  }
+
+  std::optional<std::uint32_t> checksum_of_all() const {
+    const std::scoped_lock lock(mutex_);
+    return coverage_.checksum_of_all(size_);
+  }
+
+ private:
+  Interval first_gap(Interval wanted) const {
+    const std::scoped_lock lock(mutex_);
+    const Interval gap = coverage_.first_gap(wanted);
+    return coverage_.has_room_for(gap) ? gap : Interval{};
+  }
+
+  const Crc& kind_;
+  std::uint64_t size_;
+  mutable std::mutex mutex_;
+  Coverage coverage_;
+};
+
 class Checksummed final : public View {
  public:
   Checksummed(Source source, const Crc& kind, std::uint32_t expected)
       : View(source.bytes, source.bytes->size()),
         name_(std::move(source.name)),
-        kind_(kind),
         expected_(expected),
-        coverage_(kind) {}
+        tally_(kind, size()) {}
 
   // An enclosing archive's checksum adds nothing to ours, so it is not asked for.
   void verify() const override {
-    constexpr std::uint64_t kStep = 1 << 20;
-    Scratch scratch;
-    for (Interval gap = first_gap({0, size()}); !gap.empty(); gap = first_gap({0, size()})) {
-      fetch(gap.begin, scratch.take(std::min(gap.size(), kStep)));
-    }
+    tally_.add_the_rest(source());
     compare();
   }
 
@@ -151,38 +190,46 @@ class Checksummed final : public View {
  private:
   void fetch(std::uint64_t offset, std::span<std::byte> out) const override {
     source().read(offset, out);
-    const std::uint64_t end = offset + out.size();
-    for (Interval gap = first_gap({offset, end}); !gap.empty(); gap = first_gap({gap.end, end})) {
-      const std::uint32_t crc = kind_.of(out.subspan(gap.begin - offset, gap.size()));
-      const std::scoped_lock lock(mutex_);
-      coverage_.add(gap, crc);
-    }
+    tally_.add(offset, out);
     compare();
   }
 
-  Interval first_gap(Interval wanted) const {
-    const std::scoped_lock lock(mutex_);
-    const Interval gap = coverage_.first_gap(wanted);
-    return coverage_.has_room_for(gap) ? gap : Interval{};
-  }
-
   void compare() const {
-    const std::scoped_lock lock(mutex_);
-    const auto found = coverage_.checksum_of_all(size());
+    const auto found = tally_.checksum_of_all();
     if (found && *found != expected_) {
       throw damaged(name_, fmt::format("its {} checksum is {:08x}, but should be {:08x}",
-                                       kind_.name(), *found, expected_));
+                                       tally_.kind().name(), *found, expected_));
     }
   }
 
   std::string name_;
-  const Crc& kind_;
   std::uint32_t expected_;
-  mutable std::mutex mutex_;
-  mutable Coverage coverage_;
+  mutable Tally tally_;
 };
 
 }  // namespace
+
+struct RunningCrc::State {
+  State(const Crc& kind, BytesPtr bytes) : source(std::move(bytes)), tally(kind, source->size()) {}
+
+  BytesPtr source;
+  Tally tally;
+};
+
+RunningCrc::RunningCrc(Kind kind, BytesPtr source)
+    : state_(std::make_unique<State>(kind == Kind::crc32 ? kCrc32 : kCrc32c, std::move(source))) {}
+
+RunningCrc::~RunningCrc() = default;
+
+void RunningCrc::add(std::uint64_t offset, std::span<const std::byte> piece) {
+  state_->tally.add(offset, piece);
+}
+
+std::uint32_t RunningCrc::value(std::uint32_t before) {
+  Tally& tally = state_->tally;
+  tally.add_the_rest(*state_->source);
+  return tally.kind().join(before, tally.checksum_of_all().value_or(0), state_->source->size());
+}
 
 BytesPtr with_crc32(Source source, std::uint32_t expected) {
   return std::make_shared<Checksummed>(std::move(source), kCrc32, expected);

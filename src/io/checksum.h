@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 
 #include "core/bytes.h"
@@ -18,5 +19,24 @@ BytesPtr with_crc32c(Source source, std::uint32_t expected);
 
 /// The CRC-32C of whatever gave `crc`, followed by `bytes`. That of nothing is 0.
 std::uint32_t extend_crc32c(std::uint32_t crc, std::span<const std::byte> bytes);
+
+/// The CRC of bytes that are being copied anyway. Safe from many threads.
+class RunningCrc {
+ public:
+  enum class Kind : std::uint8_t { crc32, crc32c };
+
+  RunningCrc(Kind kind, BytesPtr source);
+  ~RunningCrc();
+
+  /// `piece` is what the source holds at `offset`. Pieces may come in any order.
+  void add(std::uint64_t offset, std::span<const std::byte> piece);
+
+  /// The CRC of whatever gave `before`, followed by the source. Reads what was not added.
+  std::uint32_t value(std::uint32_t before = 0);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
 
 }  // namespace anyweights

@@ -37,6 +37,8 @@ class File final : public Bytes, public std::enable_shared_from_this<File> {
   const std::string& path() const { return path_; }
   std::optional<Location> location() const override { return Location{shared_from_this(), 0}; }
 
+  int descriptor() const { return descriptor_.get(); }
+
   /// A private, writable mapping. Empty if the file system cannot map files, or if so many
   /// mappings are alive that more would starve the rest of the process.
   std::optional<Buffer> map_range(std::uint64_t offset, std::uint64_t size) const;

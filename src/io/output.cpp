@@ -5,12 +5,16 @@
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
+#include <cstring>
 #include <deque>
 #include <limits>
+#include <mutex>
+#include <stdexcept>
 #include <unordered_map>
 
 #include "core/checked.h"
 #include "core/errors.h"
+#include "io/checksum.h"
 #include "io/pump.h"
 #include "io/sink.h"
 
@@ -19,11 +23,30 @@ namespace {
 
 using Part = OutputFile::Part;
 
+class Deferred final : public Bytes {
+ public:
+  Deferred(std::uint64_t size, std::function<std::string()> make)
+      : Bytes(size), make_(std::move(make)) {}
+
+ private:
+  void fetch(std::uint64_t offset, std::span<std::byte> out) const override {
+    const std::scoped_lock lock(mutex_);
+    if (content_.empty()) content_ = make_();
+    if (content_.size() != size()) throw std::logic_error("a late part changed its size");
+    std::memcpy(out.data(), content_.data() + offset, out.size());
+  }
+
+  std::function<std::string()> make_;
+  mutable std::mutex mutex_;
+  mutable std::string content_;
+};
+
 // One source, and every place where it goes.
 struct Transfer {
   struct Destination {
     const Sink* sink;
     std::uint64_t offset;
+    RunningCrc* crc;
   };
 
   const Part* part;
@@ -66,7 +89,7 @@ std::vector<Transfer> plan_transfers(const Output& output, const std::deque<Sink
       std::size_t index = transfers.size();
       if (!sink.is_stream()) index = planned.try_emplace(part.data.get(), index).first->second;
       if (index == transfers.size()) transfers.push_back({&part, {}});
-      transfers[index].destinations.push_back({&sink, part.offset});
+      transfers[index].destinations.push_back({&sink, part.offset, part.crc.get()});
     }
     if (sink.is_stream()) {
       std::ranges::sort(std::span(transfers).subspan(first), {},
@@ -76,20 +99,59 @@ std::vector<Transfer> plan_transfers(const Output& output, const std::deque<Sink
   return transfers;
 }
 
-void fill(const Output& output, const std::deque<Sink>& sinks, Execution execution) {
-  if (std::ranges::any_of(sinks, &Sink::is_stream)) execution.threads = 1;
-  const std::vector<Transfer> transfers = plan_transfers(output, sinks);
+void copy_piece(const Transfer& transfer, const Piece& piece, Scratch& scratch) {
+  std::span<const std::byte> data;
+  transfer.reading([&] { data = read_piece(*transfer.part->data, piece, scratch); });
+  for (const auto& [sink, offset, crc] : transfer.destinations) {
+    if (crc != nullptr) crc->add(piece.offset, data);
+    sink->write(offset + piece.offset, data);
+  }
+}
+
+void clone_piece(const Transfer& transfer, const Piece& piece, Scratch& scratch) {
+  constexpr std::size_t kStep = 1 << 20;
+  std::size_t done = 0;
+  if (const auto from = transfer.part->data->location();
+      from && transfer.destinations.size() == 1) {
+    const Transfer::Destination& to = transfer.destinations.front();
+    done = to.sink->clone(to.offset + piece.offset, *from->file, from->offset + piece.offset,
+                          piece.size);
+  }
+  for (; done < piece.size; done += kStep) {
+    copy_piece(transfer, {piece.job, piece.offset + done, std::min(kStep, piece.size - done)},
+               scratch);
+  }
+}
+
+void run_transfers(std::span<const Transfer> transfers, const Execution& execution) {
+  constexpr std::uint32_t kClonedPiece = 64 << 20;
+  const auto is_cloned = [&](std::size_t i) {
+    return transfers[i].part->manner == Part::Manner::cloned;
+  };
   std::vector<Job> jobs;
   jobs.reserve(transfers.size());
-  for (const Transfer& transfer : transfers) jobs.push_back(job_for(*transfer.part->data));
-
+  for (std::size_t i = 0; i < transfers.size(); ++i) {
+    jobs.push_back(job_for(*transfers[i].part->data));
+    if (is_cloned(i)) jobs.back().least_piece_bytes = kClonedPiece;
+  }
   pump(jobs, execution, [&](const Piece& piece, Scratch& scratch) {
-    const Transfer& transfer = transfers[piece.job];
-    std::span<const std::byte> data;
-    transfer.reading([&] { data = read_piece(*transfer.part->data, piece, scratch); });
-    for (const auto& [sink, offset] : transfer.destinations)
-      sink->write(offset + piece.offset, data);
+    (is_cloned(piece.job) ? clone_piece : copy_piece)(transfers[piece.job], piece, scratch);
   });
+}
+
+// A stream cannot wait for its late parts, so what they cover is read twice.
+void fill(const Output& output, const std::deque<Sink>& sinks, Execution execution) {
+  std::vector<Transfer> transfers = plan_transfers(output, sinks);
+  std::size_t late = 0;
+  if (std::ranges::any_of(sinks, &Sink::is_stream)) {
+    execution.threads = 1;
+  } else {
+    late = std::ranges::stable_partition(transfers, [](const Transfer& transfer) {
+             return transfer.part->manner != Part::Manner::late;
+           }).size();
+  }
+  run_transfers(std::span(transfers).first(transfers.size() - late), execution);
+  run_transfers(std::span(transfers).last(late), {.threads = 1});
   for (const Transfer& transfer : transfers) {
     transfer.reading([&] { transfer.part->data->verify(); });
   }
@@ -110,6 +172,12 @@ void publish(const Output& output, std::deque<Sink>& sinks, const SaveOptions& o
 }
 
 }  // namespace
+
+Part late_part(std::uint64_t offset, std::uint64_t size, std::function<std::string()> make) {
+  return {.offset = offset,
+          .data = std::make_shared<Deferred>(size, std::move(make)),
+          .manner = Part::Manner::late};
+}
 
 std::uint64_t OutputFile::size() const {
   std::uint64_t end = 0;

@@ -111,6 +111,20 @@ void Sink::write(std::uint64_t offset, std::span<const std::byte> data) const {
   }
 }
 
+std::size_t Sink::clone(std::uint64_t offset, const File& source, std::uint64_t source_offset,
+                        std::size_t size) const {
+  auto from = static_cast<off_t>(source_offset);
+  auto to = static_cast<off_t>(offset);
+  std::size_t done = 0;
+  while (!stream_ && done < size) {
+    const ssize_t copied =
+        ::copy_file_range(source.descriptor(), &from, descriptor_.get(), &to, size - done, 0);
+    if (copied <= 0) break;  // If this is a real failure, plain writing will meet it too.
+    done += static_cast<std::size_t>(copied);
+  }
+  return done;
+}
+
 BytesPtr Sink::read_back(std::uint64_t size) const {
   Descriptor copy(::fcntl(descriptor_.get(), F_DUPFD_CLOEXEC, 0));
   check(copy.valid());

@@ -26,6 +26,11 @@ class Sink {
   /// Thread-safe, unless this is a stream.
   void write(std::uint64_t offset, std::span<const std::byte> data) const;
 
+  /// Has the kernel copy part of `source`, or share its blocks where both offsets are aligned to
+  /// them. Returns how much it did, which is nothing if it cannot.
+  std::size_t clone(std::uint64_t offset, const File& source, std::uint64_t source_offset,
+                    std::size_t size) const;
+
   /// The first `size` bytes that were written. They outlive the sink.
   BytesPtr read_back(std::uint64_t size) const;
 
