@@ -51,10 +51,10 @@ test-sanitized:
 	cmake --build build-sanitized --parallel $(JOBS) --target anyweights_tests
 	ctest --test-dir build-sanitized --parallel $(JOBS) --output-on-failure --no-tests=error
 
-lint: build-tests .venv/test.installed .venv/lint.installed
+lint: build-tests package .venv/lint.installed
 	@scripts/install-packages lint
 	@clang-format-22 --dry-run --Werror $(CXX_FILES)
-	@printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $(JOBS) -n 1 clang-tidy-22 -p build --quiet
+	@$(BIN)/python scripts/tidy.py $(filter %.cpp,$(CXX_FILES))
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
