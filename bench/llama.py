@@ -8,6 +8,7 @@ import re
 import string
 import subprocess
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -115,7 +116,7 @@ def large_vocabularies(report: Report, folder: Path, rounds: int) -> None:
     write_tokenizer(model, 150_000)
     output_of(*command)
     ours = partial(wall_seconds, [PROGRAM, "inspect", out])
-    contenders = {
+    contenders: dict[str, Callable[[], float]] = {
         "ours": ours,
         "package": lambda: float(output_of(sys.executable, "-c", OPEN_WITH_PACKAGE, out)),
     }

@@ -36,7 +36,9 @@ def take(tensor: _core.Tensor, index: Any) -> _core.Tensor:
                 (max(chosen.start, 0), len(chosen), chosen.step if len(chosen) > 1 else 1)
             )
             shape.append(len(chosen))
-        elif isinstance(part, bool) or getattr(part, "ndim", 0) or not hasattr(part, "__index__"):
+        elif (
+            isinstance(part, bool) or getattr(part, "ndim", None) or not hasattr(part, "__index__")
+        ):
             raise TypeError(
                 f"a slice takes integers, slices, None and ..., not {type(part).__name__}"
             )

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "codecs/protobuf.h"
 #include "core/errors.h"
@@ -127,10 +128,15 @@ class VocabularyReader {
 
   template <class Take>
   void for_each_merge(const Take& take) const {
+    std::unordered_set<std::string_view> known;
+    for (const Token& token : result_.tokens) known.insert(token.text);
     for (const Json& merge : files_.tokenizer["model"]["merges"].items()) {
       const auto [left, right] = halves_of(merge);
       if (left.empty() || right.empty())
         throw damaged(file_, quote(merge.spelled()) + " is not a merge");
+      if (!known.contains(left) || !known.contains(right)) {
+        throw damaged(file_, "the merge " + quote(merge.spelled()) + " is not of two tokens");
+      }
       take(left, right);
     }
   }

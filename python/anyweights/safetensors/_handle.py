@@ -40,7 +40,7 @@ def _reader(framework: str, device: Any, backend: str) -> Reader:
 
 def _other_format(path: bytes) -> str | None:
     try:
-        return _core.open(path, _options.limits(None), _options.selection()).format
+        return _core.open(path, _options.limits(None), _options.selection(), False).format
     except Error:
         return None
 
@@ -49,7 +49,7 @@ def _open(filename: Path) -> _core.Model:
     path = os.fsencode(filename)
     try:
         if os.path.isdir(path):
-            return _core.open(path, _options.limits(None), _options.selection())
+            return _core.open(path, _options.limits(None), _options.selection(), False)
         return _core.open_safetensors(path)
     except FileNotFoundError as error:
         missing = FileNotFoundError(f"No such file or directory: {os.fsdecode(path)}")

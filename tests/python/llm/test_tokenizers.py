@@ -91,6 +91,12 @@ def test_an_unknown_pre_tokenizer_is_refused_with_an_override(folder):
     assert metadata(to_gguf(folder, "--pre-tokenizer", "falcon"))["tokenizer.ggml.pre"] == "falcon"
 
 
+def test_a_merge_of_what_is_no_token_is_refused(tmp_path):
+    folder = saved_model(make("llama"), tmp_path / "model")
+    edit_json(folder / "tokenizer.json", lambda root: root["model"]["merges"].append("zz z"))
+    assert "zz z" in failure("convert", folder, tmp_path / "out.gguf")
+
+
 def train_pieces(folder, **changes):
     model = io.BytesIO()
     options = {
