@@ -30,9 +30,9 @@ bool advance(Shape& cell, const Box& box) {
   return false;
 }
 
-class Assembled final : public BlockView {
+class Chunked final : public BlockView {
  public:
-  Assembled(Source file, ChunkGrid grid, std::string fill)
+  Chunked(Source file, ChunkGrid grid, std::string fill)
       : BlockView(file.bytes, element_count(grid.space.shape).value_or(0) * fill.size(),
                   fill.size()),
         file_(std::move(file)),
@@ -159,8 +159,8 @@ class Assembled final : public BlockView {
 
 }  // namespace
 
-BytesPtr assembled(Source file, ChunkGrid grid, std::string fill) {
-  return std::make_shared<Assembled>(std::move(file), std::move(grid), std::move(fill));
+BytesPtr from_chunks(Source file, ChunkGrid grid, std::string fill) {
+  return std::make_shared<Chunked>(std::move(file), std::move(grid), std::move(fill));
 }
 
 }  // namespace anyweights::hdf5

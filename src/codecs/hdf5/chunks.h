@@ -45,7 +45,7 @@ struct ChunkIndex {
 void read_chunk_index(File& file, const ChunkIndex& index, ChunkGrid& grid);
 
 /// The dense array. `fill` is one element, which stands wherever there is no chunk.
-BytesPtr assembled(Source file, ChunkGrid grid, std::string fill);
+BytesPtr from_chunks(Source file, ChunkGrid grid, std::string fill);
 
 /// One chunk with its filters undone and its checksums compared. Those of up to `kSmallChunk`
 /// bytes are decoded in memory, and larger ones as they are read.

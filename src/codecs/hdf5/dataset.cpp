@@ -220,7 +220,7 @@ class DatasetReader {
       throw file_.broken("its chunks overlap");
     const Checked covered = checked_multiply(grid.chunks.size(), chunk_bytes);
     require_affordable(size - std::min(size, covered.value_or(size)));
-    return assembled(file_.source(), std::move(grid), read_fill_value());
+    return from_chunks(file_.source(), std::move(grid), read_fill_value());
   }
 
   File& file_;

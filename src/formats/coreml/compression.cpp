@@ -4,9 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cstring>
 
-#include "core/checked.h"
 #include "core/errors.h"
 #include "formats/coreml/program.h"
 #include "kernels/cast.h"
@@ -60,9 +58,9 @@ class Decompressor {
     if (method == kMethods.end()) throw refusal(quote(operation_.type));
     const unsigned steps = count_steps();
     Constants results = (this->*method->second)();
-    const Tensor& real = real_of(results.back());
-    require(results.size() == operation_.outputs.size() && real.dtype == output_.element.dtype &&
-            (results.back().spread_by || real.shape == output_.shape));
+    require(results.size() == operation_.outputs.size() &&
+            real_of(results.back()).dtype == output_.element.dtype &&
+            real_of(results.front()).shape == operation_.outputs.front().second.shape);
     for (Constant& result : results) result.steps = steps;
     return results;
   }

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 
-#include "core/checked.h"
 #include "core/errors.h"
 #include "io/cursor.h"
 #include "views/elementwise.h"
@@ -171,6 +170,17 @@ void Program::add_const(const Operation& operation) {
   }
 }
 
+// One bit may stand for a long vector, which a further operation may take for a mask.
+void Program::require_affordable(const Operation& operation) const {
+  const Limits& limits = reading_.options.limits;
+  for (const auto& [name, type] : operation.outputs) {
+    if (byte_count(type.element.dtype, type.shape) > limits.expanded_bytes) {
+      throw over_limit(file_.name, "a compressed tensor would grow to " + shape_text(type.shape),
+                       limits, &Limits::expanded_bytes);
+    }
+  }
+}
+
 void Program::add_constexpr(Operation& operation) {
   for (auto& [key, argument] : operation.arguments) {
     const auto found = by_name_.find(argument.variable);
@@ -180,6 +190,7 @@ void Program::add_constexpr(Operation& operation) {
   }
   std::vector<Constant> results;
   try {
+    require_affordable(operation);
     results = decompress(operation, file_.name);
   } catch (const Error& error) {
     if (error.kind() == Error::Kind::io) throw;

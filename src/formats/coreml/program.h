@@ -83,6 +83,7 @@ class Program {
   Constant absent(const TensorType& type, const Error& reason) const;
   void define(const std::string& name, Constant constant);
   void add_const(const Operation& operation);
+  void require_affordable(const Operation& operation) const;
   void add_constexpr(Operation& operation);
 
   const ModelFile& file_;

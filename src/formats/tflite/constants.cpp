@@ -117,10 +117,10 @@ bool Constants::is_numeric(const Table& tensor) {
 Tensor Constants::read(const Table& tensor, std::span<const Table> siblings) {
   Tensor stored = read_stored(tensor);
   const auto parameters = tensor.table(slot::tensor::kQuantization);
-  if (!parameters || stored.data->absence() != nullptr ||
-      info(stored.dtype).kind != DTypeInfo::Kind::integer) {
-    return stored;
-  }
+  // Wider floats may keep the scales of a tensor that they replaced, which mean nothing.
+  const bool may_be_scaled = info(stored.dtype).kind == DTypeInfo::Kind::integer ||
+                             stored.dtype == DType::F8_E4M3 || stored.dtype == DType::F8_E5M2;
+  if (!parameters || !may_be_scaled || stored.data->absence() != nullptr) return stored;
   try {
     return quantized(stored, *parameters, siblings);
   } catch (const Error& error) {

@@ -51,7 +51,7 @@ def test_types_and_plain_layouts(path, version):
     assert run_json("inspect", path)["format"] == "hdf5"
 
 
-@VERSIONS
+@pytest.mark.parametrize("version", ["earliest", "latest"])
 @pytest.mark.parametrize(
     "filters",
     [{}, {"compression": 4}, {"compression": 1, "shuffle": True, "fletcher32": True}],
