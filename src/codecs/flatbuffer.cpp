@@ -55,7 +55,8 @@ struct Table::Reader {
   std::uint64_t follow(std::uint64_t offset) { return offset + number<std::uint32_t>(offset); }
 
   void charge(std::uint64_t bytes) {
-    if ((copied += bytes) > limits.header_bytes) {
+    copied += bytes;
+    if (copied > limits.header_bytes) {
       throw over_limit(source.name, "its names and lists take over " + human_bytes(copied), limits,
                        &Limits::header_bytes);
     }

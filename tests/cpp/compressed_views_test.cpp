@@ -52,7 +52,8 @@ TEST(CompressedViews, EachBoxHasAPaletteOfItsOwn) {
     std::string expected;
     for (std::size_t i = 0; i < indices.size(); ++i) {
       const std::size_t box = (i / kColumns / 50 * 3) + (i % kColumns / 70);
-      expected += tables.substr(((box * kEntries) + std::uint8_t(indices[i])) * width, width);
+      expected +=
+          tables.substr(((box * kEntries) + static_cast<std::uint8_t>(indices[i])) * width, width);
     }
     expect_anywhere(looked_up({{}, DType::U8, {kRows, kColumns}, own_bytes(indices)},
                               {own_bytes(tables), {50, 70}, kEntries, width}),

@@ -89,8 +89,8 @@ BytesPtr inflated(const std::string& file, const BytesPtr& stored, std::uint64_t
 BytesPtr unshuffled(const BytesPtr& stored, std::uint64_t width) {
   if (width < 2 || width > stored->size()) return stored;
   const std::uint64_t count = stored->size() / width;
-  const BytesPtr elements = joined({strided(stored, 1, Layout::column_major({count, width})),
-                                    subrange(stored, count * width, stored->size() % width)});
+  BytesPtr elements = joined({strided(stored, 1, Layout::column_major({count, width})),
+                              subrange(stored, count * width, stored->size() % width)});
   if (stored->size() > kSmallChunk) return elements;
   return own_bytes(read_string(*elements, 0, elements->size()));
 }

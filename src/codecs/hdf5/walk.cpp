@@ -150,8 +150,9 @@ class Walker {
     }
     std::map<std::string, Link> sorted;
     for (const Link& link : links) {
-      if (link.name.empty() || !sorted.emplace(natural_key(link.name), link).second) {
-        throw file_.broken("a group has an empty or repeated name: " + quote(link.name));
+      if (link.name.empty() || link.name.find('/') != std::string::npos ||
+          !sorted.emplace(natural_key(link.name), link).second) {
+        throw file_.broken("a group has an invalid or repeated name: " + quote(link.name));
       }
     }
     return sorted;

@@ -80,9 +80,10 @@ class Decompressor {
     constexpr unsigned kMostSteps = 4;
     unsigned steps = 1;
     for (const auto& [key, argument] : operation_.arguments) {
-      if (!argument.constant) continue;
-      if (const Error* absence = argument.constant->tensor.data->absence()) throw Error(*absence);
-      steps = std::max(steps, argument.constant->steps + 1);
+      const std::optional<Constant>& constant = argument.constant;
+      if (!constant) continue;
+      if (const Error* absence = constant->tensor.data->absence()) throw Error(*absence);
+      steps = std::max(steps, constant->steps + 1);
     }
     if (steps > kMostSteps) throw refusal("a long chain of constexpr operations");
     return steps;

@@ -57,7 +57,7 @@ class ProgramReader {
     for (const Message& entry : function.children(field::function::kBlocks)) {
       const std::string key = entry.text(field::entry::kKey);
       read_block(entry.child(field::entry::kValue));
-      program_.end_function(key == opset ? name : name + "/" + key);
+      program_.end_function(key == opset ? name : join_path(name, key));
     }
   }
 

@@ -5,7 +5,8 @@
 namespace anyweights::coreml {
 
 std::string Reading::claim(const std::string& name) {
-  if ((name_bytes += name.size()) > options.limits.header_bytes) {
+  name_bytes += name.size();
+  if (name_bytes > options.limits.header_bytes) {
     throw over_limit(path, "its names take over " + human_bytes(name_bytes), options.limits,
                      &Limits::header_bytes);
   }

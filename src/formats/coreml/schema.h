@@ -11,7 +11,7 @@ enum : std::uint8_t { kKey = 1, kValue = 2 };
 
 // Model.proto and FeatureTypes.proto
 namespace model {
-enum : std::uint16_t { kVersion = 1, kDescription = 2, kIsUpdatable = 10, kFirstType = 200 };
+enum : std::uint8_t { kVersion = 1, kDescription = 2, kIsUpdatable = 10, kFirstType = 200 };
 }
 namespace description {
 enum : std::uint8_t { kInputs = 1, kOutputs = 10, kFunctions = 20, kMetadata = 100 };

@@ -24,7 +24,7 @@ std::size_t token_size(std::string_view rest) {
 }  // namespace
 
 Tokens::Tokens(std::string file, std::string text)
-    : file_(std::move(file)), text_(std::move(text)), next_(text_.data(), 0) {
+    : file_(std::move(file)), text_(std::move(text)), next_(std::string_view(text_).substr(0, 0)) {
   advance();
 }
 

@@ -160,7 +160,7 @@ class WeightsReader {
           file_, "has a link to the file " + quote(object.target) + ", which is never followed",
           "if you trust the file, copy its datasets to a plain HDF5 file with h5py.");
       result_.tensors.push_back({name, DType::UNKNOWN, {}, absent_bytes(0, reason)});
-    } else if (std::optional<Tensor> tensor = tensor_of(resolve(object))) {
+    } else if (std::optional<Tensor> tensor = tensor_of(*resolve(&object))) {
       tensor->name = name;
       result_.tensors.push_back(std::move(*tensor));
     } else {
@@ -169,13 +169,14 @@ class WeightsReader {
   }
 
   // The first name of what `object` stands for, which is the one that has the attributes.
-  const Object& resolve(const Object& object) const {
-    const std::string& target = object.target;
+  const Object* resolve(const Object* object) const {
+    const std::string& target = object->target;
     if (target.empty()) return object;
-    if (object.kind != Kind::soft_link) return *find(target);
+    if (object->kind != Kind::soft_link) return find(target);
     const Object* found =
-        find(target.starts_with('/') ? target.substr(1) : parent_of(object.path) + target);
-    return found != nullptr && found->dataset ? resolve(*found) : object;
+        find(target.starts_with('/') ? target.substr(1) : parent_of(object->path) + target);
+    if (found == nullptr || !found->dataset) return object;
+    return found->target.empty() ? found : find(found->target);
   }
 
   std::optional<Tensor> tensor_of(const Object& object) const {
