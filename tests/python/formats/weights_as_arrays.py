@@ -35,9 +35,10 @@ def names(path):
 
 
 def findings(path, status=1):
-    """The kind of each finding of `scan`, by name."""
-    (report,) = run_json("scan", path, status=status)["results"]
-    return {finding["name"]: finding["kind"] for finding in report["findings"]}
+    """The kind of each finding of `scan`, by name. A bundle and its model each get a report."""
+    reports = run_json("scan", path, status=status)["results"]
+    assert reports[0]["path"] == str(path)
+    return {found["name"]: found["kind"] for report in reports for found in report["findings"]}
 
 
 def noise(*shape, dtype=np.float32):
