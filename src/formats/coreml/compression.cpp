@@ -93,8 +93,9 @@ class Decompressor {
 
   const Constant& operand(std::string_view key) const {
     const auto found = operation_.arguments.find(key);
-    if (found != operation_.arguments.end() && found->second.constant)
-      return *found->second.constant;
+    if (found != operation_.arguments.end()) {
+      if (const std::optional<Constant>& constant = found->second.constant) return *constant;
+    }
     throw damaged(file_, "a " + operation_.type + " has no constant " + quote(key));
   }
 
