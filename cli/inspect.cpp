@@ -51,7 +51,8 @@ void print_metadata(const Metadata& metadata, bool all) {
     std::size_t end = all ? text.size() : std::min(text.size(), kLongestText);
     while (end < text.size() && (text[end] & 0xC0) == 0x80) ++end;
     print_field(i == 0 ? "metadata" : "",
-                printable(key + " = " + text.substr(0, end)) + (end < text.size() ? "..." : ""));
+                printable(fmt::format("{} = {}", key, text.substr(0, end))) +
+                    (end < text.size() ? "..." : ""));
   }
   if (shown < metadata.entries.size()) {
     print_field("", fmt::format("and {} more (see --all)", metadata.entries.size() - shown));

@@ -74,6 +74,7 @@ class Model(Mapping[str, Any]):
 
     def close(self) -> None:
         self._opened = None
+        self._reader.close()
 
     def __getitem__(self, name: str) -> Any:
         return self._reader.read_one(self._tensor(name))

@@ -1,7 +1,7 @@
 """Turning lazy tensors into a framework's arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from anyweights import _core, _frameworks, _indexing
@@ -14,6 +14,14 @@ class Reader:
     """None is the framework's own default, which for torch and NumPy is the CPU."""
     mmap: bool = False
     threads: int = 0
+    _mapped: dict[str, _core.Tensor] = field(default_factory=dict, init=False, compare=False)
+    """By name, the tensors that parts have been gathered from. Mapping one again is slow."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reader, (self.framework, self.device, self.mmap, self.threads)
+
+    def close(self) -> None:
+        self._mapped.clear()
 
     def stored(self, tensor: _core.Tensor) -> _core.Tensor:
         """The tensor in the shape that its array will have, which differs for packed dtypes."""
@@ -42,7 +50,9 @@ class Reader:
         part = _indexing.take(self.stored(tensor), index)
         if self.mmap and not part.is_mappable:
             # Scattered bytes are gathered faster from a mapping than by a system call for each run.
-            part = _indexing.take(self.stored(tensor.through_mapping()), index)
+            if (mapped := self._mapped.get(tensor.name)) is None:
+                mapped = self._mapped[tensor.name] = tensor.through_mapping()
+            part = _indexing.take(self.stored(mapped), index)
         return self._arrays([part], [tensor.dtype], False)[0]
 
     def _arrays(self, stored: list[_core.Tensor], dtypes: list[str], verify: bool) -> list[Any]:

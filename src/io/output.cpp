@@ -125,6 +125,7 @@ void clone_piece(const Transfer& transfer, const Piece& piece, Scratch& scratch)
 
 void run_transfers(std::span<const Transfer> transfers, const Execution& execution) {
   constexpr std::uint32_t kClonedPiece = 64 << 20;
+  constexpr std::uint32_t kResidentPiece = 16 << 20;
   const auto is_cloned = [&](std::size_t i) {
     return transfers[i].part->manner == Part::Manner::cloned;
   };
@@ -132,6 +133,8 @@ void run_transfers(std::span<const Transfer> transfers, const Execution& executi
   jobs.reserve(transfers.size());
   for (std::size_t i = 0; i < transfers.size(); ++i) {
     jobs.push_back(job_for(*transfers[i].part->data));
+    if (transfers[i].part->data->resident() != nullptr)
+      jobs.back().least_piece_bytes = kResidentPiece;
     if (is_cloned(i)) jobs.back().least_piece_bytes = kClonedPiece;
   }
   pump(jobs, execution, [&](const Piece& piece, Scratch& scratch) {
@@ -142,6 +145,12 @@ void run_transfers(std::span<const Transfer> transfers, const Execution& executi
 // A stream cannot wait for its late parts, so what they cover is read twice.
 void fill(const Output& output, const std::deque<Sink>& sinks, Execution execution) {
   std::vector<Transfer> transfers = plan_transfers(output, sinks);
+  // A file takes one write at a time. With nothing to read or work out, more threads would only
+  // contend for it.
+  const auto is_ready = [](const Transfer& transfer) {
+    return transfer.part->data->resident() != nullptr;
+  };
+  if (sinks.size() == 1 && std::ranges::all_of(transfers, is_ready)) execution.threads = 1;
   std::size_t late = 0;
   if (std::ranges::any_of(sinks, &Sink::is_stream)) {
     execution.threads = 1;

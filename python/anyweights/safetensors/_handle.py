@@ -104,6 +104,7 @@ class safe_open:
 
     def __exit__(self, *exception: object) -> None:
         self._opened = None
+        self._reader.close()
 
     def __getstate__(self) -> tuple[Path, Reader]:
         """Another process opens the path again."""
