@@ -191,6 +191,8 @@ class VocabularyReader {
     }
     for (std::size_t id = 0; id < tokens.size(); ++id) {
       if (is_added[id] || tokens[id].text.empty()) continue;
+      // Gemma's tokenizer.json has a tab in the place of its byte.
+      if (id < pieces.size() && pieces[id].type == TokenType::byte) continue;
       if (id >= pieces.size() || pieces[id].text != tokens[id].text) return false;
     }
     for (std::size_t id = 0; id < std::min(tokens.size(), pieces.size()); ++id) {
