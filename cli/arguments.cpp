@@ -102,6 +102,19 @@ void add_gguf(CLI::App& app, GgufOptions& gguf) {
       ->group(group);
 }
 
+void add_into(CLI::App& app, IntoOptions& into) {
+  const std::string group = "For an existing model";
+  app.add_option("--into", into.model, "Make OUT a copy of MODEL that has the weights of IN")
+      ->type_name("MODEL")->group(group);
+  app.add_flag("--match-dtypes", into.match_dtypes, "Cast or quantize floats to the dtypes that MODEL has")
+      ->group(group);
+  app.add_option("--external-data", into.external_data,
+                 "ONNX: keep the weights in this file beside OUT; it may be .safetensors")
+      ->type_name("NAME")->group(group);
+  app.add_flag("--inline-data", into.inline_data, "ONNX: keep the weights inside OUT, up to 2 GiB")
+      ->group(group);
+}
+
 void describe(CLI::App& app, Convert& convert) {
   ConvertOptions& options = convert.options;
   const auto set_dtype = [&](const std::string& name) {
@@ -134,11 +147,13 @@ void describe(CLI::App& app, Convert& convert) {
   app.add_flag("-f,--force", options.save.force, "Replace OUT if it exists");
   app.add_flag("--sync", options.save.sync, "Flush OUT to the disk before it gets its name");
   add_gguf(app, options.gguf);
+  add_into(app, options.into);
   app.footer(R"(Examples:
   anyweights convert pytorch_model.bin model.safetensors
   anyweights convert last.ckpt model.safetensors --root state_dict --rename '^module\.='
   anyweights convert model/ model-bf16/ --dtype bf16 --max-shard-size 5GB
-  anyweights convert model/ model.gguf --quantize Q4_K_M)");
+  anyweights convert model/ model.gguf --quantize Q4_K_M
+  anyweights convert tuned.safetensors new.onnx --into old.onnx)");
 }
 
 void describe(CLI::App& app, Verify& verify) {

@@ -18,7 +18,7 @@ bool is_stdout(const std::string& path) {
          file.st_dev == out.st_dev && file.st_ino == out.st_ino;
 }
 
-void warn_of_overflows(const ConvertReport& report, DType dtype) {
+void warn_of_overflows(const ConvertReport& report, std::optional<DType> dtype) {
   constexpr std::size_t kMostNamed = 10;
   std::uint64_t total = 0;
   std::string names;
@@ -28,11 +28,15 @@ void warn_of_overflows(const ConvertReport& report, DType dtype) {
     if (i < kMostNamed) names += fmt::format("\n  {}: {}", quote(name), grouped(count));
     if (i == kMostNamed) names += fmt::format("\n  and {} more", report.overflows.size() - i);
   }
+  if (!dtype) {
+    return say(Voice::warning,
+               fmt::format("{} overflowed the model's dtypes:{}", counted(total, "value"), names));
+  }
   std::string_view fate = "became NaN";
   if (dtype == DType::F8_E4M3) fate = "became its largest number, 448";
-  if (dtype == DType::F8_E5M2 || info(dtype).block_bytes > 1) fate = "became infinite";
+  if (dtype == DType::F8_E5M2 || info(*dtype).block_bytes > 1) fate = "became infinite";
   say(Voice::warning, fmt::format("{} overflowed {} and {}:{}", counted(total, "value"),
-                                  info(dtype).name, fate, names));
+                                  info(*dtype).name, fate, names));
 }
 
 void print_result(const ConvertReport& report, const std::string& output, bool dry_run) {
@@ -81,7 +85,7 @@ int run(const Convert& command, const Common& common) {
     common.json ? print_as_json(report)
                 : print_result(report, command.output, options.save.dry_run);
   }
-  if (options.dtype && !report.overflows.empty()) warn_of_overflows(report, *options.dtype);
+  if (!report.overflows.empty()) warn_of_overflows(report, options.dtype);
   say_notes(report.notes);
   hint_at_root(report.weights_root);
   return kFine;

@@ -87,6 +87,11 @@ class Model:
     @property
     def notes(self) -> list[str]: ...
 
+class IntoOptions:
+    def __init__(
+        self, model: bytes, match_dtypes: bool, external_data: bytes, inline_data: bool, /
+    ) -> None: ...
+
 class GgufOptions:
     def __init__(
         self, quantize: str, pure: bool, types: Sequence[str], imatrix: bytes, pre: str, /
@@ -137,6 +142,7 @@ def convert(
     options: SaveOptions,
     dequantize: bool,
     gguf: GgufOptions,
+    into: IntoOptions,
     /,
 ) -> dict[str, Any]: ...
 def scan(path: bytes, limits: Limits, threads: int, /) -> list[dict[str, Any]]: ...

@@ -121,6 +121,10 @@ def convert(
     source: Path,
     target: Path,
     *,
+    into: Path | None = None,
+    match_dtypes: bool = False,
+    external_data: Path | None = None,
+    inline_data: bool = False,
     dtype: Any = None,
     dequantize: bool = False,
     quantize: str | None = None,
@@ -167,10 +171,14 @@ def convert(
             os.fsencode(imatrix or ""),
             pre_tokenizer or "",
         ),
+        _core.IntoOptions(
+            os.fsencode(into or ""), match_dtypes, os.fsencode(external_data or ""), inline_data
+        ),
     )
     report = ConvertReport(**fields)
     if report.overflows:
-        message = f"values overflowed {_dtype_name(dtype)}: {reprlib.repr(report.overflows)}"
+        name = "the model's dtypes" if dtype is None else _dtype_name(dtype)
+        message = f"values overflowed {name}: {reprlib.repr(report.overflows)}"
         warnings.warn(message, LossWarning, stacklevel=2)
     return report
 

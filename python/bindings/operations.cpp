@@ -17,8 +17,8 @@ nb::object fields(Fields&&... named) {
 
 nb::object run_convert(const nb::bytes& input, const nb::bytes& output, const Limits& limits,
                        const Selection& selection, const std::string& dtype, bool skip_unsupported,
-                       const SaveOptions& save_options, bool as_reals, const GgufOptions& gguf) {
-  ConvertOptions options{{limits}, selection, {}, skip_unsupported, save_options, as_reals, gguf};
+                       const SaveOptions& save_options, bool as_reals, const GgufOptions& gguf, const IntoOptions& into) {
+  ConvertOptions options{{limits}, selection, {}, skip_unsupported, save_options, as_reals, gguf, into};
   if (!dtype.empty()) options.dtype = dtype_from(dtype);
   const std::string from = from_python(input);
   const std::string to = from_python(output);
@@ -77,6 +77,11 @@ void make_gguf_options(GgufOptions* self, const std::string& quantize, bool pure
   new (self) GgufOptions(std::move(options));
 }
 
+void make_into_options(IntoOptions* self, const nb::bytes& model, bool match_dtypes,
+                       const nb::bytes& external_data, bool inline_data) {
+  new (self) IntoOptions{from_python(model), match_dtypes, from_python(external_data), inline_data};
+}
+
 nb::object run_diff(const nb::bytes& path_a, const nb::bytes& path_b, const Limits& limits,
                     const Selection& selection, double atol, double rtol, bool by_value,
                     unsigned threads) {
@@ -106,6 +111,7 @@ nb::object run_diff(const nb::bytes& path_a, const nb::bytes& path_b, const Limi
 
 void bind_operations(nb::module_& module) {
   nb::class_<GgufOptions>(module, "GgufOptions").def("__init__", make_gguf_options);
+  nb::class_<IntoOptions>(module, "IntoOptions").def("__init__", make_into_options);
   module.def("scan", run_scan);
   module.def("convert", run_convert);
   module.def("verify", run_verify);

@@ -10,6 +10,8 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "views/joined.h"
+#include "codecs/protobuf_editing.h"
+#include "core/reversible.h"
 
 namespace anyweights::protobuf {
 namespace {
@@ -223,13 +225,27 @@ std::vector<std::int64_t> Message::integers(std::uint32_t number) const {
   return found;
 }
 
-BytesPtr Message::numbers(std::uint32_t number, Wire element, std::size_t width) const {
+Message Message::part(std::uint64_t offset, std::uint64_t size) const {
+  Message part = *this;
+  part.begin_ = offset;
+  part.end_ = offset + size;
+  return part;
+}
+
+BytesPtr Message::numbers(std::uint32_t number, Wire element, std::size_t width,
+                          bool is_signed) const {
   std::vector<Piece> pieces;
   std::uint64_t count = 0;
   std::uint64_t fields = 0;
+  std::uint64_t first = end_;
+  std::uint64_t last = end_;
+  std::uint64_t stored = 0;
   for (const Field& field : *this) {
     if (field.number != number) continue;
     ++fields;
+    first = std::min(first, field.offset);
+    last = field.end();
+    stored += last - field.offset;
     reader_->hold(pieces.size());
     if (field.wire == Wire::delimited) {
       count = reader_->cut(field.payload_, element, count, pieces);
@@ -248,7 +264,12 @@ BytesPtr Message::numbers(std::uint32_t number, Wire element, std::size_t width)
       width == fixed_bytes(element)) {
     return subrange(reader_->source.bytes, pieces[0].offset, count * width);
   }
-  return std::make_shared<Numbers>(reader_->source, std::move(pieces), count, element, width);
+  const NumberStyle style{number, element, width, is_signed, !pieces[0].tagged};
+  BytesPtr values =
+      std::make_shared<Numbers>(reader_->source, std::move(pieces), count, element, width);
+  if (stored != last - first) return values;  // Other fields lie among them.
+  return reversible(values, {subrange(reader_->source.bytes, first, stored),
+                             [style](const BytesPtr& others) { return numbers_field(style, others); }});
 }
 
 Message::Iterator::Iterator(const Message& message) : field_(message), end_(message.end_) {

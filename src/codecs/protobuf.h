@@ -79,7 +79,12 @@ class Message {
   /// A repeated numeric field of the wire type `element`, packed or not and in any number of runs,
   /// as the low `width` bytes of each value. One packed run of fixed values is a plain part of the
   /// source; anything else is passed over once now, to count it, and decoded when it is read.
-  BytesPtr numbers(std::uint32_t number, Wire element, std::size_t width) const;
+  /// `is_signed` matters only when other values are put back.
+  BytesPtr numbers(std::uint32_t number, Wire element, std::size_t width,
+                   bool is_signed = false) const;
+
+  /// The message that fills this range of the source, in a source that is not itself one.
+  Message part(std::uint64_t offset, std::uint64_t size) const;
 
  private:
   friend class Field;
@@ -96,6 +101,8 @@ class Field {
   std::uint32_t number = 0;
   Wire wire = Wire::varint;
   std::uint64_t offset = 0;  ///< Of its tag, in the source.
+
+  std::uint64_t end() const { return payload_.end_; }  ///< Where the next field starts.
 
   /// Any field that is not delimited. Cast it to a signed type for int32 and int64.
   std::uint64_t integer() const;

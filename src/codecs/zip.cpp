@@ -196,4 +196,29 @@ Archive::Members read_zip(const Source& source, const Limits& limits) {
   return members;
 }
 
+std::vector<ZipSeal> read_zip_seals(const Source& source, const Limits& limits) {
+  constexpr std::uint64_t kLocalCrcAt = 14;
+  constexpr std::uint64_t kDirectoryCrcAt = 16;
+  const BytesPtr directory = find_directory(source, limits);
+  const std::uint64_t start = directory->location().value_or(Bytes::Location()).offset;
+  std::vector<ZipSeal> seals;
+  for (Cursor cursor({source.name, directory}, "its zip directory"); cursor.remaining() > 0;) {
+    const std::uint64_t listed = start + cursor.position() + kDirectoryCrcAt;
+    const Entry entry = read_entry(cursor);
+    const BytesPtr content = open_member(source, entry, join_path(source.name, entry.name));
+    const auto location = content->location();
+    if (!location) continue;
+    std::uint64_t local = entry.header_offset + kLocalCrcAt;
+    if ((entry.flags & kDescriptorFlag) != 0) {
+      local = location->offset + entry.size;
+      if (read_string(*source.bytes, local, 4) == signature::kDescriptor) local += 4;
+    }
+    if (!fits(local, sizeof entry.crc, start)) {
+      throw damaged(source.name, "zip member " + quote(entry.name) + " runs into the directory");
+    }
+    seals.push_back({content, location->offset, {local, listed}});
+  }
+  return seals;
+}
+
 }  // namespace anyweights

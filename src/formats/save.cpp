@@ -8,6 +8,7 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "formats/shards.h"
+#include "formats/routes.h"
 
 namespace anyweights {
 namespace {
@@ -38,6 +39,7 @@ const Format* format_of_path(const std::string& path) {
     if (format.write != nullptr) return &format;
     known = true;
   }
+  if (auto route = needs_a_graph(path, {}, "weights.safetensors")) throw Error(*route);
   if (known) throw unsupported(path, "names a format that cannot be written", kWritableHint);
   return nullptr;
 }

@@ -24,9 +24,10 @@ class Spool {
   /// All that was appended. `checksummed` says that it has been held to a checksum.
   BytesPtr finish(bool checksummed) &&;
 
- private:
+  /// Moves all that was appended to the file, so that what `finish` gives has a location.
   void flush();
 
+ private:
   std::string name_;
   std::string pending_;
   Descriptor file_;

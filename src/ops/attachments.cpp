@@ -23,7 +23,7 @@ std::optional<ConvertReport> extract_attachment(const std::string& input, const 
                                                 const ConvertOptions& options) {
   const std::string extension = extension_of(output);
   if (std::ranges::count(kExtensions, extension) == 0 || !options.save.format.empty() ||
-      options.save.max_shard_size != 0 || is_folder(output)) {
+      options.save.max_shard_size != 0 || !options.into.model.empty() || is_folder(output)) {
     return std::nullopt;
   }
   Checkpoint checkpoint = open(input, options.open);

@@ -16,6 +16,7 @@
 #include "ops/sidecars.h"
 #include "ops/type_plan.h"
 #include "views/blocks.h"
+#include "ops/into.h"
 
 namespace anyweights {
 namespace {
@@ -213,6 +214,7 @@ class Conversion {
 ConvertReport convert(const std::string& input, const std::string& output,
                       const ConvertOptions& options) {
   if (auto extracted = extract_attachment(input, output, options)) return std::move(*extracted);
+  if (auto rewritten = convert_into(input, output, options)) return std::move(*rewritten);
   return Conversion(input, output, options).run();
 }
 

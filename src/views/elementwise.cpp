@@ -5,6 +5,8 @@
 #include "kernels/cast.h"
 #include "kernels/elementwise.h"
 #include "views/block_view.h"
+#include "core/reversible.h"
+#include "views/packed.h"
 
 namespace anyweights {
 namespace {
@@ -95,10 +97,16 @@ BytesPtr changed(const BytesPtr& source, DType dtype,
   return std::make_shared<InPlace>(source, dtype, std::move(change));
 }
 
+BytesPtr mirrored(const BytesPtr& source, DType dtype,
+                  const std::function<void(std::span<std::byte>)>& change) {
+  const auto apply = [dtype, change](const BytesPtr& bytes) { return changed(bytes, dtype, change); };
+  return reversible(apply(source), {source, apply});
+}
+
 BytesPtr byte_swapped(BytesPtr source, DType dtype) {
   if (info(dtype).block_bytes == 1) return source;
-  return std::make_shared<InPlace>(
-      source, dtype, [dtype](std::span<std::byte> values) { kernels::swap_bytes(dtype, values); });
+  return mirrored(source, dtype,
+                  [dtype](std::span<std::byte> values) { kernels::swap_bytes(dtype, values); });
 }
 
 BytesPtr negated(BytesPtr source, DType dtype, bool real, bool imaginary) {
@@ -116,8 +124,10 @@ BytesPtr unpacked(const BytesPtr& source, unsigned bits) {
 }
 
 BytesPtr unpacked(const BytesPtr& source, std::uint64_t count, kernels::BitFields fields) {
-  return subrange(fields.bits == 8 ? source : std::make_shared<Unpacked>(source, count, fields), 0,
-                  count);
+  if (fields.bits == 8) return subrange(source, 0, count);
+  return reversible(subrange(std::make_shared<Unpacked>(source, count, fields), 0, count),
+                    {subrange(source, 0, packed_bytes(count, fields.bits)),
+                     [fields](const BytesPtr& others) { return packed(others, fields); }});
 }
 
 BytesPtr packed_nibbles(const BytesPtr& source) {

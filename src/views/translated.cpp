@@ -1,6 +1,8 @@
 #include "views/translated.h"
 
 #include "core/bytes.h"
+#include "core/reversible.h"
+#include "views/packed.h"
 
 namespace anyweights {
 namespace {
@@ -31,7 +33,8 @@ BytesPtr extended(const BytesPtr& source, unsigned bits, DType dtype) {
   for (unsigned byte = 0; byte < table.size(); ++byte) {
     table[byte] = static_cast<std::uint8_t>(((byte % (1U << bits)) ^ sign) - sign);
   }
-  return translated(source, table);
+  const auto narrow = [=](const BytesPtr& others) { return narrowed(others, {bits, sign != 0}); };
+  return reversible(translated(source, table), {source, narrow});
 }
 
 }  // namespace anyweights

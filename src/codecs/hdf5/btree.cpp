@@ -10,7 +10,7 @@ constexpr std::string_view kNode = "a B-tree node";
 
 void walk_old_node(File& file, std::uint64_t address, std::optional<std::uint64_t> wanted_level,
                    std::uint64_t key_bytes,
-                   const std::function<void(Fields&, std::uint64_t)>& visit) {
+                   const VisitEntry& visit) {
   const std::uint64_t head_bytes = 8 + (2 * file.widths().address);
   Fields head = file.read(address, head_bytes, kNode, "TREE");
   head.skip(1);
@@ -20,9 +20,10 @@ void walk_old_node(File& file, std::uint64_t address, std::optional<std::uint64_
   Fields entries =
       file.read(address + head_bytes, count * (key_bytes + file.widths().address), kNode);
   while (entries.remaining() > 0) {
+    const std::uint64_t entry = address + head_bytes + entries.position();
     Fields key = entries.part(key_bytes);
     if (level == 0) {
-      visit(key, entries.address());
+      visit(key, entries.address(), entry);
     } else {
       walk_old_node(file, entries.address(), level - 1, key_bytes, visit);
     }
@@ -81,7 +82,7 @@ class Btree {
 }  // namespace
 
 void walk_old_btree(File& file, std::uint64_t address, std::uint64_t key_bytes,
-                    const std::function<void(Fields&, std::uint64_t)>& visit) {
+                    const VisitEntry& visit) {
   walk_old_node(file, address, std::nullopt, key_bytes, visit);
 }
 

@@ -9,8 +9,10 @@
 namespace anyweights::hdf5 {
 
 /// Calls `visit` with each leaf entry of a version 1 tree, and the key that comes before it.
+/// `entry` is the address of that key.
+using VisitEntry = std::function<void(Fields& key, std::uint64_t child, std::uint64_t entry)>;
 void walk_old_btree(File& file, std::uint64_t address, std::uint64_t key_bytes,
-                    const std::function<void(Fields& key, std::uint64_t child)>& visit);
+                    const VisitEntry& visit);
 
 /// Calls `visit` with each record of a version 2 tree, in no particular order.
 void walk_btree(File& file, std::uint64_t address, const std::function<void(Fields&)>& visit);

@@ -78,8 +78,8 @@ class IndexReader {
   }
 
   void read_old_btree() {
-    const auto visit = [&](Fields& key, std::uint64_t address) {
-      const Chunk chunk{0, address, key.u32(), key.number<std::uint32_t>()};
+    const auto visit = [&](Fields& key, std::uint64_t address, std::uint64_t entry) {
+      const Chunk chunk{0, address, key.u32(), key.number<std::uint32_t>(), entry};
       Shape cell;
       for (const std::uint64_t extent : grid_.chunk_shape) {
         const std::uint64_t start = key.sized(8);
@@ -88,7 +88,7 @@ class IndexReader {
       }
       add(cell, chunk);
     };
-    walk_old_btree(file_, index_.root.address, 8 * (counts_.size() + 2), visit);
+    walk_old_btree(file_, index_.root.address, old_key_bytes(grid_), visit);
   }
 
   void read_btree() {

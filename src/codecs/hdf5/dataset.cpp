@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "codecs/hdf5/chunks.h"
+#include "codecs/hdf5/rewriting.h"
 #include "core/checked.h"
 #include "core/errors.h"
 #include "core/text.h"
@@ -220,7 +220,8 @@ class DatasetReader {
       throw file_.broken("its chunks overlap");
     const Checked covered = checked_multiply(grid.chunks.size(), chunk_bytes);
     require_affordable(size - std::min(size, covered.value_or(size)));
-    return from_chunks(file_.source(), std::move(grid), read_fill_value());
+    dataset_.grid = std::make_shared<ChunkGrid>(std::move(grid));
+    return reversibly_assembled(file_.source(), dataset_.grid, read_fill_value());
   }
 
   File& file_;

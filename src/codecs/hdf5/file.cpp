@@ -97,10 +97,12 @@ File::File(const Source& source, const Limits& limits) : source_(source), limits
   rest.seek(head.position() + (old ? 9 + (4 * version) : 1));
   const std::uint64_t base = rest.address();
   rest.address();  // Of free space, or of the extension.
+  const std::uint64_t end_field = rest.position();
   const std::uint64_t size = rest.address() - base;
   if (old && rest.address() != kUndefined) throw refusal("a driver that splits it into files");
   if (old) rest.length();  // The root's name.
   root_ = rest.address();
+  superblock_ = {rest.position(), base, end_field, !old};
   if (!old) read_checked(0, rest.position(), "the superblock");
   if (size > source_.bytes->size()) {
     throw cut_short(name(), fmt::format("its superblock lists {} bytes, but it holds {}",

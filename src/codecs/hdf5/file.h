@@ -54,6 +54,14 @@ class Fields : public Cursor {
 /// are used over and over end in an error. Not thread-safe.
 class File {
  public:
+  /// What must be known to record a new end of the file.
+  struct Superblock {
+    std::uint64_t size = 0;  ///< As far as it is read, and without its checksum.
+    std::uint64_t base = 0;
+    std::uint64_t end_field = 0;  ///< Where it holds `base` plus the size of the file.
+    bool has_checksum = false;
+  };
+
   File(const Source& source, const Limits& limits);
 
   /// From the superblock on, which is where addresses count from.
@@ -62,6 +70,7 @@ class File {
   const Limits& limits() const { return limits_; }
   const Widths& widths() const { return widths_; }
   std::uint64_t root() const { return root_; }
+  const Superblock& superblock() const { return superblock_; }
 
   /// Values, which are not read. `what` names them in errors: "a chunk".
   BytesPtr range(std::uint64_t address, std::uint64_t size, std::string_view what) const;
@@ -87,6 +96,7 @@ class File {
   Source source_;
   Limits limits_;
   Widths widths_;
+  Superblock superblock_;
   std::uint64_t root_ = 0;
   std::uint64_t spent_ = 0;
 };

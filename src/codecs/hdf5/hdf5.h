@@ -34,6 +34,8 @@ struct Attribute {
   std::optional<Tensor> numbers{};
 };
 
+struct ChunkGrid;
+
 struct Dataset {
   Type type;
   Shape shape;
@@ -41,6 +43,7 @@ struct Dataset {
   /// nor opaque, or if the dataset has no shape at all.
   BytesPtr data;
   std::uint64_t stored_bytes = 0;
+  std::shared_ptr<const ChunkGrid> grid;  ///< If it is chunked.
 
   // What libhdf5 would reach for to read it.
   std::vector<std::string> external_files;

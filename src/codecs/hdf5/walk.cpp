@@ -48,7 +48,7 @@ void read_symbol_table(File& file, Fields message, std::vector<Link>& links) {
   const std::uint64_t entry_bytes = file.widths().length + file.widths().address + 24;
   const std::uint64_t tree = message.address();
   LocalHeap names(file, message.address());
-  walk_old_btree(file, tree, file.widths().length, [&](Fields& /*key*/, std::uint64_t node) {
+  walk_old_btree(file, tree, file.widths().length, [&](Fields&, std::uint64_t node, std::uint64_t) {
     Fields head = file.read(node, kHeadBytes, "a group's table", "SNOD\1");
     head.skip(1);
     Fields entries = file.read(node + kHeadBytes, head.u16() * entry_bytes, "a group's table");

@@ -6,6 +6,7 @@
 #include "formats/coreml/program.h"
 #include "formats/coreml/schema.h"
 #include "views/elementwise.h"
+#include "core/reversible.h"
 
 namespace anyweights::coreml {
 namespace {
@@ -30,7 +31,11 @@ BytesPtr read_items(const Field& list, DType dtype) {
   const DTypeInfo& type = info(dtype);
   const auto floats = [&](DType stored) -> BytesPtr {
     if (type.kind != DTypeInfo::Kind::floating) return nullptr;
-    return cast_view(vector_of(items, field::value::kItems, stored).data, stored, dtype);
+    BytesPtr values = vector_of(items, field::value::kItems, stored).data;
+    if (stored == dtype) return values;
+    const auto widen = [=](const BytesPtr& others) { return cast_view(others, dtype, stored); };
+    const bool is_exact = type.block_bytes < info(stored).block_bytes;
+    return reversible(cast_view(values, stored, dtype), {values, is_exact ? widen : Place::Encode()});
   };
   switch (list.number) {
     case field::items::kFloats: return floats(DType::F32);
@@ -42,7 +47,8 @@ BytesPtr read_items(const Field& list, DType dtype) {
     }
     default:
       if (type.kind == DTypeInfo::Kind::floating) return nullptr;
-      return items.numbers(field::value::kItems, Wire::varint, std::max(type.block_bytes, 1U));
+      return items.numbers(field::value::kItems, Wire::varint, std::max(type.block_bytes, 1U),
+ dtype == DType::I8 || dtype == DType::I16 || dtype == DType::I32);
   }
 }
 

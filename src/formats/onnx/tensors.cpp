@@ -13,6 +13,8 @@
 #include "views/elementwise.h"
 #include "views/sparse.h"
 #include "views/translated.h"
+#include "codecs/protobuf_editing.h"
+#include "core/reversible.h"
 
 namespace anyweights::onnx {
 namespace {
@@ -22,7 +24,6 @@ using protobuf::Wire;
 using namespace field::tensor;
 
 constexpr std::uint64_t kString = 8;
-constexpr std::uint64_t kExternal = 1;  // A value of kDataLocation.
 
 constexpr auto kTypes = std::to_array<ElementType>({
     {1, DType::F32, kFloats},          {2, DType::U8, kInt32s},
@@ -94,6 +95,30 @@ std::string ElementType::name() const {
   return widened ? fmt::format("{}{}", name.front(), packed_bits) : std::string(name);
 }
 
+BytesPtr with_storage(const Message& tensor, const BytesPtr& fields) {
+  constexpr std::array kStorage = {kFloats,  kInt32s,  kInt64s,       kRawData,
+                                   kDoubles, kUint64s, kExternalData, kDataLocation};
+  return with_fields(tensor, kStorage, kRawData, fields);
+}
+
+BytesPtr with_raw_data(const Message& tensor, const BytesPtr& values) {
+  return with_storage(tensor, protobuf::bytes_field(kRawData, values));
+}
+
+std::optional<Tensor> TensorReader::as_stored(const Message& tensor) {
+  const ElementType type = type_of(tensor);
+  if (type.dtype == DType::UNKNOWN || tensor.find(kSegment)) return std::nullopt;
+  const Shape shape = shape_of(tensor);
+  const std::uint64_t count = element_count(shape).value_or(0);
+  if (type.packed_bits == 0) {
+    const std::uint64_t size = count * info(type.dtype).block_bytes;
+    return Tensor{{}, type.dtype, shape, stored_values(tensor, type, size)};
+  }
+  if (8 % type.packed_bits != 0) return std::nullopt;
+  const std::uint64_t size = packed_bytes(count, type.packed_bits);
+  return Tensor{{}, DType::U8, {size}, stored_values(tensor, type, size)};
+}
+
 void TensorReader::add(const std::string& name, const Message& tensor) {
   const Shape shape = shape_of(tensor);
   if (!is_readable(name, tensor, shape)) return;
@@ -140,13 +165,12 @@ BytesPtr TensorReader::values_of(const Message& tensor, const ElementType& type)
   }
   BytesPtr packed = stored_values(tensor, type, ((count * bits) + 7) / 8);
   if (type.dtype == DType::F4) return packed;
-  const BytesPtr fields = subrange(unpacked(packed, bits), 0, count);
   if (type.dtype == DType::F8_E4M3) {
     collector_.note("F4 tensors that are sparse or of odd size are read as F8_E4M3, exactly.");
-    return translated(fields, kFloat4AsFloat8);
+    return translated(subrange(unpacked(packed, bits), 0, count), kFloat4AsFloat8);
   }
   collector_.note(fmt::format("{}-bit integers are read as {}.", bits, info(type.dtype).name));
-  return extended(fields, bits, type.dtype);
+  return unpacked(packed, count, {bits, type.dtype == DType::I8});
 }
 
 BytesPtr TensorReader::stored_values(const Message& tensor, const ElementType& type,
@@ -164,7 +188,13 @@ BytesPtr TensorReader::stored_values(const Message& tensor, const ElementType& t
   } else if (type.field == kDoubles) {
     values = tensor.numbers(kDoubles, Wire::fixed64, sizeof(double));
   } else {
-    values = tensor.numbers(type.field, Wire::varint, info(type.dtype).block_bytes);
+    // Other values go back raw, so that their size is known without reading them.
+    const auto as_raw = [old = Source{model_.name, tensor.bytes()},
+                         limits = collector_.limits()](const BytesPtr& others) {
+      return with_raw_data(Message(old, limits), others);
+    };
+    values = reversible(tensor.numbers(type.field, Wire::varint, info(type.dtype).block_bytes),
+                        {tensor.bytes(), as_raw});
   }
   if (values->size() != size) throw wrong_size(model_.name, values->size(), size);
   return values;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "codecs/protobuf.h"
@@ -21,6 +22,13 @@ struct ElementType {
   std::string name() const;
 };
 
+/// The data location of a tensor whose values lie in another file.
+constexpr std::uint64_t kExternal = 1;
+
+/// The message `tensor`, with `fields` in the place of all that holds its values or points at them.
+BytesPtr with_storage(const protobuf::Message& tensor, const BytesPtr& fields);
+BytesPtr with_raw_data(const protobuf::Message& tensor, const BytesPtr& values);
+
 /// Lists tensors, whose values may lie in the model or in files beside it.
 class TensorReader {
  public:
@@ -29,6 +37,10 @@ class TensorReader {
 
   void add(const std::string& name, const protobuf::Message& tensor);
   void add_sparse(const std::string& name, const protobuf::Message& sparse);
+
+  /// The tensor as raw data would hold it, unnamed and unlisted. Elements that share a byte come as
+  /// a vector of U8. Empty if it is not numbers that we can read.
+  std::optional<Tensor> as_stored(const protobuf::Message& tensor);
 
  private:
   Shape shape_of(const protobuf::Message& tensor) const;

@@ -1,6 +1,7 @@
 #include "formats/tensorflow/graph.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <unordered_set>
 
@@ -9,6 +10,8 @@
 #include "formats/tensorflow/schema.h"
 #include "formats/tensorflow/tensors.h"
 #include "views/assembled.h"
+#include "codecs/protobuf_editing.h"
+#include "core/reversible.h"
 
 namespace anyweights::tensorflow {
 namespace {
@@ -36,14 +39,21 @@ void collect_constant(const std::string& name, const Message& tensor, Collector&
   using namespace field::tensor;
   const ElementType type = ElementType::numbered(tensor.integer(kType));
   collect(collector, name, type, tensor.child(kShape), [&](std::uint64_t size) {
-    const BytesPtr values = stored_values(tensor, type);
+    BytesPtr values = stored_values(tensor, type);
     const auto content = tensor.find(kContent);
     const bool is_raw = content && content->bytes()->size() > 0;
     if (is_raw || values->size() > size || values->size() % type.bytes() != 0) {
       if (values->size() != size) throw wrong_size(collector.file(), values->size(), size);
     }
     collector.allow_growth(values->size(), size);
-    return padded(values, type.bytes(), size / type.bytes());
+    if (values->size() == size && values->location()) return values;
+    // Other values go back raw, because each of them may differ from the others.
+    const auto as_raw = [old = Source{collector.file(), tensor.bytes()}, typed = type.field,
+                         limits = collector.limits()](const BytesPtr& others) {
+      return with_fields(Message(old, limits), std::array{kContent, typed}, kContent,
+                         protobuf::bytes_field(kContent, others));
+    };
+    return reversible(padded(values, type.bytes(), size / type.bytes()), {tensor.bytes(), as_raw});
   });
 }
 

@@ -4,6 +4,8 @@
 
 #include "core/errors.h"
 #include "formats/tensorflow/schema.h"
+#include "core/reversible.h"
+#include "views/strided.h"
 
 namespace anyweights::tensorflow {
 namespace {
@@ -54,6 +56,21 @@ class Key {
   std::string text_;
 };
 
+std::vector<Place> places_of_tiles(std::span<const Tile> tiles, DType dtype, const Shape& whole) {
+  std::vector<Place> places;
+  for (const Tile& tile : tiles) {
+    Layout box = Layout::row_major(whole);
+    box.shape = tile.shape;
+    for (std::size_t axis = 0; axis < whole.size(); ++axis) {
+      box.offset += tile.start[axis] * static_cast<std::uint64_t>(box.strides[axis]);
+    }
+    places.push_back({tile.data, [box, dtype](const BytesPtr& others) {
+                        return strided(others, info(dtype).block_bytes, box);
+                      }});
+  }
+  return places;
+}
+
 }  // namespace
 
 Slice::Slice(const std::string& name, const protobuf::Message& extents, const Shape& whole,
@@ -84,7 +101,9 @@ BytesPtr join_slices(std::vector<Tile> tiles, DType dtype, const Shape& whole,
     const std::uint64_t size = byte_count(dtype, tile.shape).value_or(0);
     if (tile.data->size() != size) throw wrong_size(file, tile.data->size(), size);
   }
-  if (BytesPtr data = assembled(std::move(tiles), whole)) return data;
+  if (const BytesPtr data = assembled(tiles, whole)) {
+    return reversible(data, [=] { return places_of_tiles(tiles, dtype, whole); });
+  }
   throw damaged(file, "the slices of the variable overlap, leave a gap or interlock",
                 "if several workers saved it, check that each of them finished.");
 }

@@ -13,6 +13,7 @@
 #include "views/affine.h"
 #include "views/elementwise.h"
 #include "views/strided.h"
+#include "core/reversible.h"
 
 namespace anyweights::tflite {
 namespace {
@@ -162,7 +163,7 @@ BytesPtr Constants::read_values(const Table& table, const Tensor& tensor, unsign
       throw over_limit(file, "a sparse tensor would grow to " + human_bytes(size), limits_,
                        &Limits::expanded_bytes);
     }
-    return densify({{}, tensor.dtype, tensor.shape, stored}, *sparsity);
+    return reversible(densify({{}, tensor.dtype, tensor.shape, stored}, *sparsity), Place{stored});
   }
   const std::uint64_t needed = bits == 0 ? size : packed_bytes(size, bits);
   if (stored->size() < needed && compression_) throw Error(*compression_);

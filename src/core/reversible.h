@@ -1,0 +1,33 @@
+// The way back from values to the bytes that store them.
+//
+// Values that lie in a file as they are need none: `Bytes::location` says where they are. A reader
+// that decodes values wraps them in `reversible`, and so says how other values would be stored.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "anyweights/bytes.h"
+
+namespace anyweights {
+
+/// Bytes that hold some or all of a run of values.
+struct Place {
+  using Encode = std::function<BytesPtr(const BytesPtr& values)>;
+
+  BytesPtr stored;
+  /// What must stand for `stored`, given other values of the same size. Null if only the present
+  /// ones fit. The result may have another size only if `stored` is whole protobuf fields.
+  Encode encode{};
+};
+
+/// The same bytes as `values`, which remember their places.
+BytesPtr reversible(const BytesPtr& values, Place place);
+
+/// The same for several places, which are not listed until they are needed.
+BytesPtr reversible(const BytesPtr& values, std::function<std::vector<Place>()> places);
+
+/// Follows `values` back as far as it can. Each place that can be encoded has a location.
+std::vector<Place> places_of(const BytesPtr& values);
+
+}  // namespace anyweights

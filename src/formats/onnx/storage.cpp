@@ -1,0 +1,266 @@
+#include "formats/onnx/storage.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "codecs/protobuf_editing.h"
+#include "core/errors.h"
+#include "core/names.h"
+#include "core/text.h"
+#include "formats/onnx/node.h"
+#include "formats/onnx/schema.h"
+#include "formats/onnx/tensors.h"
+#include "formats/safetensors/safetensors.h"
+#include "io/file.h"
+
+namespace anyweights::onnx {
+namespace {
+
+using protobuf::Message;
+
+// Smaller tensors stay inline, as in the onnx package: shape inference must be able to read them.
+constexpr std::uint64_t kSmallestMoved = 1024;
+
+enum class Kind : std::uint8_t { model, training, function, graph, node, attribute, sparse, tensor };
+
+// The fields that lead to tensors.
+struct Step {
+  Kind from;
+  field::Number number;
+  Kind to;
+};
+
+constexpr auto kSteps = std::to_array<Step>({
+    {Kind::model, field::model::kGraph, Kind::graph},
+    {Kind::model, field::model::kTrainingInfo, Kind::training},
+    {Kind::model, field::model::kFunctions, Kind::function},
+    {Kind::training, field::training::kInitialization, Kind::graph},
+    {Kind::training, field::training::kAlgorithm, Kind::graph},
+    {Kind::function, field::function::kNodes, Kind::node},
+    {Kind::function, field::function::kDefaults, Kind::attribute},
+    {Kind::graph, field::graph::kNodes, Kind::node},
+    {Kind::graph, field::graph::kInitializers, Kind::tensor},
+    {Kind::graph, field::graph::kSparseInitializers, Kind::sparse},
+    {Kind::node, field::node::kAttributes, Kind::attribute},
+    {Kind::attribute, field::attribute::kTensor, Kind::tensor},
+    {Kind::attribute, field::attribute::kTensors, Kind::tensor},
+    {Kind::attribute, field::attribute::kGraph, Kind::graph},
+    {Kind::attribute, field::attribute::kGraphs, Kind::graph},
+    {Kind::attribute, field::attribute::kSparseTensor, Kind::sparse},
+    {Kind::attribute, field::attribute::kSparseTensors, Kind::sparse},
+    {Kind::sparse, field::sparse::kValues, Kind::tensor},
+    {Kind::sparse, field::sparse::kIndices, Kind::tensor},
+});
+
+struct Weight {
+  Message message;
+  Tensor stored;  // Its new values as ONNX packs them, under a name of their own.
+  bool is_large = false;
+  bool was_external = false;
+  bool is_external = false;
+  std::uint64_t offset = 0;  // In the file of external data.
+};
+
+std::string external_fields(const std::string& location, const Weight& weight) {
+  using protobuf::text_field;
+  const auto entry = [](std::string_view key, const std::string& value) {
+    return text_field(field::tensor::kExternalData,
+                      text_field(field::entry::kKey, key) + text_field(field::entry::kValue, value));
+  };
+  return entry("location", location) + entry("offset", std::to_string(weight.offset)) +
+         entry("length", std::to_string(weight.stored.data->size())) +
+         protobuf::integer_field(field::tensor::kDataLocation, kExternal);
+}
+
+class Arranger {
+ public:
+  Arranger(const StorageRequest& request, const ConvertOptions& options, Revision& revision)
+      : request_(request),
+        options_(options),
+        revision_(revision),
+        splices_(revision.file(request.model)),
+        folder_(parent_of(request.model)),
+        file_(ModelFile::in(folder_, base_name(request.model))),
+        collector_(request.model, options.open),
+        reader_(file_, collector_),
+        location_(options.into.external_data.empty() ? base_name(request.output) + ".data"
+                                                     : options.into.external_data),
+        data_path_(parent_of(request.output) + location_) {}
+
+  Storage arrange() {
+    gather(root(), Kind::model, {}, false);
+    const bool asked_out = !options_.into.external_data.empty();
+    for (Weight& weight : weights_) {
+      weight.is_external = asked_out ? weight.is_large
+                                     : weight.was_external && !options_.into.inline_data &&
+                                           weight.stored.data->size() > 0;
+    }
+    if (request_.points_only) point_into_existing_file();
+    Splices result = rewritten();
+    if (is_too_large(result) && !asked_out) {
+      for (Weight& weight : weights_) weight.is_external |= weight.is_large;
+      storage_.notes.emplace_back("the model would pass 2 GiB, which no protobuf library reads.");
+      result = rewritten();
+    }
+    if (is_too_large(result)) {
+      throw unsupported(request_.output, "would pass 2 GiB, which no protobuf library reads",
+                        "too many of its weights are not in the file of external data.");
+    }
+    splices_ = std::move(result);
+    note_outcome();
+    return std::move(storage_);
+  }
+
+ private:
+  Message root() const { return {{file_.name, splices_.source()}, options_.open.limits}; }
+
+  static bool is_too_large(const Splices& model) {
+    return model.bytes(model.whole())->size() > protobuf::kLargestMessage;
+  }
+
+  // A constant is known by the output of its node, and seldom has a name of its own.
+  void gather(const Message& message, Kind kind, std::string label, bool is_sparse) {
+    if (kind == Kind::node) label = Node(message).label;
+    if (kind == Kind::graph) label.clear();
+    if (kind == Kind::tensor) {
+      const std::string name = as_utf8(label.empty() ? message.text(field::tensor::kName) : label);
+      return reading_tensor(name, [&] { add(message, name, is_sparse); });
+    }
+    for (const protobuf::Field& field : message) {
+      for (const Step& step : kSteps) {
+        if (step.from != kind || step.number != field.number) continue;
+        gather(field.message(), step.to, label, kind == Kind::sparse);
+      }
+    }
+  }
+
+  void add(const Message& message, const std::string& name, bool is_sparse) {
+    const bool is_external = message.integer(field::tensor::kDataLocation) == kExternal;
+    std::optional<Tensor> stored = reader_.as_stored(message);
+    if (!stored && is_external) {
+      throw unsupported(file_.name, "has external data of a kind that this version cannot move");
+    }
+    if (!stored) return;
+    if (stored->data->location()) {
+      stored->data = revision_.revised(stored->data);
+    } else if (splices_.touches({message.offset(), message.size()})) {
+      const Source revised{file_.name, splices_.bytes({message.offset(), message.size()})};
+      stored = reader_.as_stored(Message(revised, options_.open.limits)).value_or(*stored);
+    }
+    stored->name = names_.claim(name);
+    const bool is_large = !is_sparse && stored->data->size() >= kSmallestMoved;
+    weights_.push_back({message, std::move(*stored), is_large, is_external});
+  }
+
+  void point_into_existing_file() {
+    const std::string wanted = full_path(data_path_);
+    for (Weight& weight : weights_) {
+      const auto place = weight.is_external ? weight.stored.data->location() : std::nullopt;
+      weight.is_external = place && full_path(place->file->path()) == wanted;
+      weight.offset = place ? place->offset : 0;
+    }
+  }
+
+  // Large tensors start on a page, so that a runtime can map them.
+  OutputFile lay_out_plain(std::span<Weight* const> moved) const {
+    constexpr std::uint64_t kPage = 4096;
+    constexpr std::uint64_t kCacheLine = 64;
+    constexpr std::uint64_t kSmallestMapped = 64 << 10;
+    OutputFile file{data_path_, {}};
+    std::map<std::pair<const File*, Splices::Range>, std::uint64_t> shared;
+    std::uint64_t end = 0;
+    for (Weight* weight : moved) {
+      const BytesPtr& data = weight->stored.data;
+      const std::uint64_t gap = -end % (data->size() >= kSmallestMapped ? kPage : kCacheLine);
+      weight->offset = end + gap;
+      if (const auto place = data->location()) {
+        const std::pair key(place->file.get(), Splices::Range{place->offset, data->size()});
+        weight->offset = shared.try_emplace(key, weight->offset).first->second;
+      }
+      if (weight->offset < end) continue;
+      if (gap > 0) file.parts.push_back({end, own_bytes(std::string(gap, '\0'))});
+      file.parts.push_back({weight->offset, data, weight->stored.name});
+      end = weight->offset + data->size();
+    }
+    return file;
+  }
+
+  OutputFile lay_out_safetensors(std::span<Weight* const> moved) const {
+    std::vector<const Tensor*> tensors;
+    for (Weight* weight : moved) {
+      Tensor& stored = weight->stored;
+      if (!safetensors::format().holds(stored.dtype)) {
+        stored = {stored.name, DType::U8, {stored.data->size()}, stored.data};
+      }
+      tensors.push_back(&stored);
+    }
+    OutputFile file = safetensors::lay_out_file(data_path_, tensors, {});
+    for (std::size_t i = 0; i < moved.size(); ++i) moved[i]->offset = file.parts[i].offset;
+    return file;
+  }
+
+  void lay_out_data() {
+    std::vector<Weight*> moved;
+    for (Weight& weight : weights_) {
+      if (weight.is_external) moved.push_back(&weight);
+    }
+    if (moved.empty()) return;
+    storage_.data = extension_of(location_) == ".safetensors" ? lay_out_safetensors(moved)
+                                                              : lay_out_plain(moved);
+  }
+
+  Splices rewritten() {
+    if (!request_.points_only) lay_out_data();
+    Splices model = splices_;
+    for (const Weight& weight : weights_) {
+      if (!weight.is_external && !weight.was_external) continue;
+      const Message& message = weight.message;
+      model.replace({message.offset(), message.size()},
+                    weight.is_external
+                        ? with_storage(message, own_bytes(external_fields(location_, weight)))
+                        : with_raw_data(message, weight.stored.data),
+                    weight.stored.name);
+    }
+    fit_lengths(model, root());
+    return model;
+  }
+
+  void note_outcome() {
+    const auto count = std::ranges::count_if(weights_, &Weight::is_external);
+    if (count > 0) {
+      storage_.notes.push_back(fmt::format("the values of {} lie in {}, which must stay beside it.",
+                                           counted(static_cast<std::uint64_t>(count), "tensor"),
+                                           quote(location_)));
+    } else if (!options_.into.external_data.empty()) {
+      storage_.notes.push_back(
+          fmt::format("no tensor of {} bytes or more can lie in {}, so all are inline.",
+                      grouped(kSmallestMoved), quote(location_)));
+    }
+  }
+
+  const StorageRequest& request_;
+  const ConvertOptions& options_;
+  Revision& revision_;
+  Splices& splices_;
+  Folder folder_;
+  ModelFile file_;
+  Collector collector_;
+  TensorReader reader_;
+  std::string location_;
+  std::string data_path_;
+  DistinctNames names_;
+  std::vector<Weight> weights_;
+  Storage storage_;
+};
+
+}  // namespace
+
+Storage arrange_storage(const StorageRequest& request, const ConvertOptions& options,
+                        Revision& revision) {
+  return Arranger(request, options, revision).arrange();
+}
+
+}  // namespace anyweights::onnx
