@@ -105,12 +105,15 @@ void add_gguf(CLI::App& app, GgufOptions& gguf) {
 void add_into(CLI::App& app, IntoOptions& into) {
   const std::string group = "For an existing model";
   app.add_option("--into", into.model, "Make OUT a copy of MODEL that has the weights of IN")
-      ->type_name("MODEL")->group(group);
-  app.add_flag("--match-dtypes", into.match_dtypes, "Cast or quantize floats to the dtypes that MODEL has")
+      ->type_name("MODEL")
+      ->group(group);
+  app.add_flag("--match-dtypes", into.match_dtypes,
+               "Cast or quantize floats to the dtypes that MODEL has")
       ->group(group);
   app.add_option("--external-data", into.external_data,
                  "ONNX: keep the weights in this file beside OUT; it may be .safetensors")
-      ->type_name("NAME")->group(group);
+      ->type_name("NAME")
+      ->group(group);
   app.add_flag("--inline-data", into.inline_data, "ONNX: keep the weights inside OUT, up to 2 GiB")
       ->group(group);
 }

@@ -17,8 +17,10 @@ nb::object fields(Fields&&... named) {
 
 nb::object run_convert(const nb::bytes& input, const nb::bytes& output, const Limits& limits,
                        const Selection& selection, const std::string& dtype, bool skip_unsupported,
-                       const SaveOptions& save_options, bool as_reals, const GgufOptions& gguf, const IntoOptions& into) {
-  ConvertOptions options{{limits}, selection, {}, skip_unsupported, save_options, as_reals, gguf, into};
+                       const SaveOptions& save_options, bool as_reals, const GgufOptions& gguf,
+                       const IntoOptions& into) {
+  ConvertOptions options{{limits},     selection, {},   skip_unsupported,
+                         save_options, as_reals,  gguf, into};
   if (!dtype.empty()) options.dtype = dtype_from(dtype);
   const std::string from = from_python(input);
   const std::string to = from_python(output);

@@ -7,11 +7,11 @@
 #include <cstring>
 #include <utility>
 
+#include "codecs/protobuf_editing.h"
 #include "core/errors.h"
+#include "core/reversible.h"
 #include "core/text.h"
 #include "views/joined.h"
-#include "codecs/protobuf_editing.h"
-#include "core/reversible.h"
 
 namespace anyweights::protobuf {
 namespace {
@@ -268,8 +268,9 @@ BytesPtr Message::numbers(std::uint32_t number, Wire element, std::size_t width,
   BytesPtr values =
       std::make_shared<Numbers>(reader_->source, std::move(pieces), count, element, width);
   if (stored != last - first) return values;  // Other fields lie among them.
-  return reversible(values, {subrange(reader_->source.bytes, first, stored),
-                             [style](const BytesPtr& others) { return numbers_field(style, others); }});
+  return reversible(values,
+                    {subrange(reader_->source.bytes, first, stored),
+                     [style](const BytesPtr& others) { return numbers_field(style, others); }});
 }
 
 Message::Iterator::Iterator(const Message& message) : field_(message), end_(message.end_) {

@@ -36,9 +36,9 @@ constexpr std::string_view kEngineNames = ".engine .plan .trt tensorrt";
 
 std::string engine_route(const std::string& output, const std::string& input) {
   const bool has_onnx = extension_of(input) == ".onnx";
-  const std::string build = fmt::format("trtexec --onnx={} --saveEngine={}",
-                                        has_onnx ? shell_word(input) : "new.onnx",
-                                        shell_word(output));
+  const std::string build =
+      fmt::format("trtexec --onnx={} --saveEngine={}", has_onnx ? shell_word(input) : "new.onnx",
+                  shell_word(output));
   const std::string first = fmt::format(
       "first get an ONNX model, from torch.onnx.export or with\n"
       "  anyweights convert {} new.onnx --into old.onnx\nThen ",

@@ -7,8 +7,8 @@
 
 #include "core/errors.h"
 #include "core/text.h"
-#include "formats/shards.h"
 #include "formats/routes.h"
+#include "formats/shards.h"
 
 namespace anyweights {
 namespace {

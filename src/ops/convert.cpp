@@ -13,10 +13,10 @@
 #include "llm/llm.h"
 #include "ops/attachments.h"
 #include "ops/cast.h"
+#include "ops/into.h"
 #include "ops/sidecars.h"
 #include "ops/type_plan.h"
 #include "views/blocks.h"
-#include "ops/into.h"
 
 namespace anyweights {
 namespace {

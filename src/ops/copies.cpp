@@ -19,7 +19,9 @@ using Names = std::vector<std::string>;
 
 constexpr std::string_view kIndex = ".index";
 
-bool asks_for_folder(const std::string& output) { return output.ends_with('/') || is_folder(output); }
+bool asks_for_folder(const std::string& output) {
+  return output.ends_with('/') || is_folder(output);
+}
 
 std::string without_end(const std::string& text, std::string_view end) {
   return text.substr(0, text.size() - (text.ends_with(end) ? end.size() : 0));
@@ -37,6 +39,7 @@ void require_same_format(const Checkpoint& model, const std::string& output) {
   const std::string asked = extension_of(output);
   const std::string own = extension_of(without_end(model.path, "/"));
   if (asks_for_folder(output) || !is_extension_of({}, asked)) return;
+  if (model.format == "tf-checkpoint" && asked == ".ckpt") return;  // A prefix, here.
   if (model.format != "saved-model" &&
       (asked == own || (is_extension_of(model.format, asked) && !is_extension_of({}, own)))) {
     return;
@@ -75,8 +78,8 @@ Copies of_tree(const Checkpoint& model, const std::string& folder, const std::st
   Copies copies;
   for (const std::string& member : members) {
     const std::string path = join_path(folder, member);
-    const bool is_data = model.format == "onnx" && member != main &&
-                         std::ranges::count(model.files, path) > 0;
+    const bool is_data =
+        model.format == "onnx" && member != main && std::ranges::count(model.files, path) > 0;
     if (!is_data) copies.files.push_back({path, join_path(output, member)});
   }
   return copies;

@@ -23,15 +23,16 @@ class Complaints {
   void add(const std::string& line, std::string_view hint) {
     lines_ += "\n  " + line;
     ++count_;
-    if (hints_.find(hint) == std::string::npos) hints_.append(hints_.empty() ? "" : "\n").append(hint);
+    if (hints_.find(hint) == std::string::npos)
+      hints_.append(hints_.empty() ? "" : "\n").append(hint);
   }
 
   void raise(Error::Kind kind, const std::string& model) const {
     if (count_ == 0) return;
-    throw Error(kind,
-                fmt::format("{} cannot go into {}:{}", counted(count_, "tensor"), printable(model),
-                            lines_),
-                {.hint = hints_});
+    throw Error(
+        kind,
+        fmt::format("{} cannot go into {}:{}", counted(count_, "tensor"), printable(model), lines_),
+        {.hint = hints_});
   }
 
  private:
@@ -143,8 +144,8 @@ Fitting::Fitting(const Checkpoint& weights, const Checkpoint& model, const Conve
       continue;
     }
     const Tensor& wanted = model.tensors[found->second];
-    given = converted(given, options.into.match_dtypes ? wanted.dtype
-                                                       : options.dtype.value_or(given.dtype));
+    given = converted(
+        given, options.into.match_dtypes ? wanted.dtype : options.dtype.value_or(given.dtype));
     const Error* absence = given.data->absence() ? given.data->absence() : wanted.data->absence();
     if (absence != nullptr) {
       complaints.add(quote(given.name) + ": " + absence->what(), "--exclude leaves a tensor out.");

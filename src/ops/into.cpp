@@ -34,8 +34,11 @@ bool moves_onnx_data(const IntoOptions& into) {
 
 void check_options(const ConvertOptions& options, bool has_weights) {
   const auto refuse = [](bool given, std::string_view flag, std::string hint = {}) {
-    if (given) throw misuse(fmt::format("{} cannot be used here: the output is a copy of a model, "
-                                        "with its layout and its types", flag), std::move(hint));
+    if (given)
+      throw misuse(fmt::format("{} cannot be used here: the output is a copy of a model, "
+                               "with its layout and its types",
+                               flag),
+                   std::move(hint));
   };
   const auto& [model, match_dtypes, external_data, inline_data] = options.into;
   const GgufOptions& gguf = options.gguf;
@@ -144,10 +147,10 @@ class Rewrite {
   void note_count(const std::vector<std::string>& kept) {
     keeps_weights_ = !kept.empty();
     const std::string all = counted(model_.tensors.size(), "tensor");
-    report_.notes.push_back(kept.empty()
-                                ? fmt::format("replaced all of the model's {}.", all)
-                                : fmt::format("replaced {} of {}, and kept {}.",
-                                              grouped(report_.tensors.size()), all, quote_some(kept)));
+    report_.notes.push_back(kept.empty() ? fmt::format("replaced all of the model's {}.", all)
+                                         : fmt::format("replaced {} of {}, and kept {}.",
+                                                       grouped(report_.tensors.size()), all,
+                                                       quote_some(kept)));
   }
 
   // The name of the file of external data, which lies beside the output.
@@ -221,7 +224,8 @@ class Rewrite {
     for (const Copy& copy : copies_.files) copied.push_back(copy.from);
     const std::vector<std::string> missed = revision_.changed_besides(copied);
     if (missed.empty() || model_.format == "onnx") return;
-    throw unsupported(model_.path, "keeps weights in " + quote_some(missed) + ", which would not be copied");
+    throw unsupported(model_.path,
+                      "keeps weights in " + quote_some(missed) + ", which would not be copied");
   }
 
   void write() {

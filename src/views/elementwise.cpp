@@ -2,10 +2,10 @@
 
 #include <functional>
 
+#include "core/reversible.h"
 #include "kernels/cast.h"
 #include "kernels/elementwise.h"
 #include "views/block_view.h"
-#include "core/reversible.h"
 #include "views/packed.h"
 
 namespace anyweights {
@@ -99,7 +99,9 @@ BytesPtr changed(const BytesPtr& source, DType dtype,
 
 BytesPtr mirrored(const BytesPtr& source, DType dtype,
                   const std::function<void(std::span<std::byte>)>& change) {
-  const auto apply = [dtype, change](const BytesPtr& bytes) { return changed(bytes, dtype, change); };
+  const auto apply = [dtype, change](const BytesPtr& bytes) {
+    return changed(bytes, dtype, change);
+  };
   return reversible(apply(source), {source, apply});
 }
 

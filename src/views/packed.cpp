@@ -52,8 +52,9 @@ BytesPtr narrowed(const BytesPtr& values, kernels::BitFields fields) {
       const int number = std::to_integer<int>(byte);
       const int value = fields.is_signed ? (number ^ 0x80) - 0x80 : number;
       if (value < least || value >= least + count) {
-        throw misuse(fmt::format("the value {} does not fit the model's {} bits, which hold {} to {}",
-                                 value, fields.bits, least, least + count - 1));
+        throw misuse(
+            fmt::format("the value {} does not fit the model's {} bits, which hold {} to {}", value,
+                        fields.bits, least, least + count - 1));
       }
       byte = static_cast<std::byte>(number & (count - 1));
     }

@@ -40,7 +40,7 @@ auto Splices::overlapping(Range range) const {
 }
 
 void Splices::replace(Range range, BytesPtr data, std::optional<std::string> tensor) {
-  replace(range, {0, std::move(data), std::move(tensor)});
+  replace(range, OutputFile::Part{0, std::move(data), std::move(tensor)});
 }
 
 void Splices::replace(Range range, OutputFile::Part part) {
@@ -56,7 +56,7 @@ std::shared_ptr<RunningCrc> Splices::checksum(Range range, RunningCrc::Kind kind
   const std::vector<OutputFile::Part> parts = parts_of(range);
   const BytesPtr data = bytes(range);
   auto crc = std::make_shared<RunningCrc>(kind, data);
-  replace(range, {0, data, parts.size() == 1 ? parts.front().tensor : std::nullopt, crc});
+  replace(range, OutputFile::Part{0, data, parts.size() == 1 ? parts.front().tensor : std::nullopt, crc});
   return crc;
 }
 

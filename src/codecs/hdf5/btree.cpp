@@ -9,8 +9,7 @@ namespace {
 constexpr std::string_view kNode = "a B-tree node";
 
 void walk_old_node(File& file, std::uint64_t address, std::optional<std::uint64_t> wanted_level,
-                   std::uint64_t key_bytes,
-                   const VisitEntry& visit) {
+                   std::uint64_t key_bytes, const VisitEntry& visit) {
   const std::uint64_t head_bytes = 8 + (2 * file.widths().address);
   Fields head = file.read(address, head_bytes, kNode, "TREE");
   head.skip(1);

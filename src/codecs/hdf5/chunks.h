@@ -20,7 +20,7 @@ struct Chunk {
   std::uint64_t place = 0;  ///< In the grid, row-major.
   std::uint64_t address = 0;
   std::uint64_t size = 0;
-  std::uint32_t skipped = 0;  ///< A bit for each filter that was not applied to it.
+  std::uint32_t skipped = 0;         ///< A bit for each filter that was not applied to it.
   std::uint64_t entry = kUndefined;  ///< The address of its key, if it is in a version 1 B-tree.
 };
 
@@ -33,8 +33,11 @@ struct ChunkGrid {
   std::vector<Chunk> chunks{};    ///< Sorted by place. Those never written are left out.
 };
 
-/// A key of a version 1 B-tree: a size, the skipped filters, and an offset for each axis and one more.
-inline std::uint64_t old_key_bytes(const ChunkGrid& grid) { return 8 * (grid.chunk_shape.size() + 2); }
+/// A key of a version 1 B-tree: a size, the skipped filters, and an offset for each axis and one
+/// more.
+inline std::uint64_t old_key_bytes(const ChunkGrid& grid) {
+  return 8 * (grid.chunk_shape.size() + 2);
+}
 
 /// How a layout message says that the chunks are to be found.
 struct ChunkIndex {

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "core/errors.h"
+#include "core/reversible.h"
 #include "formats/coreml/program.h"
 #include "formats/coreml/schema.h"
 #include "views/elementwise.h"
-#include "core/reversible.h"
 
 namespace anyweights::coreml {
 namespace {
@@ -35,7 +35,8 @@ BytesPtr read_items(const Field& list, DType dtype) {
     if (stored == dtype) return values;
     const auto widen = [=](const BytesPtr& others) { return cast_view(others, dtype, stored); };
     const bool is_exact = type.block_bytes < info(stored).block_bytes;
-    return reversible(cast_view(values, stored, dtype), {values, is_exact ? widen : Place::Encode()});
+    return reversible(cast_view(values, stored, dtype),
+                      {values, is_exact ? widen : Place::Encode()});
   };
   switch (list.number) {
     case field::items::kFloats: return floats(DType::F32);
@@ -48,7 +49,7 @@ BytesPtr read_items(const Field& list, DType dtype) {
     default:
       if (type.kind == DTypeInfo::Kind::floating) return nullptr;
       return items.numbers(field::value::kItems, Wire::varint, std::max(type.block_bytes, 1U),
- dtype == DType::I8 || dtype == DType::I16 || dtype == DType::I32);
+                           dtype == DType::I8 || dtype == DType::I16 || dtype == DType::I32);
   }
 }
 

@@ -24,7 +24,16 @@ using protobuf::Message;
 // Smaller tensors stay inline, as in the onnx package: shape inference must be able to read them.
 constexpr std::uint64_t kSmallestMoved = 1024;
 
-enum class Kind : std::uint8_t { model, training, function, graph, node, attribute, sparse, tensor };
+enum class Kind : std::uint8_t {
+  model,
+  training,
+  function,
+  graph,
+  node,
+  attribute,
+  sparse,
+  tensor
+};
 
 // The fields that lead to tensors.
 struct Step {
@@ -67,8 +76,8 @@ struct Weight {
 std::string external_fields(const std::string& location, const Weight& weight) {
   using protobuf::text_field;
   const auto entry = [](std::string_view key, const std::string& value) {
-    return text_field(field::tensor::kExternalData,
-                      text_field(field::entry::kKey, key) + text_field(field::entry::kValue, value));
+    return text_field(field::tensor::kExternalData, text_field(field::entry::kKey, key) +
+                                                        text_field(field::entry::kValue, value));
   };
   return entry("location", location) + entry("offset", std::to_string(weight.offset)) +
          entry("length", std::to_string(weight.stored.data->size())) +

@@ -6,15 +6,15 @@
 #include <array>
 #include <charconv>
 
+#include "codecs/protobuf_editing.h"
 #include "core/checked.h"
 #include "core/errors.h"
+#include "core/reversible.h"
 #include "core/text.h"
 #include "formats/onnx/schema.h"
 #include "views/elementwise.h"
 #include "views/sparse.h"
 #include "views/translated.h"
-#include "codecs/protobuf_editing.h"
-#include "core/reversible.h"
 
 namespace anyweights::onnx {
 namespace {

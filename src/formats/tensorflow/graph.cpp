@@ -5,13 +5,13 @@
 #include <map>
 #include <unordered_set>
 
+#include "codecs/protobuf_editing.h"
+#include "core/reversible.h"
 #include "core/text.h"
 #include "core/words.h"
 #include "formats/tensorflow/schema.h"
 #include "formats/tensorflow/tensors.h"
 #include "views/assembled.h"
-#include "codecs/protobuf_editing.h"
-#include "core/reversible.h"
 
 namespace anyweights::tensorflow {
 namespace {

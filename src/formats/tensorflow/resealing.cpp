@@ -27,8 +27,8 @@ std::string text_of(const BytesPtr& bytes) {
 std::string with_crc(const std::string& entry, std::uint32_t crc, const Limits& limits) {
   const std::array masked = {mask_crc(crc)};
   const protobuf::NumberStyle style{kCrc, protobuf::Wire::fixed32, sizeof crc, false, false};
-  return text_of(with_fields(Message({"an entry", own_bytes(entry)}, limits), std::array{kCrc}, kCrc,
-                             numbers_field(style, bytes_of<std::uint32_t>(masked))));
+  return text_of(with_fields(Message({"an entry", own_bytes(entry)}, limits), std::array{kCrc},
+                             kCrc, numbers_field(style, bytes_of<std::uint32_t>(masked))));
 }
 
 // The index holds a checksum for each tensor, so it is written after them.
@@ -82,8 +82,8 @@ void reseal(const std::string& table, const Limits& limits, Revision& revision) 
   const SortedTable entries = read_sorted_table(source, limits);
   const auto header = entries.find("");
   if (header == entries.end()) throw damaged(table, "it is a table with no checkpoint in it");
-  const bool is_bundle = (*Message({table, header->second}, limits).begin()).wire ==
-                         protobuf::Wire::varint;
+  const bool is_bundle =
+      (*Message({table, header->second}, limits).begin()).wire == protobuf::Wire::varint;
   (is_bundle ? reseal_bundle : reseal_legacy)(source, entries, limits, revision);
 }
 

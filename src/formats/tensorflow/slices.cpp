@@ -3,8 +3,8 @@
 #include <bit>
 
 #include "core/errors.h"
-#include "formats/tensorflow/schema.h"
 #include "core/reversible.h"
+#include "formats/tensorflow/schema.h"
 #include "views/strided.h"
 
 namespace anyweights::tensorflow {

@@ -7,13 +7,13 @@
 
 #include "core/checked.h"
 #include "core/errors.h"
+#include "core/reversible.h"
 #include "core/text.h"
 #include "formats/tflite/schema.h"
 #include "formats/tflite/sparsity.h"
 #include "views/affine.h"
 #include "views/elementwise.h"
 #include "views/strided.h"
-#include "core/reversible.h"
 
 namespace anyweights::tflite {
 namespace {
