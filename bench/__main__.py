@@ -5,10 +5,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import command_line, formats, llama, package
+from bench import command_line, formats, into, llama, package
 from bench.measure import ROOT, Report
 
-SUITES = {"cli": command_line.run, "python": package.run, "gguf": llama.run, "formats": formats.run}
+SUITES = {
+    "cli": command_line.run,
+    "python": package.run,
+    "gguf": llama.run,
+    "formats": formats.run,
+    "into": into.run,
+}
 
 
 def main() -> int:

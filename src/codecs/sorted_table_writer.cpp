@@ -68,9 +68,10 @@ class Block {
 // A short key from `last` up to, but not including, `next`. These choices are TensorFlow's, so that
 // a checkpoint that is written back unchanged has the same bytes.
 std::string separator(std::string last, const std::string* next) {
-  const auto at = next != nullptr
-                      ? static_cast<std::size_t>(std::ranges::mismatch(last, *next).in1 - last.begin())
-                      : last.find_first_not_of('\xff');
+  const auto at =
+      next != nullptr
+          ? static_cast<std::size_t>(std::ranges::mismatch(last, *next).in1 - last.begin())
+          : last.find_first_not_of('\xff');
   if (at >= last.size()) return last;
   const unsigned raised = static_cast<std::uint8_t>(last[at]) + 1U;
   if (next != nullptr && raised >= static_cast<std::uint8_t>((*next)[at])) return last;

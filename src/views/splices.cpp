@@ -56,7 +56,8 @@ std::shared_ptr<RunningCrc> Splices::checksum(Range range, RunningCrc::Kind kind
   const std::vector<OutputFile::Part> parts = parts_of(range);
   const BytesPtr data = bytes(range);
   auto crc = std::make_shared<RunningCrc>(kind, data);
-  replace(range, OutputFile::Part{0, data, parts.size() == 1 ? parts.front().tensor : std::nullopt, crc});
+  replace(range,
+          OutputFile::Part{0, data, parts.size() == 1 ? parts.front().tensor : std::nullopt, crc});
   return crc;
 }
 

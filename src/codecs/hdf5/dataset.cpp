@@ -221,7 +221,7 @@ class DatasetReader {
     const Checked covered = checked_multiply(grid.chunks.size(), chunk_bytes);
     require_affordable(size - std::min(size, covered.value_or(size)));
     dataset_.grid = std::make_shared<ChunkGrid>(std::move(grid));
-    return reversibly_assembled(file_.source(), dataset_.grid, read_fill_value());
+    return reversible_chunks(file_.source(), dataset_.grid, read_fill_value());
   }
 
   File& file_;

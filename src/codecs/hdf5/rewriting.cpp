@@ -35,7 +35,7 @@ BytesPtr chunk_of(const BytesPtr& values, const ChunkGrid& grid, std::uint64_t p
     margin.data = padded(own_bytes(fill), fill.size(), count);
     tiles.push_back(std::move(margin));
   }
-  return anyweights::assembled(std::move(tiles), grid.chunk_shape);
+  return assembled(std::move(tiles), grid.chunk_shape);
 }
 
 bool can_take_values(const ChunkGrid& grid) {
@@ -101,9 +101,9 @@ class ChunkMover {
 
 }  // namespace
 
-BytesPtr reversibly_assembled(const Source& file, const std::shared_ptr<const ChunkGrid>& grid,
-                              const std::string& fill) {
-  const BytesPtr values = assembled(file, *grid, fill);
+BytesPtr reversible_chunks(const Source& file, const std::shared_ptr<const ChunkGrid>& grid,
+                           const std::string& fill) {
+  const BytesPtr values = from_chunks(file, *grid, fill);
   if (!can_take_values(*grid)) return values;
   return reversible(values, [=] {
     std::vector<Place> places;

@@ -9,10 +9,10 @@
 
 namespace anyweights::hdf5 {
 
-/// `assembled`, with the way back to its chunks. What it puts in the place of a chunk is never
+/// `from_chunks`, with the way back to its chunks. What it puts in the place of a chunk is never
 /// filtered, so `move_new_chunks` must follow.
-BytesPtr reversibly_assembled(const Source& file, const std::shared_ptr<const ChunkGrid>& grid,
-                              const std::string& fill);
+BytesPtr reversible_chunks(const Source& file, const std::shared_ptr<const ChunkGrid>& grid,
+                           const std::string& fill);
 
 /// Moves the new chunks of filtered datasets to the end of the file, and marks their filters as
 /// skipped: how large they would be once compressed is not known until they have been read.

@@ -168,7 +168,7 @@ def test_four_bit_integers_are_packed_again(tmp_path, raw, flags):
     old = saved(model_of([node], [], [value("y")], tensors), tmp_path)
     new = (np.arange(count) % 16 - 8).astype(np.int8)
     assert results(put({"q": new}, old, *flags))[0].tolist() == (new / 2).tolist()
-    error = refusal({"q": new + np.int8(1)}, old, *flags, output=beside(old, "other"))
+    error = refusal({"q": new + np.int8(1)}, old, "--force", *flags)
     assert "'q'" in error and "the value 8 does not fit" in error
 
 
