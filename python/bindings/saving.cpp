@@ -113,9 +113,9 @@ nb::bytes serialize(const nb::dict& tensors, const Texts& metadata) {
   const Execution execution = interruptible(0);
   without_gil([&] {
     prefer_huge_pages(memory);
-    for (const auto& [offset, data, name] : file.parts) {
-      read({name.value_or(""), DType::U8, {}, data}, 0, memory.subspan(offset, data->size()),
-           execution);
+    for (const OutputFile::Part& part : file.parts) {
+      read({part.tensor.value_or(""), DType::U8, {}, part.data}, 0,
+           memory.subspan(part.offset, part.data->size()), execution);
     }
   });
   return result;

@@ -66,6 +66,16 @@ bool same_bytes(const Bytes& a, const Bytes& b) {
   return true;
 }
 
+// Blocks leave a model as F32. If those come back unchanged, they stand for the same blocks, which
+// quantizing them again would not always give.
+bool is_decoding_of(const Tensor& given, const Tensor& wanted) {
+  if (!is_block_type(wanted.dtype) || given.dtype != DType::F32 || given.shape != wanted.shape) {
+    return false;
+  }
+  const BytesPtr floats = decoded(wanted).data;
+  return !floats->absence() && !given.data->absence() && same_bytes(*floats, *given.data);
+}
+
 // What one tensor needs a range of a file to hold.
 struct Claim {
   Revision::Site site;
@@ -144,8 +154,9 @@ Fitting::Fitting(const Checkpoint& weights, const Checkpoint& model, const Conve
       continue;
     }
     const Tensor& wanted = model.tensors[found->second];
-    given = converted(
-        given, options.into.match_dtypes ? wanted.dtype : options.dtype.value_or(given.dtype));
+    const DType dtype =
+        options.into.match_dtypes ? wanted.dtype : options.dtype.value_or(given.dtype);
+    given = is_decoding_of(given, wanted) ? wanted : converted(given, dtype);
     const Error* absence = given.data->absence() ? given.data->absence() : wanted.data->absence();
     if (absence != nullptr) {
       complaints.add(quote(given.name) + ": " + absence->what(), "--exclude leaves a tensor out.");

@@ -65,7 +65,7 @@ def neural_network(w, b, bits):
     builder = NeuralNetworkBuilder([("x", datatypes.Array(7))], [("y", datatypes.Array(3))])
     builder.add_inner_product("dense", w, b, 7, 3, True, "x", "y")
     if bits < 32:
-        mode = quantization_utils._QUANTIZATION_MODE_LINEAR_QUANTIZATION
+        mode = ct.models._QUANTIZATION_MODE_LINEAR_QUANTIZATION
         return quantization_utils._quantize_spec_weights(builder.spec, bits, mode)
     return builder.spec
 

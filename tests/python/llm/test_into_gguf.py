@@ -21,9 +21,9 @@ def test_a_tuned_folder_gives_what_a_fresh_conversion_would(tmp_path):
     assert np.array_equal(found, expected) and not np.array_equal(found, evaluate(old, TEXT)[1])
 
 
-def test_parts_keep_their_numbers(tmp_path):
+def test_quantized_parts_survive_a_round_trip(tmp_path):
     folder = saved_model(make("llama"), tmp_path / "model")
-    run("convert", folder, tmp_path / "old.gguf", "--max-shard-size", "200KB")
+    run("convert", folder, tmp_path / "old.gguf", "--max-shard-size", "30KB", "--quantize", "Q4_1")
     parts = sorted(tmp_path.glob("old-*.gguf"))
     run("convert", parts[0], tmp_path / "taken.safetensors")
     run("convert", tmp_path / "taken.safetensors", tmp_path / "new.gguf", "--into", parts[-1])
