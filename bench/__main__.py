@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import command_line, formats, into, llama, package
+from bench import command_line, formats, into, llama, package, writers
 from bench.measure import ROOT, Report
 
 SUITES = {
@@ -14,6 +14,7 @@ SUITES = {
     "gguf": llama.run,
     "formats": formats.run,
     "into": into.run,
+    "writers": writers.run,
 }
 
 

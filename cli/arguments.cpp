@@ -71,7 +71,7 @@ void describe(CLI::App& app, Inspect& inspect) {
   app.description("Show what a model holds, from its headers alone");
   app.add_option("PATH", inspect.path, "A file, a folder or an index of shards")->required();
   app.add_flag("--all", inspect.all, "List every tensor, and do not fold repeated layers");
-  app.add_flag("--hash", inspect.hash, "Read each tensor, and show its SHA-256");
+  app.add_flag("--hash", inspect.hash, "Show the SHA-256 of each tensor, and a digest of all");
   add_selection(app, inspect.selection);
   app.footer(R"(Examples:
   anyweights inspect pytorch_model.bin
@@ -144,6 +144,10 @@ void describe(CLI::App& app, Convert& convert) {
              "Store tied weights under every name (default), or once");
   app.add_flag("--skip-unsupported", options.skip_unsupported,
                "Leave out tensors that cannot be converted, and name them");
+  app.add_flag("--checksum", options.save.checksum,
+               "Store a checksum of each tensor in safetensors");
+  app.add_flag("--salvage", options.salvage,
+               "Recover the whole tensors of a file that is cut short");
   app.add_option("--to", options.save.format, "The output format, whatever OUT is called")
       ->type_name("FORMAT");
   app.add_flag("--dry-run", options.save.dry_run, "Show what would be written, and write nothing");
@@ -202,6 +206,36 @@ Examples:
   anyweights diff last.ckpt renamed.safetensors --root state_dict --by value)");
 }
 
+void describe(CLI::App& app, Edit& edit) {
+  EditOptions& options = edit.options;
+  app.description("Set and remove metadata in a safetensors or GGUF file");
+  app.add_option("PATH", edit.path, "The file")->required();
+  add_repeated(
+      app, "--set", [&](const std::string& rule) { options.set.push_back(Setting::parse(rule)); },
+      "Set a key; in GGUF, KEY:TYPE=VALUE gives it a type (repeatable)")
+      ->type_name("KEY=VALUE");
+  add_repeated(
+      app, "--set-file",
+      [&](const std::string& rule) { edit.from_files.push_back(Setting::parse(rule)); },
+      "Set a key to the text of a file (repeatable)")
+      ->type_name("KEY=FILE");
+  add_repeated(
+      app, "--unset", [&](const std::string& key) { options.unset.push_back(key); },
+      "Remove a key (repeatable)")
+      ->type_name("KEY");
+  app.add_option("-o,--output", options.output, "Write a new file, and leave PATH alone")
+      ->type_name("FILE");
+  app.add_flag("-f,--force", options.force, "Replace the output if it exists");
+  app.add_flag("--dry-run", options.dry_run, "Show what would change, and write nothing");
+  app.footer(
+      R"(Types: str, bool, u8 to u64, i8 to i64, f32, f64, and lists such as str[], given as JSON.
+
+Examples:
+  anyweights edit model.safetensors --set format=pt --unset notes
+  anyweights edit model.gguf --set llama.context_length=8192 --set 'general.tags:str[]=["chat"]'
+  anyweights edit model.gguf --set-file tokenizer.chat_template=template.jinja)");
+}
+
 void describe(CLI::App& app, Formats& /*formats*/) {
   app.description("List the formats that can be read and written");
 }
@@ -218,6 +252,7 @@ class CommandLine {
     add<Verify>("verify");
     add<Scan>("scan");
     add<Diff>("diff");
+    add<Edit>("edit");
     add<Formats>("formats");
     app_.footer(R"(Examples:
   anyweights inspect pytorch_model.bin

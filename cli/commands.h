@@ -48,6 +48,12 @@ struct Diff {
   bool all = false;
 };
 
+struct Edit {
+  std::string path;
+  EditOptions options;
+  std::vector<Setting> from_files;  ///< Each value is a path.
+};
+
 struct Formats {};
 
 int run(const Inspect& command, const Common& common);
@@ -55,6 +61,7 @@ int run(const Convert& command, const Common& common);
 int run(const Verify& command, const Common& common);
 int run(const Scan& command, const Common& common);
 int run(const Diff& command, const Common& common);
+int run(const Edit& command, const Common& common);
 int run(const Formats& command, const Common& common);
 
 /// Parses the command line and runs the command that it names.

@@ -39,6 +39,12 @@ void warn_of_overflows(const ConvertReport& report, std::optional<DType> dtype) 
                                   info(*dtype).name, fate, names));
 }
 
+void warn_of_losses(std::span<const std::string> lost) {
+  std::string text = "lost " + counted(lost.size(), "tensor") + ":";
+  for (const std::string& name : lost) text += "\n  " + printable(name);
+  say(Voice::warning, text);
+}
+
 void print_result(const ConvertReport& report, const std::string& output, bool dry_run) {
   std::uint64_t bytes = 0;
   for (const SavedFile& file : report.files) bytes += file.bytes;
@@ -67,7 +73,7 @@ void print_as_json(const ConvertReport& report) {
   write_tensors(json.end_array(), report.tensors);
   json.key("overflows").begin_object();
   for (const auto& [name, count] : report.overflows) json.key(name).integer(count);
-  json.end_object().key("notes").texts(report.notes);
+  json.end_object().key("lost").texts(report.lost).key("notes").texts(report.notes);
   print_json(json.end_object());
 }
 
@@ -86,6 +92,7 @@ int run(const Convert& command, const Common& common) {
                 : print_result(report, command.output, options.save.dry_run);
   }
   if (!report.overflows.empty()) warn_of_overflows(report, options.dtype);
+  if (!report.lost.empty()) warn_of_losses(report.lost);
   say_notes(report.notes);
   hint_at_root(report.weights_root);
   return kFine;

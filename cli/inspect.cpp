@@ -151,7 +151,8 @@ void print_summary(const Checkpoint& checkpoint, bool all) {
   if (!checkpoint.extras.empty()) print_field("also holds", quote_some(checkpoint.extras, 5));
 }
 
-void print_as_json(const Checkpoint& checkpoint, std::span<const std::string> hashes) {
+void print_as_json(const Checkpoint& checkpoint, std::span<const std::string> hashes,
+                   const std::optional<std::string>& digest) {
   const Totals totals(checkpoint.tensors);
   JsonWriter json(JsonWriter::Style::readable);
   json.begin_object();
@@ -161,6 +162,7 @@ void print_as_json(const Checkpoint& checkpoint, std::span<const std::string> ha
   json.key("files").texts(checkpoint.files);
   json.key("parameters").integer(totals.parameters);
   json.key("bytes").integer(totals.bytes);
+  if (digest) digest->empty() ? json.key("digest").null() : json.key("digest").text(*digest);
   json.key("metadata").begin_object();
   for (const auto& [key, text, typed] : checkpoint.metadata.entries) {
     typed ? json.key(key).typed(*typed) : json.key(key).text(text);
@@ -198,16 +200,20 @@ int run(const Inspect& command, const Common& common) {
   const Checkpoint checkpoint =
       spell_out_quantization(select(open(command.path, {common.limits}), command.selection));
   std::vector<std::string> hashes;
+  std::optional<std::string> digest;
   if (command.hash) {
     hashes = with_progress("hashing", common.threads, [&](const Execution& execution) {
       return sha256(checkpoint.tensors, execution);
     });
+    digest = checkpoint.sealed ? "" : model_digest(checkpoint.tensors, hashes);
   }
   if (common.json) {
-    print_as_json(checkpoint, hashes);
+    print_as_json(checkpoint, hashes, digest);
     return kFine;
   }
   print_summary(checkpoint, command.all);
+  if (digest)
+    print_field("digest", digest->empty() ? "none: not every value can be read" : *digest);
   if (!checkpoint.tensors.empty()) {
     print_line();
     command.all || command.hash ? print_each(checkpoint.tensors, hashes)

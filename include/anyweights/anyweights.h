@@ -10,4 +10,5 @@
 #include "anyweights/files.h"       // open and save
 #include "anyweights/convert.h"     // select, rename, cast, convert
 #include "anyweights/check.h"       // verify, scan, hash, diff
+#include "anyweights/edit.h"
 // clang-format on

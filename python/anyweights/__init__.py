@@ -9,6 +9,7 @@ from anyweights._errors import (
     UnsupportedError,
     UsageError,
 )
+from anyweights._integrity import EditReport, digest, edit
 from anyweights._model import Model, Slicer, TensorInfo, load, open
 from anyweights._operations import (
     ConvertReport,
@@ -33,6 +34,7 @@ __all__ = [
     "ConvertReport",
     "CorruptError",
     "DiffReport",
+    "EditReport",
     "Error",
     "Finding",
     "LimitError",
@@ -52,6 +54,8 @@ __all__ = [
     "Writer",
     "convert",
     "diff",
+    "digest",
+    "edit",
     "load",
     "open",
     "safetensors",

@@ -70,6 +70,7 @@ class SaveOptions:
         sync: bool,
         dry_run: bool,
         threads: int,
+        checksum: bool,
     ) -> None: ...
 
 class Model:
@@ -112,6 +113,25 @@ def fetch(tensors: Sequence[Tensor], mapped: bool, verify: bool, threads: int, /
 
 def find_ties(tensors: Sequence[Tensor], /) -> list[int]: ...
 def has_state(model: Model, /) -> bool: ...
+def fault_of_state(model: Model, threads: int, /) -> str | None:
+    """Why the state in the metadata of a safetensors file cannot be trusted, if it cannot."""
+
+def compare_checksums(model: Model, threads: int, /) -> int:
+    """Raises on a mismatch, and returns how many tensors have no checksum."""
+
+def digest(path: bytes, limits: Limits, selection: Selection, threads: int, /) -> str: ...
+def edit(
+    path: bytes,
+    changes: Sequence[tuple[str, str, str, bool, bytes | None]],
+    unset: Sequence[str],
+    output: bytes,
+    force: bool,
+    dry_run: bool,
+    limits: Limits,
+    /,
+) -> tuple[str, list[str], list[str], list[str]]:
+    """A change is a key, a value, a type, whether it is text, and a file to take the value from."""
+
 def build_state(model: Model, builder: object, limits: Limits, /) -> Any: ...
 def from_memory(
     address: int, dtype: str, shape: Sequence[int], strides: Sequence[int], owner: object, /
@@ -119,18 +139,21 @@ def from_memory(
     """The memory stays valid only while the result, which keeps `owner` alive, does."""
 
 def from_span(address: int, size: int, dtype: str, shape: Sequence[int], /) -> Tensor: ...
-def flatten(root: object, simplify: Callable[[Any], object]) -> tuple[dict[str, Tensor], list[str]]:
-    """The tensors by name, and the names of the rest.
-
-    `simplify` gives a Tensor, a dict, a list, or else the text that stands for the object as a key.
-    """
-
 def save(
+    root: object,
+    describe: Callable[[Any], tuple[Any, ...]],
+    metadata: Mapping[str, str] | None,
+    path: bytes,
+    options: SaveOptions,
+) -> tuple[list[str], list[str]]:
+    """The paths, and notes on what was left out. `describe` gives a tag and parts for an object."""
+
+def save_safetensors(
     tensors: dict[str, Tensor],
     metadata: Mapping[str, str] | None,
     path: bytes,
     options: SaveOptions,
-) -> list[str]: ...
+) -> None: ...
 def serialize(tensors: dict[str, Tensor], metadata: Mapping[str, str] | None) -> bytes: ...
 def convert(
     source: bytes,
@@ -143,6 +166,7 @@ def convert(
     dequantize: bool,
     gguf: GgufOptions,
     into: IntoOptions,
+    salvage: bool,
     /,
 ) -> dict[str, Any]: ...
 def scan(path: bytes, limits: Limits, threads: int, /) -> list[dict[str, Any]]: ...

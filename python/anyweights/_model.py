@@ -2,13 +2,14 @@
 
 import importlib.util
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from anyweights import _core, _frameworks, _options
-from anyweights._errors import UsageError
+from anyweights._errors import LossWarning, UsageError
 from anyweights._options import Globs, Limits, Path, Renames
 from anyweights._reader import Reader
 from anyweights._state import Builder
@@ -165,6 +166,7 @@ def load(
     *,
     device: Any = None,
     mmap: bool = False,
+    verify: bool = False,
     flat: bool = False,
     dequantize: bool = False,
     root: str = "",
@@ -184,6 +186,7 @@ def load(
         device: where the tensors go. To "cuda", they stream through pinned buffers.
         mmap: map tensors from the file where their bytes allow it. Those are not held to their
             checksums, and the file must not shrink while they are in use.
+        verify: hold mapped tensors to their checksums too, and warn if the file has none.
         flat: give one dict of tensors under their dotted names. The next five imply it.
         dequantize: give integers that have scales as the floats that they stand for.
         root: take only what lies under this key, and strip the key from the names.
@@ -197,6 +200,13 @@ def load(
     model = _open(
         path, limits, dequantize, root=root, select=select, exclude=exclude, rename=rename
     )
-    if flat or dequantize or not _core.has_state(model):
+    if verify and (unchecked := _core.compare_checksums(model, threads)):
+        message = f"{unchecked} of {len(model)} tensors have no checksum to compare with."
+        warnings.warn(message, stacklevel=2)
+    flat = flat or dequantize
+    if not flat and (fault := _core.fault_of_state(model, threads)):
+        warnings.warn(fault, LossWarning, stacklevel=2)
+        flat = True
+    if flat or not _core.has_state(model):
         return reader.read_named(model.tensors())
     return _core.build_state(model, Builder(reader), _options.limits(limits))

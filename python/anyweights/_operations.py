@@ -23,6 +23,8 @@ class ConvertReport:
     """What was left out or changed."""
     weights_root: str | None
     """If more than weights was written: the `root` that gives the weights alone."""
+    lost: list[str]
+    """With `salvage`: the tensors that could not be recovered."""
 
 
 @dataclass(frozen=True)
@@ -139,6 +141,8 @@ def convert(
     max_shard_size: int | str | None = None,
     tied: Tied = "copy",
     skip_unsupported: bool = False,
+    checksum: bool = False,
+    salvage: bool = False,
     format: str = "",
     dry_run: bool = False,
     force: bool = False,
@@ -162,6 +166,7 @@ def convert(
             sync=sync,
             dry_run=dry_run,
             threads=threads,
+            checksum=checksum,
         ),
         dequantize,
         _core.GgufOptions(
@@ -174,8 +179,12 @@ def convert(
         _core.IntoOptions(
             os.fsencode(into or ""), match_dtypes, os.fsencode(external_data or ""), inline_data
         ),
+        salvage,
     )
     report = ConvertReport(**fields)
+    if report.lost:
+        message = f"lost {len(report.lost)} tensors: {reprlib.repr(report.lost)}"
+        warnings.warn(message, LossWarning, stacklevel=2)
     if report.overflows:
         name = "the model's dtypes" if dtype is None else _dtype_name(dtype)
         message = f"values overflowed {name}: {reprlib.repr(report.overflows)}"

@@ -55,7 +55,8 @@ def saving(
     sync: bool = False,
     dry_run: bool = False,
     threads: int = 0,
+    checksum: bool = False,
 ) -> _core.SaveOptions:
     size = "" if max_shard_size is None else str(max_shard_size)
     once = is_second("tied", tied, "copy", "once")
-    return _core.SaveOptions(format, size, once, force, sync, dry_run, threads)
+    return _core.SaveOptions(format, size, once, force, sync, dry_run, threads, checksum)

@@ -1,50 +1,15 @@
 """`save` and `Writer`."""
 
 import os
-import reprlib
 import threading
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from anyweights import _core, _frameworks, _options
+from anyweights._describing import Describer
 from anyweights._errors import LossWarning, UsageError
 from anyweights._options import Path, Tied
-from anyweights._state import Record
-
-
-class _Simplifier:
-    """Tells the library what each object of a state is, and keeps its arrays alive meanwhile."""
-
-    def __init__(self) -> None:
-        self._tensors: dict[Hashable, _core.Tensor] = {}
-
-    def __call__(self, value: Any) -> object:
-        if framework := _frameworks.owner_of(value):
-            identity = framework.identity(value)
-            if identity not in self._tensors:
-                self._tensors[identity] = framework.describe(value)
-            return self._tensors[identity]
-        if isinstance(value, Mapping):
-            return dict(value)
-        if isinstance(value, list | tuple):
-            return list(value)
-        if isinstance(value, Record):
-            return self(
-                next(
-                    (
-                        part
-                        for part in (value.entries, value.items, value.state)
-                        if part is not None
-                    ),
-                    value.args,
-                )
-            )
-        if hasattr(type(value), "state_dict"):
-            return dict(value.state_dict())
-        if isinstance(value, str | int | float | None):
-            return str(value).encode(errors="backslashreplace").decode()
-        return type(value).__name__
 
 
 def save(
@@ -55,6 +20,7 @@ def save(
     tied: Tied = "copy",
     max_shard_size: int | str | None = None,
     format: str = "",
+    checksum: bool = False,
     sync: bool = False,
     threads: int = 0,
 ) -> list[str]:
@@ -64,25 +30,35 @@ def save(
 
     Args:
         obj: a dict of arrays, with any strides or ties. Nested dicts and lists, and objects with a
-            `state_dict`, give dotted names. Anything else in it is left out, with a `LossWarning`.
+            `state_dict`, give dotted names. safetensors and PyTorch files also keep all that is not
+            an array, for `load` to give back. What a format leaves out gets a `LossWarning`.
         path: a file whose extension picks the format, or a folder.
         tied: "copy" stores tied arrays under every name. "once" stores them once, and `load` ties
             them again.
         max_shard_size: split into shards of at most this many bytes, or a size such as "5GB".
         format: the format, whatever `path` is called.
+        checksum: store a checksum of each tensor in safetensors.
         sync: flush to the disk before the file gets its name.
     """
     options = _options.saving(
-        format=format, max_shard_size=max_shard_size, tied=tied, sync=sync, threads=threads
+        format=format,
+        max_shard_size=max_shard_size,
+        tied=tied,
+        checksum=checksum,
+        sync=sync,
+        threads=threads,
     )
-    simplifier = _Simplifier()
-    if isinstance(simplifier(obj), str):
+    if obj is None or isinstance(obj, str | bytes | int | float | os.PathLike):
         raise TypeError(f"cannot save a {type(obj).__name__}: give an array, a dict or a list")
-    tensors, others = _core.flatten(obj, simplifier)
-    if others:
-        message = f"left out {len(others)} values that are not tensors: {reprlib.repr(others)}"
-        warnings.warn(message, LossWarning, stacklevel=2)
-    return _core.save(tensors, _options.metadata(metadata), os.fsencode(path), options)
+    describer = Describer()
+    paths, notes = _core.save(
+        obj, describer, _options.metadata(metadata), os.fsencode(path), options
+    )
+    if describer.left_out:
+        notes.append(f"left out objects that cannot be described: {sorted({*describer.left_out})}")
+    for note in notes:
+        warnings.warn(note, LossWarning, stacklevel=2)
+    return paths
 
 
 class Writer:
@@ -100,11 +76,16 @@ class Writer:
         *,
         max_shard_size: int | str | None = None,
         format: str = "",
+        checksum: bool = False,
         sync: bool = False,
         threads: int = 0,
     ) -> None:
         options = _options.saving(
-            format=format, max_shard_size=max_shard_size, sync=sync, threads=threads
+            format=format,
+            max_shard_size=max_shard_size,
+            checksum=checksum,
+            sync=sync,
+            threads=threads,
         )
         self.metadata = _options.metadata(metadata)
         """It may be changed until the writer is closed."""

@@ -74,6 +74,7 @@ void bind_tensors(nb::module_& module);
 void bind_models(nb::module_& module);
 void bind_state(nb::module_& module);
 void bind_saving(nb::module_& module);
+void bind_integrity(nb::module_& module);
 void bind_operations(nb::module_& module);
 
 }  // namespace anyweights::bindings

@@ -69,5 +69,6 @@ NB_MODULE(_core, module) {
   bind_models(module);
   bind_state(module);
   bind_saving(module);
+  bind_integrity(module);
   bind_operations(module);
 }

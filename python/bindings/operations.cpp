@@ -18,9 +18,9 @@ nb::object fields(Fields&&... named) {
 nb::object run_convert(const nb::bytes& input, const nb::bytes& output, const Limits& limits,
                        const Selection& selection, const std::string& dtype, bool skip_unsupported,
                        const SaveOptions& save_options, bool as_reals, const GgufOptions& gguf,
-                       const IntoOptions& into) {
-  ConvertOptions options{{limits},     selection, {},   skip_unsupported,
-                         save_options, as_reals,  gguf, into};
+                       const IntoOptions& into, bool salvage) {
+  ConvertOptions options{{limits}, selection, {},   skip_unsupported, save_options,
+                         as_reals, gguf,      into, salvage};
   if (!dtype.empty()) options.dtype = dtype_from(dtype);
   const std::string from = from_python(input);
   const std::string to = from_python(output);
@@ -33,7 +33,8 @@ nb::object run_convert(const nb::bytes& input, const nb::bytes& output, const Li
   nb::dict overflows;
   for (const auto& [name, count] : report.overflows) overflows[nb::cast(name)] = count;
   return fields("files"_a = files, "tensors"_a = names, "overflows"_a = overflows,
-                "notes"_a = report.notes, "weights_root"_a = report.weights_root);
+                "notes"_a = report.notes, "weights_root"_a = report.weights_root,
+                "lost"_a = report.lost);
 }
 
 nb::object run_verify(const nb::bytes& path, const Limits& limits, unsigned threads) {

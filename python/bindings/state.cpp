@@ -10,6 +10,7 @@
 #include "core/bytes.h"
 #include "core/errors.h"
 #include "formats/python/children.h"
+#include "formats/safetensors/state.h"
 
 namespace anyweights::bindings {
 namespace {
@@ -193,9 +194,19 @@ class Converter {
   std::vector<std::pair<nb::object, nb::object>> attributes_;
 };
 
+std::optional<std::string> fault_of_state(const Model& model, unsigned threads) {
+  if (model.checkpoint().metadata.find(safetensors::kStateKey) == nullptr) return std::nullopt;
+  Checkpoint checkpoint = model.checkpoint();
+  const Execution execution = interruptible(threads);
+  without_gil([&] { safetensors::confirm_ties(checkpoint, execution); });
+  const std::string* note = safetensors::why_state_is_ignored(checkpoint);
+  return note != nullptr ? std::optional(*note) : std::nullopt;
+}
+
 }  // namespace
 
 void bind_state(nb::module_& module) {
+  module.def("fault_of_state", fault_of_state);
   module.def("has_state", [](const Model& model) { return model.checkpoint().state != nullptr; });
   module.def("build_state", [](const Model& model, nb::handle builder, const Limits& limits) {
     if (!model.checkpoint().state) throw misuse("the model has nothing but tensors");

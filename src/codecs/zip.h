@@ -25,4 +25,7 @@ struct ZipSeal {
 /// Those of the members that are stored uncompressed. `source` is a whole file.
 std::vector<ZipSeal> read_zip_seals(const Source& source, const Limits& limits);
 
+/// The uncompressed members that lie whole at the front of an archive that has lost its end.
+Archive::Members salvage_zip(const Source& source, const Limits& limits);
+
 }  // namespace anyweights

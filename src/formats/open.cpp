@@ -15,6 +15,7 @@
 #include "formats/detect.h"
 #include "formats/format.h"
 #include "formats/impostors.h"
+#include "formats/safetensors/state.h"
 #include "formats/shards.h"
 #include "formats/tensorflow/files.h"
 #include "io/compression.h"
@@ -115,7 +116,7 @@ class Opener {
   Checkpoint read_source(const ModelFile& source) const {
     const std::string& head = source.head;
     if (const Format* format = format_of_file(source)) return format->read_file(source, options_);
-    if (looks_like_zip(head)) return read_archive(source, read_zip(source, options_.limits), "zip");
+    if (looks_like_zip(head)) return open_zip(source);
     if (looks_like_tar(head)) return read_archive(source, read_tar(source), "tar");
     if (const auto compression = compression_of(head)) {
       const Opener inner = inside(source);
@@ -137,6 +138,25 @@ class Opener {
   static Checkpoint wrapped(Checkpoint checkpoint, const std::string& wrapper) {
     checkpoint.layout += (checkpoint.layout.empty() ? "" : ", ") + wrapper;
     return checkpoint;
+  }
+
+  // Torch writes its pickle first, so what is left of a checkpoint still says what it held.
+  Checkpoint open_zip(const Source& source) const {
+    Archive::Members members;
+    try {
+      members = read_zip(source, options_.limits);
+    } catch (const Error& error) {
+      if (!options_.tolerate_damage || error.kind() != Error::Kind::corrupt) throw;
+      members = salvage_zip(source, options_.limits);
+      const auto pickle = std::ranges::find_if(
+          members, [](const auto& member) { return base_name(member.first) == "data.pkl"; });
+      if (pickle == members.end()) throw;
+      members.emplace(parent_of(pickle->first) + "version", own_bytes("3\n"));
+      Checkpoint checkpoint = read_archive(source, members, "zip");
+      checkpoint.faults.push_back(error);
+      return checkpoint;
+    }
+    return read_archive(source, members, "zip");
   }
 
   Checkpoint read_archive(const Source& source, const Archive::Members& members,
@@ -254,6 +274,8 @@ class Opener {
 // Readers mark a damaged tensor as absent, because they meet it before it has a name.
 Checkpoint finished(Checkpoint checkpoint, const std::string& path, const OpenOptions& options) {
   checkpoint.path = path;
+  // One state spans all the shards, so it waits until they are together.
+  if (checkpoint.format == "safetensors") safetensors::restore_state(checkpoint, options.limits);
   if (options.tolerate_damage) return checkpoint;
   for (const Tensor& tensor : checkpoint.tensors) {
     const Error* absence = tensor.data->absence();

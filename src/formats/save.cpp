@@ -8,6 +8,9 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "formats/routes.h"
+#include "formats/safetensors/aliases.h"
+#include "formats/safetensors/checksums.h"
+#include "formats/safetensors/state.h"
 #include "formats/shards.h"
 
 namespace anyweights {
@@ -15,10 +18,13 @@ namespace {
 
 // A path with one of these asks for that format, and is never taken for a folder's name.
 constexpr auto kForeignExtensions =
-    std::to_array<std::string_view>({".onnx", ".npz", ".npy", ".h5", ".keras", ".pb", ".tflite",
+    std::to_array<std::string_view>({".onnx", ".nemo", ".npy", ".h5", ".keras", ".pb", ".tflite",
                                      ".pkl", ".engine", ".mlmodel", ".mlpackage"});
 
-constexpr const char* kWritableHint = "end the name in .safetensors or .gguf.";
+constexpr const char* kWritableHint = "end the name in .safetensors, .gguf, .pt, .npz or .index.";
+
+constexpr std::array kKeysOfOneFile = {safetensors::kAliasesKey, safetensors::kChecksumsKey,
+                                       safetensors::kStateKey, safetensors::kTiesKey};
 
 const Format& format_named(const std::string& name) {
   const auto formats = all_formats();
@@ -33,14 +39,15 @@ const Format& format_named(const std::string& name) {
 
 const Format* format_of_path(const std::string& path) {
   const std::string extension = extension_of(path);
-  bool known = std::ranges::count(kForeignExtensions, extension) > 0;
+  const bool foreign = std::ranges::count(kForeignExtensions, extension) > 0;
+  bool read_only = foreign;
   for (const Format& format : all_formats()) {
     if (std::ranges::count(format.info.extensions, extension) == 0) continue;
-    if (format.write != nullptr) return &format;
-    known = true;
+    if (format.write != nullptr && !foreign) return &format;
+    read_only = true;
   }
   if (auto route = needs_a_graph(path, {}, "weights.safetensors")) throw Error(*route);
-  if (known) throw unsupported(path, "names a format that cannot be written", kWritableHint);
+  if (read_only) throw unsupported(path, "names a format that cannot be written", kWritableHint);
   return nullptr;
 }
 
@@ -63,10 +70,13 @@ Target resolve_target(const std::string& path, const SaveOptions& options, bool 
     }
     if (!prefer_folder && !sharded) {
       throw misuse("cannot tell the format of " + printable(path) + " from its name",
-                   "end it in .safetensors or .gguf, end it in / to write a folder, or use --to.");
+                   "end it in .safetensors, .gguf, .pt, .npz or .index, end it in / to write a "
+                   "folder, or use --to.");
     }
   }
   const Format* format = chosen != nullptr ? chosen : &format_named("safetensors");
+  // The name that Hugging Face libraries look for.
+  if (format->info.name == "pytorch") return {format, {path, "pytorch_model", ".bin", true}, true};
   return {format, {path, "model", std::string(format->info.extensions.front()), true}, true};
 }
 
@@ -74,9 +84,10 @@ std::optional<Error> obstacle_to_saving(const Tensor& tensor, const Format& form
   if (const Error* absence = tensor.data->absence()) return about_tensor(tensor.name, *absence);
   if (format.holds(tensor.dtype)) return std::nullopt;
   const DTypeInfo& type = info(tensor.dtype);
-  return unsupported("tensor " + quote(tensor.name),
-                     fmt::format("is {} ({}), which {} cannot hold", type.name, type.array_name,
-                                 format.info.name));
+  return unsupported(
+      "tensor " + quote(tensor.name),
+      fmt::format("is {} ({}), which {} cannot hold", type.name, type.array_name, format.info.name),
+      type.kind == DTypeInfo::Kind::floating ? "--dtype f32 widens it exactly." : "");
 }
 
 void SaveCheck::admit(const Tensor& tensor) {
@@ -93,10 +104,35 @@ void SaveCheck::admit(const Tensor& tensor) {
     throw misuse("two tensors are named " + quote(tensor.name));
 }
 
+void note_lost_metadata(const Checkpoint& checkpoint, Output& output) {
+  std::vector<std::string> keys;
+  for (const Metadata::Entry& entry : checkpoint.metadata.entries) {
+    if (entry.key != "format") keys.push_back(entry.key);  // It only names a framework.
+  }
+  if (keys.empty()) return;
+  output.notes.push_back(
+      "left out the metadata, which this format has no place for: " + quote_some(keys) + ".");
+}
+
+void refuse_tied_once(const SaveOptions& options, std::string_view format) {
+  if (options.tied != Tied::once) return;
+  throw misuse(fmt::format("{} cannot store a tensor once under several names", format),
+               "leave out --tied once.");
+}
+
 Output lay_out(const Checkpoint& checkpoint, const Target& target, const SaveOptions& options) {
   SaveCheck check(*target.format);
   for (const Tensor& tensor : checkpoint.tensors) check.admit(tensor);
-  return target.format->write(checkpoint, target.destination, options);
+  const auto is_there = [&](std::string_view key) {
+    return checkpoint.metadata.find(key) != nullptr;
+  };
+  if (std::ranges::none_of(kKeysOfOneFile, is_there)) {
+    return target.format->write(checkpoint, target.destination, options);
+  }
+  Checkpoint bare = checkpoint;
+  for (const std::string_view key : kKeysOfOneFile) bare.metadata.erase(key);
+  bare.metadata.declared = false;
+  return target.format->write(bare, target.destination, options);
 }
 
 }  // namespace anyweights

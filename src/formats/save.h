@@ -34,7 +34,14 @@ class SaveCheck {
   std::unordered_set<std::string> names_;
 };
 
-/// Checks the tensors, and lays out the files. Quantization must have been spelled out.
+/// For a format that has no metadata.
+void note_lost_metadata(const Checkpoint& checkpoint, Output& output);
+
+/// For a format that has no ties.
+void refuse_tied_once(const SaveOptions& options, std::string_view format);
+
+/// Checks the tensors, and lays out the files. The state must have been settled, and quantization
+/// spelled out. Metadata that describes the file that the checkpoint came from is left behind.
 Output lay_out(const Checkpoint& checkpoint, const Target& target, const SaveOptions& options);
 
 }  // namespace anyweights

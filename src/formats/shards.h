@@ -48,10 +48,9 @@ std::vector<std::string> find_outdated(const Destination& destination, const Out
 using WriteShard =
     std::function<OutputFile(std::string path, std::span<const std::size_t> tensors)>;
 
-/// Splits `stored`, which are indices of tensors, over files and adds an index. If they fit one
-/// file, that is all there is.
-Output write_shards(const Checkpoint& checkpoint, std::span<const std::size_t> stored,
-                    const Destination& destination, std::uint64_t max_shard_size,
-                    const WriteShard& write_shard);
+/// A file for each group of indices of tensors, and an index of them if there are several.
+Output write_shards(const Checkpoint& checkpoint,
+                    const std::vector<std::vector<std::size_t>>& groups,
+                    const Destination& destination, const WriteShard& write_shard);
 
 }  // namespace anyweights

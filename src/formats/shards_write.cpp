@@ -62,15 +62,13 @@ std::vector<std::string> find_outdated(const Destination& destination, const Out
   return outdated;
 }
 
-Output write_shards(const Checkpoint& checkpoint, std::span<const std::size_t> stored,
-                    const Destination& destination, std::uint64_t max_shard_size,
-                    const WriteShard& write_shard) {
-  const Groups groups = deal_into_shards(checkpoint, stored, max_shard_size);
+Output write_shards(const Checkpoint& checkpoint, const Groups& groups,
+                    const Destination& destination, const WriteShard& write_shard) {
   const std::string single =
       join_path(destination.folder, destination.stem + destination.extension);
   Output output;
   if (groups.size() == 1) {
-    output.files.push_back(write_shard(single, stored));
+    output.files.push_back(write_shard(single, groups.front()));
   } else {
     ShardName name{destination.stem, 0, groups.size(), destination.extension};
     for (const auto& group : groups) {

@@ -7,13 +7,16 @@
 
 #include "core/errors.h"
 #include "core/text.h"
+#include "formats/safetensors/state.h"
 #include "formats/save.h"
 #include "formats/shards.h"
+#include "formats/state.h"
 #include "io/sink.h"
 #include "llm/llm.h"
 #include "ops/attachments.h"
 #include "ops/cast.h"
 #include "ops/into.h"
+#include "ops/salvage.h"
 #include "ops/sidecars.h"
 #include "ops/type_plan.h"
 #include "views/blocks.h"
@@ -54,10 +57,8 @@ void drop_unsupported(Checkpoint& checkpoint, const Format& format, bool allowed
 }
 
 void note_changes(Checkpoint& checkpoint, std::optional<Tied> tied) {
-  if (!checkpoint.extras.empty()) {
-    checkpoint.notes.push_back(fmt::format("left out {} besides the tensors: {}.",
-                                           counted(checkpoint.extras.size(), "value"),
-                                           quote_some(checkpoint.extras, 5)));
+  if (!checkpoint.state && !checkpoint.extras.empty()) {
+    checkpoint.notes.push_back(note_on_extras(checkpoint.extras));
   }
   if (checkpoint.graph && checkpoint.metadata.find("model_config") == nullptr) {
     checkpoint.notes.emplace_back("left out the graph: these are its weights.");
@@ -108,9 +109,15 @@ class Conversion {
         target_(resolve_target(output, options.save, input_folder_.has_value())) {
     check_gguf_options(options, writes_gguf());
     if (options.dtype) require_cast_target(*options.dtype);
-    model_ = open(input, options.open);
+    OpenOptions opening = options.open;
+    opening.tolerate_damage |= options.salvage;
+    model_ = open(input, opening);
     model_.require_weights();
     model_ = select(std::move(model_), options.selection);
+    if (options.salvage) lost_ = drop_damaged(model_, options.save.execution);
+    if (!target_.format->keeps_state) model_.state = nullptr;
+    safetensors::confirm_ties(model_, options.save.execution);
+    if (model_.state) opened_ = model_.tensors;
     if (options.dequantize) model_ = dequantize(std::move(model_));
     for (const Error& fault : model_.faults) model_.notes.emplace_back(fault.what());
     if (model_.tensors.empty()) model_.notes.emplace_back("there are no tensors to write.");
@@ -180,7 +187,9 @@ class Conversion {
 
   ConvertReport write(Checkpoint model, const Sidecars& sidecars) const {
     drop_unsupported(model, *target_.format, options_.skip_unsupported);
-    note_changes(model, writes_gguf() ? std::nullopt : std::optional(options_.save.tied));
+    settle_state(model, opened_);
+    const bool has_choice = target_.format->info.name == "safetensors";
+    note_changes(model, has_choice ? std::optional(options_.save.tied) : std::nullopt);
     // Scales are spelled out after any cast, so that they keep their precision.
     model = spell_out_quantization(std::move(model));
     Output files = lay_out(model, target_, options_.save);
@@ -191,6 +200,8 @@ class Conversion {
     report.tensors = std::move(model.tensors);
     if (casts_) report.overflows = casts_->overflows();
     report.notes = std::move(model.notes);
+    report.lost = lost_;
+    report.notes.insert(report.notes.end(), files.notes.begin(), files.notes.end());
     report.notes.insert(report.notes.end(), sidecars.notes.begin(), sidecars.notes.end());
     if (!files.outdated.empty() && !options_.save.dry_run) {
       report.notes.push_back(
@@ -206,6 +217,8 @@ class Conversion {
   std::optional<std::string> input_folder_;
   Target target_;
   Checkpoint model_;
+  std::vector<Tensor> opened_;  // What the state was made around.
+  std::vector<std::string> lost_;
   std::optional<CastPlan> casts_;
 };
 

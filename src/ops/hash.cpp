@@ -1,7 +1,10 @@
 #include <fmt/core.h>
+#include <fmt/ranges.h>
 #include <openssl/evp.h>
 
+#include <algorithm>
 #include <array>
+#include <map>
 #include <stdexcept>
 
 #include "anyweights/check.h"
@@ -63,6 +66,21 @@ std::vector<std::string> sha256(std::span<const Tensor> tensors, const Execution
     reading_tensor(tensors[i].name, [&] { tensors[i].data->verify(); });
   for (std::size_t i = 0; i < tensors.size(); ++i) digests[i] = digests[ties[i]];
   return digests;
+}
+
+std::string model_digest(std::span<const Tensor> tensors, std::span<const std::string> hashes) {
+  if (hashes.size() != tensors.size()) throw misuse("there must be one hash for each tensor");
+  if (std::ranges::any_of(hashes, &std::string::empty)) return {};
+  std::multimap<std::string_view, std::size_t> sorted;
+  for (std::size_t i = 0; i < tensors.size(); ++i) sorted.emplace(tensors[i].name, i);
+  Sha256 digest;
+  for (const auto& [name, i] : sorted) {
+    const std::string line =
+        fmt::format("{} {} {} [{}] {}\n", name.size(), name, info(tensors[i].dtype).name,
+                    fmt::join(tensors[i].shape, ","), hashes[i]);
+    digest.add(std::as_bytes(std::span(line)));
+  }
+  return digest.finish();
 }
 
 }  // namespace anyweights

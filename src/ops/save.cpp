@@ -1,16 +1,54 @@
-#include "formats/save.h"
+#include "ops/save.h"
+
+#include <set>
 
 #include "anyweights/convert.h"
 #include "core/errors.h"
+#include "formats/python/flatten.h"
+#include "formats/safetensors/state.h"
+#include "formats/state.h"
 #include "io/pump.h"
 #include "io/sink.h"
 
 namespace anyweights {
 
+namespace {
+
+std::set<std::string> names_of(std::span<const Tensor> tensors) {
+  std::set<std::string> names;
+  for (const Tensor& tensor : tensors) names.insert(tensor.name);
+  return names;
+}
+
+// A caller may have renamed tensors, which a state with the old keys would undo.
+bool state_gives_the_names(const Checkpoint& checkpoint) {
+  const auto arena = std::make_shared<Arena>("the state", Limits{});
+  return names_of(python::flatten(arena, checkpoint.state.get()).tensors) ==
+         names_of(checkpoint.tensors);
+}
+
+}  // namespace
+
+Output plan_saving(Checkpoint checkpoint, const Target& target, const SaveOptions& options) {
+  checkpoint.notes.clear();
+  if (!target.format->keeps_state) checkpoint.state = nullptr;
+  safetensors::confirm_ties(checkpoint, options.execution);
+  settle_state(checkpoint, checkpoint.tensors);
+  if (!checkpoint.state && !checkpoint.extras.empty()) {
+    checkpoint.notes.push_back(note_on_extras(checkpoint.extras));
+  }
+  checkpoint = spell_out_quantization(std::move(checkpoint));
+  Output output = lay_out(checkpoint, target, options);
+  output.notes.insert(output.notes.begin(), checkpoint.notes.begin(), checkpoint.notes.end());
+  return output;
+}
+
 std::vector<SavedFile> save(const Checkpoint& checkpoint, const std::string& path,
                             const SaveOptions& options) {
   const Target target = resolve_target(path, options, false);
-  return write_output(lay_out(spell_out_quantization(checkpoint), target, options), options);
+  Checkpoint model = checkpoint;
+  if (model.state && !state_gives_the_names(model)) model.state = nullptr;
+  return write_output(plan_saving(std::move(model), target, options), options);
 }
 
 struct Writer::State {

@@ -3,6 +3,7 @@
 
 #include "anyweights/check.h"
 #include "anyweights/convert.h"
+#include "formats/safetensors/state.h"
 #include "io/pump.h"
 
 namespace anyweights {
@@ -59,7 +60,6 @@ VerifyReport verify(const std::string& path, const Limits& limits, const Executi
     return report;
   }
   report.format = checkpoint.format;
-  report.notes = checkpoint.notes;
   report.tensors = checkpoint.tensors.size();
   for (const Error& fault : checkpoint.faults) report.problems.push_back(problem_from({}, fault));
 
@@ -80,6 +80,8 @@ VerifyReport verify(const std::string& path, const Limits& limits, const Executi
     if (fault && blamed.insert(fault->what()).second)
       report.problems.push_back(problem_from({}, *fault));
   }
+  if (report.ok()) safetensors::confirm_ties(checkpoint, execution);
+  report.notes = checkpoint.notes;
   return report;
 }
 

@@ -118,7 +118,7 @@ def to_file(
             raise IsADirectoryError(errno.EISDIR, "", os.fsdecode(filename))
         os.stat(os.path.dirname(filename) or ".")  # Unlike `anyweights.save`, this makes no folder.
         options = _options.saving(format="safetensors")
-        _core.save(tensors, _options.metadata(metadata), os.fsencode(filename), options)
+        _core.save_safetensors(tensors, _options.metadata(metadata), os.fsencode(filename), options)
 
 
 def from_bytes(data: Any, framework: str, device: Any = None) -> dict[str, Any]:

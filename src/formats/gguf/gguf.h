@@ -27,6 +27,9 @@ Checkpoint read_one(const Source& source, const OpenOptions& options);
 Output write(const Checkpoint& checkpoint, const Destination& destination,
              const SaveOptions& options);
 
+/// The count of the entries, and then each of them, as a file has them.
+std::string encode_metadata(const Metadata& metadata);
+
 /// The data of a big-endian file as little-endian, or absent if that is not defined for `dtype`.
 BytesPtr from_big_endian(const Source& data, DType dtype);
 

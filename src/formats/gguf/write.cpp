@@ -11,6 +11,7 @@
 #include "formats/gguf/gguf.h"
 #include "formats/gguf/metadata.h"
 #include "formats/gguf/types.h"
+#include "formats/save.h"
 #include "formats/shards.h"
 
 namespace anyweights::gguf {
@@ -174,10 +175,18 @@ OutputFile lay_out_file(std::string path, const Checkpoint& checkpoint,
 
 }  // namespace
 
+std::string encode_metadata(const Metadata& metadata) {
+  std::vector<const Metadata::Entry*> entries;
+  entries.reserve(metadata.entries.size());
+  for (const Metadata::Entry& entry : metadata.entries) entries.push_back(&entry);
+  return Header(0, entries).take(1).substr(kMagic.size() + sizeof kVersion + sizeof(std::uint64_t));
+}
+
 Output write(const Checkpoint& checkpoint, const Destination& destination,
              const SaveOptions& options) {
-  if (options.tied == Tied::once) {
-    throw misuse("GGUF cannot store a tensor once under several names", "leave out --tied once.");
+  refuse_tied_once(options, "GGUF");
+  if (options.checksum) {
+    throw misuse("GGUF has no place for checksums", "leave out --checksum, or write safetensors.");
   }
   std::ranges::for_each(checkpoint.tensors, check);
   std::vector<std::size_t> all(checkpoint.tensors.size());

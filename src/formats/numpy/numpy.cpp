@@ -114,9 +114,11 @@ Format array_format() {
 
 Format archive_format() {
   return {
-      .info = {kArchiveName, "numpy.savez, compressed or not", {".npz"}},
+      .info = {kArchiveName, "numpy.savez, compressed or not", {".npz"}, true},
       .probe_directory = is_archive,
       .read_directory = open_archive,
+      .holds = holds,
+      .write = write_archive,
   };
 }
 

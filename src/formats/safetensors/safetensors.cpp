@@ -4,6 +4,7 @@
 #include <array>
 
 #include "formats/safetensors/aliases.h"
+#include "formats/safetensors/checksums.h"
 
 namespace anyweights::safetensors {
 namespace {
@@ -26,6 +27,7 @@ bool probe(const ModelFile& file) {
 
 Checkpoint read(const ModelFile& source, const OpenOptions& options) {
   Checkpoint checkpoint = read_as_stored(source, options);
+  attach_checksums(checkpoint, source.name, options);
   restore_aliases(checkpoint, options.limits);
   return checkpoint;
 }
@@ -51,6 +53,7 @@ Format format() {
       .read_file = read,
       .holds = [](DType dtype) { return rank_of(dtype).has_value(); },
       .write = write,
+      .keeps_state = true,
   };
 }
 

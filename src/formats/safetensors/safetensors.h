@@ -24,9 +24,16 @@ std::optional<DType> dtype_named(std::string_view name);
 /// The tensors that the header lists, in the order of their data. Aliases are not restored.
 Checkpoint read_as_stored(const Source& source, const OpenOptions& options);
 
-/// One file with these tensors, byte for byte as the reference library writes it.
+/// The length and the JSON, for `tensors` that lie end to end in this order. Spaces pad it to
+/// `phase` bytes past a multiple of `step`, which is a power of two.
+std::string header_for(const std::string& path, std::span<const Tensor* const> tensors,
+                       const Metadata& metadata, std::uint64_t step = kLengthBytes,
+                       std::uint64_t phase = 0);
+
+/// One file with these tensors, byte for byte as the reference library writes it. With `checksum`,
+/// the metadata gets one more key.
 OutputFile lay_out_file(std::string path, std::span<const Tensor* const> tensors,
-                        const Metadata& metadata);
+                        const Metadata& metadata, bool checksum = false);
 
 Output write(const Checkpoint& checkpoint, const Destination& destination,
              const SaveOptions& options);

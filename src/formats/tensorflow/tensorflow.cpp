@@ -10,6 +10,7 @@
 #include "formats/tensorflow/graph.h"
 #include "formats/tensorflow/scan.h"
 #include "formats/tensorflow/schema.h"
+#include "formats/tensorflow/write.h"
 
 namespace anyweights::tensorflow {
 namespace {
@@ -232,13 +233,15 @@ Checkpoint open_saved_model(const ModelFile& file, const OpenOptions& options) {
 
 Format checkpoint_format() {
   return {
-      .info = {kCheckpointName, "TensorFlow checkpoint, V2 or V1", {".index"}},
+      .info = {kCheckpointName, "TensorFlow checkpoint, V2 or V1", {".index"}, true},
       .probe_file =
           [](const ModelFile& file) {
             return is_table(file) || is_state_file(file) || is_data_file(file) ||
                    table_beside(file);
           },
       .read_file = open_checkpoint,
+      .holds = holds,
+      .write = write_bundle,
   };
 }
 

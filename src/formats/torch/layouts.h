@@ -12,7 +12,9 @@
 namespace anyweights::torch {
 
 bool looks_like_legacy_stream(std::string_view head);
-Value* read_legacy_stream(const Source& source, Rebuilder& rebuilder);
+/// With `faults`, a stream that ends within its storages is read as far as it goes.
+Value* read_legacy_stream(const Source& source, Rebuilder& rebuilder,
+                          std::vector<Error>* faults = nullptr);
 
 bool is_legacy_tar(const Directory& directory);
 Value* read_legacy_tar(const Directory& directory, Rebuilder& rebuilder);

@@ -49,13 +49,23 @@ class Storages {
     return node;
   }
 
-  void read_data(Cursor& cursor, const Value* keys) {
+  void read_data(Cursor& cursor, const Value* keys, std::vector<Error>* faults) {
     for (const Value* key : items_of(keys)) {
       auto entry = storages_.extract(key_of(key));
       if (entry.empty()) throw rebuilder_.misdescribed("the list of its storages");
       const Storage& storage = entry.mapped();
       const std::uint32_t element_bytes = info(storage.type.dtype).block_bytes;
       const Checked size = checked_multiply(storage.elements, element_bytes);
+      if (faults != nullptr && size && !fits(sizeof(std::uint64_t), *size, cursor.remaining())) {
+        if (faults->empty())
+          faults->push_back(cut_short(cursor.file(), "it ends within its tensors"));
+        cursor.skip(cursor.remaining());
+        for (const auto& [part, node] : storage.nodes) {
+          const Shape shape = {part ? part->second : storage.elements};
+          node->content = array_of(absent_tensor(storage.type.dtype, shape, faults->front()));
+        }
+        continue;
+      }
       if (cursor.number<std::uint64_t>() != storage.elements || !size) {
         throw rebuilder_.misdescribed("the size of storage " + quote(entry.key()));
       }
@@ -93,7 +103,7 @@ bool looks_like_legacy_stream(std::string_view head) {
   return head.starts_with(kMagicAsText) || (head.starts_with('\x80') && (at == 2 || at == 11));
 }
 
-Value* read_legacy_stream(const Source& source, Rebuilder& rebuilder) {
+Value* read_legacy_stream(const Source& source, Rebuilder& rebuilder, std::vector<Error>* faults) {
   const std::size_t first = rebuilder.arena().nodes().size();
   Cursor cursor(source, "the checkpoint");
   rebuilder.unpickle(cursor);
@@ -104,7 +114,7 @@ Value* read_legacy_stream(const Source& source, Rebuilder& rebuilder) {
 
   Storages storages(rebuilder);
   Value* root = rebuilder.unpickle(cursor, {[&](const Value* id) { return storages.mention(id); }});
-  storages.read_data(cursor, rebuilder.unpickle(cursor));
+  storages.read_data(cursor, rebuilder.unpickle(cursor), faults);
   rebuilder.pass_over_rest(cursor, "the checkpoint");
   rebuilder.rebuild_from(first);
   return root;

@@ -4,6 +4,7 @@
 #include "formats/torch/layouts.h"
 #include "formats/torch/objects.h"
 #include "formats/torch/script_code.h"
+#include "formats/torch/types.h"
 
 namespace anyweights::torch {
 namespace {
@@ -26,9 +27,11 @@ Checkpoint open_stream(const ModelFile& source, const OpenOptions& options) {
     throw unsupported(source.name, "is not a PyTorch checkpoint, nor in any other known format",
                       "`anyweights formats` lists what can be read.");
   }
+  std::vector<Error> faults;
   Checkpoint checkpoint = read_with(kCheckpointName, source.name, options, [&](Rebuilder& with) {
-    return read_legacy_stream(source, with);
+    return read_legacy_stream(source, with, options.tolerate_damage ? &faults : nullptr);
   });
+  checkpoint.faults = std::move(faults);
   checkpoint.layout = "legacy stream";
   return checkpoint;
 }
@@ -72,11 +75,15 @@ Format checkpoint_format() {
   return {
       .info = {kCheckpointName,
                "torch.save: zip, legacy stream or legacy tar",
-               {".pt", ".pth", ".bin", ".ckpt", ".nemo"}},
+               {".pt", ".pth", ".bin", ".ckpt", ".nemo"},
+               true},
       .probe_file = [](const ModelFile& file) { return looks_like_legacy_stream(file.head); },
       .read_file = open_stream,
       .probe_directory = is_checkpoint,
       .read_directory = open_checkpoint,
+      .holds = holds,
+      .write = write,
+      .keeps_state = true,
   };
 }
 

@@ -1,7 +1,10 @@
 #include "formats/torch/types.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
+
+#include "core/words.h"
 
 namespace anyweights::torch {
 namespace {
@@ -69,6 +72,23 @@ DType dtype_of_symbol(std::string_view symbol) {
   constexpr std::string_view kPackage = "torch.";
   if (!symbol.starts_with(kPackage)) return UNKNOWN;
   return parse_dtype(symbol.substr(kPackage.size())).value_or(UNKNOWN);
+}
+
+bool holds(DType dtype) {
+  return dtype == F4 ||
+         std::ranges::count(kExportCodes, dtype, &std::pair<std::uint64_t, DType>::second) > 0;
+}
+
+std::string symbol_of_dtype(DType dtype) { return "torch." + std::string(info(dtype).array_name); }
+
+std::optional<std::string> storage_class(DType dtype) {
+  constexpr std::string_view kTyped =
+      "Bool Byte Char Short Int Long Half BFloat16 Float Double ComplexFloat ComplexDouble";
+  for (const auto& [prefix, type] : kClassPrefixes) {
+    if (type.dtype == dtype && has_word(kTyped, prefix))
+      return "torch." + std::string(prefix) + "Storage";
+  }
+  return std::nullopt;
 }
 
 DType dtype_of_export_code(std::uint64_t code) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "anyweights/dtype.h"
@@ -27,5 +28,14 @@ DType dtype_of_symbol(std::string_view symbol);
 
 /// From the number in a .pt2 file. UNKNOWN if we have no such type.
 DType dtype_of_export_code(std::uint64_t code);
+
+/// Whether torch has the dtype.
+bool holds(DType dtype);
+
+/// "torch.float32"
+std::string symbol_of_dtype(DType dtype);
+
+/// "torch.FloatStorage". Empty for a dtype that came after torch stopped adding such classes.
+std::optional<std::string> storage_class(DType dtype);
 
 }  // namespace anyweights::torch

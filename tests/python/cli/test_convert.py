@@ -117,7 +117,7 @@ def test_root_select_exclude_and_rename_apply_in_that_order(tmp_path):
         (["--dtype", "f17"], "is not a dtype"),
         (["--tied", "never"], "copy or once"),
         (["--max-shard-size", "big"], "is not a size"),
-        (["--to", "pytorch"], "not a format that this version writes"),
+        (["--to", "torchscript"], "not a format that this version writes"),
         (["--limit", "speed=1"], "no limit named"),
         (["--colour"], "--help"),
     ],

@@ -102,7 +102,7 @@ def test_progress_shows_rate_and_time_left_on_a_terminal(tmp_path):
 
 def test_formats_and_help():
     formats = json.loads(run("formats", "--json").stdout)["formats"]
-    assert [format["name"] for format in formats if format["write"]] == ["safetensors"]
+    assert "safetensors" in [format["name"] for format in formats if format["write"]]
     assert "torchscript" in run("formats").stdout
     for command in ("inspect", "convert", "verify", "diff"):
         assert f"Examples:\n  anyweights {command} " in run(command, "--help").stdout

@@ -160,7 +160,7 @@ def test_training_checkpoint_converts_whole_and_points_at_its_weights(tmp_path, 
     path = saved(tmp_path, state | {"rng": torch.ones(2)})
 
     notes = run("convert", path, output_for(path)).stderr
-    assert "'epoch'" in notes
+    assert "left out" not in notes
     assert notes.endswith(f"--root {key if key.isidentifier() else repr(key)}\n")
     assert "optimizer_states.0.state.1.exp_avg_sq" in converted(path)
     assert_same(converted(path, "--root", key), model.state_dict())

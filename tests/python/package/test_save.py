@@ -53,8 +53,8 @@ def test_nested_state_gets_the_names_that_convert_gives(tmp_path, path):
     }
     source = saved(tmp_path, state)
     state["args"] = anyweights.load(source)["args"]
-    with pytest.warns(anyweights.LossWarning, match="'epoch'"):
-        anyweights.save(state, path)
+    anyweights.save(state, path)
+    assert anyweights.load(path)["epoch"] == 3
     assert anyweights.diff(source, path).same
 
 

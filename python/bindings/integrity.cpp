@@ -1,0 +1,75 @@
+// Checksums, the digest of a model, and editing.
+
+#include "bindings.h"
+#include "core/errors.h"
+#include "io/pump.h"
+
+namespace anyweights::bindings {
+namespace {
+
+// A key, a value, a type, whether it is text, and the path of a file to take the value from.
+using Change = std::tuple<std::string, std::string, std::string, bool, std::optional<nb::bytes>>;
+
+std::size_t compare_checksums(const Model& model, unsigned threads) {
+  std::vector<const Tensor*> checked;
+  std::vector<Job> jobs;
+  std::size_t unchecked = 0;
+  for (const Tensor& tensor : model.checkpoint().tensors) {
+    if (tensor.data->size() == 0 || tensor.data->absence() != nullptr) continue;
+    if (!tensor.data->traits().checksummed) {
+      ++unchecked;
+      continue;
+    }
+    checked.push_back(&tensor);
+    jobs.push_back(job_for(*tensor.data));
+  }
+  const Execution execution = interruptible(threads);
+  without_gil([&] {
+    pump(jobs, execution, [&](const Piece& piece, Scratch& scratch) {
+      const Tensor& tensor = *checked[piece.job];
+      reading_tensor(tensor.name, [&] { read_piece(*tensor.data, piece, scratch); });
+    });
+    for (const Tensor* tensor : checked)
+      reading_tensor(tensor->name, [&] { tensor->data->verify(); });
+  });
+  return unchecked;
+}
+
+std::string digest_of(const nb::bytes& path, const Limits& limits, const Selection& selection,
+                      unsigned threads) {
+  const std::string name = from_python(path);
+  const Execution execution = interruptible(threads);
+  return without_gil([&] {
+    const Checkpoint model = spell_out_quantization(select(open(name, {limits}), selection));
+    model.require_weights();
+    for (const Tensor& tensor : model.tensors) {
+      if (const Error* absence = tensor.data->absence()) throw about_tensor(tensor.name, *absence);
+    }
+    return model_digest(model.tensors, sha256(model.tensors, execution));
+  });
+}
+
+nb::tuple run_edit(const nb::bytes& path, const std::vector<Change>& changes,
+                   const std::vector<std::string>& unset, const nb::bytes& output, bool force,
+                   bool dry_run, const Limits& limits) {
+  EditOptions options{{}, unset, from_python(output), force, dry_run, limits, interruptible(0)};
+  for (const auto& [key, value, type, is_text, file] : changes) {
+    const Setting setting{key, file ? from_python(*file) : value, type, is_text};
+    options.set.push_back(file ? setting.with_file(limits) : setting);
+  }
+  const std::string name = from_python(path);
+  const EditReport report = without_gil([&] { return edit(name, options); });
+  nb::list set;
+  for (const Metadata::Entry& entry : report.set.entries) set.append(entry.key);
+  return nb::make_tuple(path_to_python(report.path), set, report.removed, report.notes);
+}
+
+}  // namespace
+
+void bind_integrity(nb::module_& module) {
+  module.def("compare_checksums", compare_checksums);
+  module.def("digest", digest_of);
+  module.def("edit", run_edit);
+}
+
+}  // namespace anyweights::bindings

@@ -1,0 +1,39 @@
+// The objects around the tensors, as a table of nodes in the metadata. See docs/metadata.md.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "anyweights/checkpoint.h"
+#include "anyweights/files.h"
+
+namespace anyweights::safetensors {
+
+constexpr std::string_view kStateKey = "anyweights.state.v1";
+
+/// Goes with the state: from each further name of a tied tensor to the one that the state uses.
+constexpr std::string_view kTiesKey = "anyweights.ties.v1";
+
+// The types of nodes, in the order of each `Kind` of `Value`.
+constexpr auto kBlobTypes = std::to_array<std::string_view>({"bytes", "bytearray", "text"});
+constexpr auto kListTypes = std::to_array<std::string_view>({"list", "tuple", "set", "frozenset"});
+constexpr auto kMapTypes = std::to_array<std::string_view>({"dict", "ordered_dict", "counter"});
+constexpr auto kArrayTypes =
+    std::to_array<std::string_view>({"tensor", "parameter", "numpy_array", "numpy_scalar"});
+
+/// The entries that hold a settled state. Empty if it is too large for a header.
+std::optional<Metadata> encode_state(const Checkpoint& checkpoint);
+
+/// Sets `state` from the metadata. One that does not fit the tensors gets a note instead.
+void restore_state(Checkpoint& checkpoint, const Limits& limits);
+
+/// A restored state takes tied tensors to be equal, though the file may hold a copy for each name.
+/// This compares the copies, and ties them; if two differ, a note takes the place of the state.
+void confirm_ties(Checkpoint& checkpoint, const Execution& execution);
+
+/// The note that either of those left, or null.
+const std::string* why_state_is_ignored(const Checkpoint& checkpoint);
+
+}  // namespace anyweights::safetensors
