@@ -221,6 +221,7 @@ class Rewrite {
   // ONNX has gathered its external data by now.
   void require_all_changes_copied() const {
     std::vector<std::string> copied;
+    copied.reserve(copies_.files.size());
     for (const Copy& copy : copies_.files) copied.push_back(copy.from);
     const std::vector<std::string> missed = revision_.changed_besides(copied);
     if (missed.empty() || model_.format == "onnx") return;

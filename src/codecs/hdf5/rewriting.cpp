@@ -103,7 +103,7 @@ class ChunkMover {
 
 BytesPtr reversible_chunks(const Source& file, const std::shared_ptr<const ChunkGrid>& grid,
                            const std::string& fill) {
-  const BytesPtr values = from_chunks(file, *grid, fill);
+  BytesPtr values = from_chunks(file, *grid, fill);
   if (!can_take_values(*grid)) return values;
   return reversible(values, [=] {
     std::vector<Place> places;
