@@ -100,7 +100,8 @@ class Describer:
         if isinstance(reduced, str):
             module = getattr(value, "__module__", None) or type(value).__module__
             return "symbol", _encoded(f"{module}.{reduced}")
-        maker, args, state, items, entries = (*reduced, None, None, None)[:5]
+        maker, args, *rest = reduced
+        state, items, entries = (*rest, None, None, None)[:3]
         if maker is vars(copyreg)["__newobj__"]:
             maker, args = args[0], args[1:]
         return "record", maker, args, None, state, items and list(items), entries and dict(entries)

@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -113,6 +115,10 @@ void Sink::write(std::uint64_t offset, std::span<const std::byte> data) const {
 
 std::size_t Sink::clone(std::uint64_t offset, const File& source, std::uint64_t source_offset,
                         std::size_t size) const {
+  // ext4 shares no blocks, and its copy takes twice as long as ours.
+  if (struct statfs disk{};
+      ::fstatfs(descriptor_.get(), &disk) == 0 && disk.f_type == EXT4_SUPER_MAGIC)
+    return 0;
   auto from = static_cast<off_t>(source_offset);
   auto to = static_cast<off_t>(offset);
   std::size_t done = 0;
