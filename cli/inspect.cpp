@@ -63,7 +63,8 @@ void print_ports(std::string_view label, std::span<const Graph::Port> ports, boo
   constexpr std::size_t kMostPorts = 6;
   const std::size_t shown = all ? ports.size() : std::min(ports.size(), kMostPorts);
   for (const auto& [name, type] : ports.first(shown)) {
-    print_field(std::exchange(label, ""), printable(type.empty() ? name : name + ": " + type));
+    print_field(std::exchange(label, ""),
+                printable(type.empty() ? name : fmt::format("{}: {}", name, type)));
   }
   if (shown < ports.size()) {
     print_field("", fmt::format("and {} more (see --all)", ports.size() - shown));

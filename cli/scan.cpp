@@ -36,7 +36,7 @@ void print_report(const ScanReport& report) {
     for (const auto& [kind, name, what] : report.findings) {
       if (kind != section.kind) continue;
       if (std::exchange(first, false)) print_line(fmt::format("  {}:", section.heading));
-      print_line("    " + printable(name.empty() ? what : name + ": " + what));
+      print_line("    " + printable(name.empty() ? what : fmt::format("{}: {}", name, what)));
     }
   }
 }

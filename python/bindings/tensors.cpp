@@ -65,9 +65,9 @@ Tensor from_memory(std::uintptr_t address, std::string_view dtype_name, const Sh
     elements += reach;
     if (strides[i] < 0) layout.offset += reach;
   }
+  const std::uintptr_t lowest = address - (layout.offset * type.block_bytes);
   // NOLINTNEXTLINE(performance-no-int-to-ptr): this is how frameworks give their memory.
-  const auto* start =
-      reinterpret_cast<const std::byte*>(address - (layout.offset * type.block_bytes));
+  const auto* start = reinterpret_cast<const std::byte*>(lowest);
   Shape logical = shape;
   if (type.block_elements > 1)
     (logical.empty() ? logical.emplace_back(1) : logical.back()) *= type.block_elements;
@@ -124,7 +124,8 @@ void bind_tensors(nb::module_& module) {
       .def_ro("shape", &Tensor::shape)
       .def_prop_ro("dtype", [](const Tensor& tensor) { return info(tensor.dtype).name; })
       .def_prop_ro("nbytes", [](const Tensor& tensor) { return tensor.data->size(); })
-      .def_prop_ro("is_mappable", [](const Tensor& tensor) { return tensor.data->location().has_value(); })
+      .def_prop_ro("is_mappable",
+                   [](const Tensor& tensor) { return tensor.data->location().has_value(); })
       .def_prop_ro("quantization", quantization_of)
       .def_prop_ro("is_meta",
                    [](const Tensor& tensor) {

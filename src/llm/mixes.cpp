@@ -194,6 +194,7 @@ std::vector<std::optional<DType>> types_in_mix(const Checkpoint& model, const Mi
                                                bool weighted) {
   const Mixer mixer(model, mix, weighted);
   std::vector<std::optional<DType>> types;
+  types.reserve(model.tensors.size());
   for (const Tensor& tensor : model.tensors) {
     types.push_back(may_be_narrowed(tensor, model.metadata) ? std::optional(mixer.type_of(tensor))
                                                             : std::nullopt);

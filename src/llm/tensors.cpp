@@ -170,6 +170,7 @@ class ToGguf {
 void Translation::require_whole(const std::string& model, const Architecture& architecture) const {
   if (!unmapped.empty()) {
     std::vector<std::string> names;
+    names.reserve(unmapped.size());
     for (const Tensor& tensor : unmapped) names.push_back(tensor.name);
     throw unsupported(
         model,

@@ -3,7 +3,7 @@
 import operator
 from typing import Any
 
-from anyweights import _core, _indexing
+from anyweights import _core
 from anyweights._errors import Error
 from anyweights._reader import Reader
 from anyweights.safetensors._errors import SafetensorError, translated
@@ -16,8 +16,8 @@ def _spelled(part: int | slice) -> str:
     return ends if part.step in (None, 1) else f"{ends}:{part.step}"
 
 
-def _plain(part: Any, place: int, reversible: bool) -> Any:
-    """`...`, an int, or a slice of ints."""
+def _plain(part: Any, axis: int, size: int, reversible: bool) -> int | slice:
+    """An int that is not negative, or a slice of ints."""
     if isinstance(part, slice):
         start, stop, step = (
             None if n is None else operator.index(n) for n in (part.start, part.stop, part.step)
@@ -26,10 +26,13 @@ def _plain(part: Any, place: int, reversible: bool) -> Any:
             raise SafetensorError(f"Slice step must be a positive integer, got {step}")
         return slice(start, stop, step)
     try:
-        return part if part is ... else operator.index(part)
+        index = operator.index(part)
     except TypeError:
-        message = f"Unsupported slice index at position {place}: expected slice, int, or ellipsis"
+        message = f"Unsupported slice index at position {axis}: expected slice, int, or ellipsis"
         raise SafetensorError(message) from None
+    if index < -size:
+        raise SafetensorError(f"Invalid index {index} for dimension {axis} of size {size}")
+    return index + size if index < 0 else index
 
 
 def _beyond(part: int | slice, size: int) -> int | None:
@@ -49,16 +52,16 @@ def _checked(index: Any, shape: list[int], reversible: bool) -> tuple[Any, ...]:
             raise SafetensorError("Non empty lists are not implemented")
         index = slice(0, 0)
     given = index if isinstance(index, tuple) else (index,)
-    given = tuple(_plain(part, place, reversible) for place, part in enumerate(given))
     if sum(part is ... for part in given) > 1:
         raise SafetensorError("Only one ellipsis (...) is allowed in slice index")
 
-    parts = _indexing.spelled_out(given, len(shape))
-    for axis, (part, size) in enumerate(zip(parts, shape, strict=False)):
-        if isinstance(part, int) and part < 0:
-            if part < -size:
-                raise SafetensorError(f"Invalid index {part} for dimension {axis} of size {size}")
-            parts[axis] += size
+    parts: list[Any] = []
+    for part in given:
+        if part is ...:
+            parts += [slice(None)] * (len(shape) - len(given) + 1)
+        else:
+            axis = len(parts)
+            parts.append(_plain(part, axis, shape[axis] if axis < len(shape) else 0, reversible))
 
     def refusal(cause: str) -> SafetensorError:
         return SafetensorError(
@@ -76,7 +79,7 @@ def _checked(index: Any, shape: list[int], reversible: bool) -> tuple[Any, ...]:
 
 
 def _is_basic(index: Any) -> bool:
-    """Whether torch and `_indexing` mean the same by it."""
+    """Whether torch and the reader mean the same by it."""
     return all(
         part is ...
         or type(part) is int

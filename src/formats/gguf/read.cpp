@@ -108,7 +108,8 @@ class Reader {
     const DType dtype = dtype_of(type_id, kValueTypes);
     const std::uint64_t size =
         count("items", dtype == DType::UNKNOWN ? 8 : info(dtype).block_bytes);
-    if ((objects_ += size) > options_.limits.objects) {
+    objects_ += size;
+    if (objects_ > options_.limits.objects) {
       throw over_limit(source_.name, "its metadata has too many items", options_.limits,
                        &Limits::objects);
     }

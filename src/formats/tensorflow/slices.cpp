@@ -102,7 +102,8 @@ BytesPtr join_slices(std::vector<Tile> tiles, DType dtype, const Shape& whole,
     if (tile.data->size() != size) throw wrong_size(file, tile.data->size(), size);
   }
   if (const BytesPtr data = assembled(tiles, whole)) {
-    return reversible(data, [=] { return places_of_tiles(tiles, dtype, whole); });
+    return reversible(
+        data, [=, tiles = std::move(tiles)] { return places_of_tiles(tiles, dtype, whole); });
   }
   throw damaged(file, "the slices of the variable overlap, leave a gap or interlock",
                 "if several workers saved it, check that each of them finished.");

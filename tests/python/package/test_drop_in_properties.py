@@ -81,7 +81,10 @@ def outcome(package, path, framework, backend, index):
     try:
         with package.safe_open(path, framework, backend=backend) as file:
             return np.asarray(file.get_slice("grid")[index])
-    except Exception as error:
+    except BaseException as error:
+        # A panic of the reference is no Exception, and has no importable class.
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
         return error
 
 
@@ -105,11 +108,9 @@ def test_slices_give_the_same_values_or_the_same_error(tmp_path_factory, framewo
     found = outcome(ours, path, framework, backend, index)
 
     reversed_array = framework == "np" and has_negative(index, "step")
-    if (
-        isinstance(expected, OverflowError | SystemError)
-        or "abi3" in str(expected)
-        or reversed_array
-    ):
+    by_torch = (framework, backend) == ("pt", "mmap")
+    answered = isinstance(expected, np.ndarray | safetensors.SafetensorError)
+    if not (by_torch or answered) or "abi3" in str(expected) or reversed_array:
         # The reference falls over here. Whatever we give must be NumPy's.
         if not isinstance(found, ours.SafetensorError):
             np.testing.assert_array_equal(found, GRID[index], strict=True)
