@@ -5,7 +5,7 @@ project(anyweights VERSION 0.1.0 LANGUAGES CXX
 option(ANYWEIGHTS_TESTS "Build the C++ tests" OFF)
 option(ANYWEIGHTS_PYTHON "Build the Python extension" OFF)
 option(ANYWEIGHTS_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
-option(ANYWEIGHTS_STRICT "Make warnings errors" OFF)
+option(ANYWEIGHTS_STRICT "Make warnings errors" $ENV{ANYWEIGHTS_STRICT})
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)

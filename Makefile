@@ -23,7 +23,7 @@ demo: build
 
 build-tests: build
 	@scripts/install-packages test
-	cmake -S . -B build --log-level=WARNING -DANYWEIGHTS_TESTS=ON -DANYWEIGHTS_STRICT=$(if $(CI),ON,OFF)
+	cmake -S . -B build --log-level=WARNING -DANYWEIGHTS_TESTS=ON
 	cmake --build build --parallel $(JOBS)
 
 # Its build folder lies as deep as the other, so that ccache serves both.
