@@ -6,9 +6,9 @@
 #include <array>
 #include <map>
 
-#include "core/bytes.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "io/equality.h"
 #include "llm/keys.h"
 #include "llm/layouts.h"
 #include "llm/rope.h"
@@ -40,12 +40,7 @@ std::string plain_name(std::string_view name) {
 }
 
 bool same_values(const Tensor& a, const Tensor& b) {
-  constexpr std::uint64_t kStep = 1 << 20;
-  if (a.dtype != b.dtype || a.shape != b.shape) return false;
-  for (std::uint64_t at = 0; a.data != b.data && at < a.data->size(); at += kStep) {
-    if (read_string(*a.data, at, kStep) != read_string(*b.data, at, kStep)) return false;
-  }
-  return true;
+  return a.dtype == b.dtype && a.shape == b.shape && same_bytes(*a.data, *b.data);
 }
 
 // One weight or bias that the table asks for.

@@ -9,6 +9,7 @@
 #include "core/errors.h"
 #include "core/reversible.h"
 #include "core/text.h"
+#include "io/equality.h"
 #include "kernels/cast.h"
 #include "views/blocks.h"
 
@@ -55,15 +56,6 @@ std::string_view hint_for(const Tensor& given, const Tensor& wanted) {
     return "--match-dtypes casts or quantizes floats to the types that the model has.";
   }
   return "integers need the model's own type. For a quantized model, give its integers and scales.";
-}
-
-bool same_bytes(const Bytes& a, const Bytes& b) {
-  if (&a == &b) return true;
-  if (a.size() != b.size()) return false;
-  for (std::uint64_t at = 0; at < a.size(); at += kStep) {
-    if (read_string(a, at, kStep) != read_string(b, at, kStep)) return false;
-  }
-  return true;
 }
 
 // Blocks leave a model as F32. If those come back unchanged, they stand for the same blocks, which

@@ -1,9 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <atomic>
 #include <charconv>
-#include <cstring>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -13,7 +11,7 @@
 #include "core/text.h"
 #include "formats/python/flatten.h"
 #include "formats/safetensors/state.h"
-#include "io/pump.h"
+#include "io/equality.h"
 
 namespace anyweights::safetensors {
 namespace {
@@ -201,19 +199,6 @@ void ignore_state(Checkpoint& checkpoint, std::string_view reason) {
   checkpoint.notes.push_back(fmt::format("{}{}", kIgnored, reason));
 }
 
-bool have_equal_values(const Tensor& a, const Tensor& b, const Execution& execution) {
-  std::atomic<bool> equal = true;
-  const Job job = job_for(*a.data);
-  pump({&job, 1}, execution, [&](const Piece& piece, Scratch& scratch) {
-    const std::span<std::byte> both = scratch.take(2 * piece.size);
-    reading_tensor(a.name, [&] { a.data->read(piece.offset, both.first(piece.size)); });
-    reading_tensor(b.name, [&] { b.data->read(piece.offset, both.last(piece.size)); });
-    if (piece.size > 0 && std::memcmp(both.data(), &both[piece.size], piece.size) != 0)
-      equal = false;
-  });
-  return equal;
-}
-
 }  // namespace
 
 void restore_state(Checkpoint& checkpoint, const Limits& limits) {
@@ -241,7 +226,7 @@ void confirm_ties(Checkpoint& checkpoint, const Execution& execution) {
   }
   for (const auto& [copy, first] : ties) {
     if (copy->data->absence() != nullptr || first->data->absence() != nullptr) continue;
-    if (copy->data != first->data && !have_equal_values(*copy, *first, execution)) {
+    if (!same_bytes(*copy->data, *first->data, execution)) {
       ignore_state(checkpoint, fmt::format("it ties {} to {}, but their values differ.",
                                            quote(copy->name), quote(first->name)));
       return;

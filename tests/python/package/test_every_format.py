@@ -30,6 +30,30 @@ def test_load_gives_the_values_that_convert_writes(path, dequantize, tmp_path):
     assert anyweights.load(path, dequantize=dequantize) is not None
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "model.onnx",
+        "keras.h5",
+        "model.keras",
+        "frozen.pb",
+        "model.tflite",
+        "network.mlmodel",
+        "model.gguf",
+        "tensorflow-v1.ckpt",
+    ],
+)
+def test_a_new_weight_goes_into_a_model(name, tmp_path):
+    model = ROOT / "tests/fixtures" / name
+    with anyweights.open(model, "numpy") as old:
+        weights = dict(old)
+        first = next(key for key in old if old.info(key).dtype == "F32")
+    weights[first] = weights[first] + 1
+    anyweights.save({first: weights[first]}, tmp_path / "tuned.safetensors")
+    anyweights.convert(tmp_path / "tuned.safetensors", tmp_path / name, into=model)
+    np.testing.assert_equal(anyweights.load(tmp_path / name, "numpy"), weights)
+
+
 def test_an_engine_says_why_it_has_no_weights_to_load():
     with pytest.raises(anyweights.UnsupportedError, match="TensorRT"):
         anyweights.load(ROOT / "tests/fixtures/model.engine")
