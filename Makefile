@@ -34,7 +34,7 @@ wheel: build .venv/wheel.installed
 	@scripts/install-packages test
 	rm -rf build-python/unrepaired dist
 	$(BIN)/pip wheel --quiet --no-build-isolation --no-deps --config-settings build-dir=build-python -w build-python/unrepaired .
-	$(BIN)/auditwheel repair --wheel-dir dist build-python/unrepaired/*.whl
+	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist build-python/unrepaired/*.whl
 
 test: build-tests package
 	@scripts/install-llama-cpp
