@@ -24,9 +24,9 @@ std::uint32_t encode_all(const std::byte* __restrict floats, std::byte* __restri
                          std::size_t count) {
   std::uint32_t overflows = 0;
   for (std::size_t i = 0; i < count; ++i) {
-    const auto encoded = Type::encode(load<float>(floats, i));
-    store(out, i, encoded.bits);
-    overflows += encoded.overflowed ? 1 : 0;
+    const auto [bits, overflowed] = Type::encode(load<float>(floats, i));
+    store(out, i, bits);
+    overflows += overflowed;
   }
   return overflows;
 }

@@ -11,9 +11,12 @@ namespace anyweights::kernels {
 template <class Bits>
 struct Encoded {
   Bits bits;
-  /// The value was out of range. An infinity is not, if the type has one.
-  bool overflowed;
+  /// 1 if the value was out of range. An infinity is not, if the type has one. With a `bool` here,
+  /// g++ vectorizes no loop that encodes.
+  std::uint32_t overflowed;
 };
+
+constexpr std::uint32_t one_if(bool condition) { return condition ? 1 : 0; }
 
 namespace f32 {
 constexpr std::uint32_t kSign = 0x80000000;
@@ -82,12 +85,13 @@ struct Minifloat {
     std::uint32_t code = f32::above(f32::power_of_two(1 - bias), magnitude)
                              ? std::bit_cast<std::uint32_t>(aligned) - kAligner
                              : f32::round_off<kShift>(magnitude - kRebias);
-    const bool large = f32::above(code, kLargest);
-    code = large ? kTooLarge : code;
+    // Both differences are negative if the value is too large, and is a number that counts.
+    const std::uint32_t overflowed =
+        ((kLargest - code) & (magnitude - f32::kInfinity - (kIeee ? 0 : 1))) >> 31;
+    code = f32::above(code, kLargest) ? kTooLarge : code;
     code = f32::above(magnitude, f32::kInfinity) ? kNan : code;
     const std::uint32_t sign = kFnuz && code == 0 ? 0 : (bits & f32::kSign) >> kSignShift;
-    const bool countable = f32::above(f32::kInfinity + (kIeee ? 0 : 1), magnitude);
-    return {static_cast<Bits>(code | sign), large && countable};
+    return {static_cast<Bits>(code | sign), overflowed};
   }
 };
 
@@ -108,7 +112,7 @@ struct Bfloat {
     const std::uint32_t magnitude = bits & ~f32::kSign;
     const bool nan = f32::above(magnitude, f32::kInfinity);
     return {static_cast<Bits>(nan ? f32::kNan >> 16 : f32::round_off<16>(bits)),
-            magnitude - kRoundsToInfinity < f32::kInfinity - kRoundsToInfinity};
+            one_if(magnitude - kRoundsToInfinity < f32::kInfinity - kRoundsToInfinity)};
   }
 };
 
@@ -128,7 +132,8 @@ struct E8M0 {
     const std::uint32_t magnitude = std::bit_cast<std::uint32_t>(value) & ~f32::kSign;
     std::uint32_t code = magnitude == kHalf ? 0 : (magnitude + kHalf) >> f32::kMantissaBits;
     code = code > kNan ? kNan : code;
-    return {static_cast<Bits>(code), code == kNan && !f32::above(magnitude, f32::kInfinity)};
+    return {static_cast<Bits>(code),
+            one_if(code == kNan) & one_if(!f32::above(magnitude, f32::kInfinity))};
   }
 };
 
@@ -137,7 +142,7 @@ struct Double {
   using Bits = double;
 
   static float decode(Bits bits) { return static_cast<float>(bits); }
-  static Encoded<Bits> encode(float value) { return {value, false}; }
+  static Encoded<Bits> encode(float value) { return {value, 0}; }
 };
 
 }  // namespace anyweights::kernels

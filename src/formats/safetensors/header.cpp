@@ -21,6 +21,14 @@ namespace json = simdjson::ondemand;
 enum Field : std::uint8_t { kDType, kShape, kOffsets };
 constexpr auto kFieldNames = std::to_array<std::string_view>({"dtype", "shape", "data_offsets"});
 
+// Unescaping copies, and the usual keys need none.
+std::string_view key_of(json::field& field) {
+  for (const std::string_view name : kFieldNames) {
+    if (field.key().unsafe_is_equal(name)) return name;
+  }
+  return field.unescaped_key();
+}
+
 class Parser {
  public:
   Parser(const std::string& file, const Limits& limits) : file_(file), limits_(limits) {}
@@ -85,8 +93,7 @@ class Parser {
     seen_ = {};
     const json::json_type type = value.type();
     if (type == json::json_type::object) {
-      for (json::field field : value.get_object())
-        parse_field(field.unescaped_key(), field.value());
+      for (json::field field : value.get_object()) parse_field(key_of(field), field.value());
     } else if (type == json::json_type::array) {
       header_.irregular.emplace_back(name);
       std::size_t index = 0;

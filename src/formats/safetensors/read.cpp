@@ -48,6 +48,9 @@ std::uint64_t read_header_size(const Source& source, const Limits& limits) {
 }
 
 void check_names(const std::string& file, const std::vector<Tensor>& tensors) {
+  // Most writers sort them.
+  if (std::ranges::adjacent_find(tensors, std::greater_equal{}, &Tensor::name) == tensors.end())
+    return;
   // Sorting hashes is several times faster, and smaller, than a set of names.
   std::vector<std::pair<std::size_t, std::string_view>> names;
   names.reserve(tensors.size());
