@@ -87,7 +87,7 @@ class Builder:
             return None
 
     def symbol(self, name: str) -> Any:
-        return self._framework.constants.get(name) or Symbol(name)
+        return self._framework.constant(name) or Symbol(name)
 
     @staticmethod
     def integer(data: bytes) -> int:

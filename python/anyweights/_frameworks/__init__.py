@@ -32,8 +32,6 @@ class Framework:
     """Moves arrays between a framework and the library. Dtypes have their safetensors names."""
 
     name: str
-    constants: Mapping[str, Any] = {}
-    """What a file may name, such as "torch.float16"."""
     plain_types: Mapping[str, Callable[..., Any]] = {}
     """Types of plain values that a file may ask for, such as "torch.Size"."""
 
@@ -68,6 +66,10 @@ class Framework:
         )
 
     # What only torch has. None means that a `Record` must stand in.
+
+    def constant(self, name: str) -> Any:
+        """What a file may name, such as "torch.float16"."""
+        return None
 
     def meta(self, tensor: _core.Tensor) -> Any:
         return None

@@ -18,11 +18,10 @@ class Adapter(Framework):
 
     def __init__(self) -> None:
         self.plain_types = {"torch.Size": torch.Size, "torch.device": torch.device}
-        self.constants = {
-            str(value): value
-            for value in vars(torch).values()
-            if type(value) in (torch.dtype, torch.qscheme)
-        }
+
+    def constant(self, name: str) -> Any:
+        found = vars(torch).get(name.removeprefix("torch."))
+        return found if type(found) in (torch.dtype, torch.qscheme) and str(found) == name else None
 
     def read(self, stored: list[_core.Tensor], dtypes: list[str], request: Request) -> list[Any]:
         device = torch.device("cpu" if request.device is None else request.device)
