@@ -26,7 +26,7 @@ std::string_view key_of(json::field& field) {
   for (const std::string_view name : kFieldNames) {
     if (field.key().unsafe_is_equal(name)) return name;
   }
-  return field.unescaped_key();
+  return field.unescaped_key().value();
 }
 
 class Parser {
