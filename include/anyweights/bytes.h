@@ -39,6 +39,7 @@ class Bytes {
     bool forward_only = false;  ///< Reading in order is much cheaper than seeking.
     bool scattered = false;     ///< Large reads are much cheaper, per byte, than small ones.
     bool checksummed = false;   ///< `verify()` has a checksum to compare with.
+    bool remote = false;        ///< Each read waits for a server, so many should run at once.
   };
 
   /// A place in an open file.

@@ -22,7 +22,7 @@ class Error : public std::runtime_error {
     corrupt,      ///< The file breaks its format, or fails a checksum.
     unsupported,  ///< The file may be fine, but this library cannot do that with it.
     limit,        ///< The file asks for more than `Limits` allows.
-    io,           ///< The operating system refused.
+    io,           ///< The operating system or a server refused.
     usage,        ///< The caller's arguments make no sense.
   };
 

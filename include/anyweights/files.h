@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,6 +27,10 @@ struct Limits {
   std::uint64_t objects = 20'000'000;
   /// What a sparse or broadcast tensor may grow to, when the file stores less.
   std::uint64_t expanded_bytes = std::uint64_t{64} << 30;
+  /// Tensors in one model.
+  std::uint64_t tensors = 1'000'000;
+  /// How many times its own size a compressed stream may unpack to, once that is a large size.
+  std::uint64_t compression_ratio = 10'000;
 
   /// Sets a field by its name. Throws if there is no such field.
   void set(std::string_view name, std::uint64_t value);
@@ -55,7 +60,8 @@ struct OpenOptions {
 };
 
 /// Opens a file, an index of shards or a folder. The content decides the format, never the name.
-/// Only headers are read; the files stay open until the last tensor is gone.
+/// Only headers are read; the files stay open until the last tensor is gone. Wherever a path is
+/// read, it may be `https://...` or `hf://org/repo[@revision][/file]`.
 Checkpoint open(const std::string& path, const OpenOptions& options = {});
 
 /// The same for a file that is already in memory. `name` stands for it in messages.
@@ -64,6 +70,14 @@ Checkpoint open(BytesPtr bytes, const std::string& name, const OpenOptions& opti
 enum class Tied : std::uint8_t {
   copy,  ///< Store the values under every name, which is what other readers expect.
   once,  ///< Store them under the first name, and record the others in the metadata.
+};
+
+/// Several processes that write one output on shared storage. Each makes the same call.
+struct Team {
+  unsigned rank = 0;
+  unsigned size = 1;
+  /// Waits until every process has called it, and gives what each passed, in the order of ranks.
+  std::function<std::vector<std::string>(const std::string& message)> exchange{};
 };
 
 struct SaveOptions {
@@ -81,6 +95,8 @@ struct SaveOptions {
   Execution execution{};
   /// Store a checksum for each tensor in safetensors. PyTorch, .npz and TensorFlow always have one.
   bool checksum = false;
+  /// Share the output's shards out among a team, and keep those that an unfinished run left whole.
+  std::optional<Team> team{};
 };
 
 struct SavedFile {

@@ -22,6 +22,8 @@ constexpr auto kLimits = std::to_array<NamedLimit>({
     {"depth", &Limits::depth},
     {"objects", &Limits::objects},
     {"expanded_bytes", &Limits::expanded_bytes},
+    {"tensors", &Limits::tensors},
+    {"compression_ratio", &Limits::compression_ratio},
 });
 
 }  // namespace
