@@ -62,6 +62,8 @@ std::vector<std::string> Folder::list() const { return list_folder(name(), false
 
 std::vector<std::string> Folder::subfolders() const { return list_folder(name(), true); }
 
+void Folder::expect(std::span<const std::string> /*members*/) const {}
+
 bool Folder::leads_outside(const std::string& member) const {
   std::error_code error;
   const fs::path home = cache_around(fs::canonical(join_path(name(), "."), error));

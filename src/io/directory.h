@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -23,9 +24,12 @@ class Directory {
   /// Sorted. All of an archive, or the top level of a folder.
   virtual std::vector<std::string> list() const = 0;
 
-  /// This and `open` throw if `member` is absolute or has `..` in it.
+  /// This and `open` throw if `member` is absolute, is a URL or has `..` in it.
   bool contains(const std::string& member) const;
   Source open(const std::string& member) const;
+
+  /// Says that all of `members` are about to be opened, so that a server is asked for them at once.
+  virtual void expect(std::span<const std::string> /*members*/) const {}
 
   /// Whether `member` is a link that leads out of this directory, and not to where the member
   /// `model` really lies either. A file that a model names must not be such a link.
@@ -43,6 +47,7 @@ class Directory {
   std::string name_;
 };
 
+/// A folder on a disk, on the hub or on a web server.
 class Folder final : public Directory {
  public:
   /// An empty path is the working directory.
@@ -50,6 +55,7 @@ class Folder final : public Directory {
 
   std::vector<std::string> list() const override;
   std::vector<std::string> subfolders() const;
+  void expect(std::span<const std::string> members) const override;
 
   /// Whether `member` is a link to somewhere outside the folder and its Hugging Face cache.
   bool leads_outside(const std::string& member) const;
@@ -86,5 +92,8 @@ std::string join_path(std::string_view folder, std::string_view name);
 std::string extension_of(std::string_view path);
 
 bool is_folder(const std::string& path);
+
+/// Whether there is surely nothing at `path`.
+bool is_missing(const std::string& path);
 
 }  // namespace anyweights

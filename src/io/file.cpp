@@ -19,28 +19,28 @@ Descriptor::~Descriptor() {
   if (valid()) ::close(number_);
 }
 
-void File::fetch(std::uint64_t offset, std::span<std::byte> out) const {
+void LocalFile::fetch(std::uint64_t offset, std::span<std::byte> out) const {
   while (!out.empty()) {
     const ssize_t got =
         ::pread(descriptor_.get(), out.data(), out.size(), static_cast<off_t>(offset));
     if (got < 0 && errno == EINTR) continue;
-    if (got < 0) throw refused("read", path_, errno);
+    if (got < 0) throw refused("read", path(), errno);
     if (got == 0) throw shrank();
     offset += static_cast<std::uint64_t>(got);
     out = out.subspan(static_cast<std::size_t>(got));
   }
 }
 
-Error File::shrank() const {
+Error LocalFile::shrank() const {
   return {Error::Kind::io,
-          printable(path_) + " became shorter while it was open.",
+          printable(path()) + " became shorter while it was open.",
           {.hint = "wait until whatever writes it has finished."}};
 }
 
-std::optional<Buffer> File::map_range(std::uint64_t offset, std::uint64_t size) const {
+std::optional<Buffer> LocalFile::map_range(std::uint64_t offset, std::uint64_t size) const {
   if (size == 0) return Buffer{};
   struct stat status{};
-  if (::fstat(descriptor_.get(), &status) != 0) throw refused("read", path_, errno);
+  if (::fstat(descriptor_.get(), &status) != 0) throw refused("read", path(), errno);
   if (!fits(offset, size, static_cast<std::uint64_t>(status.st_size))) throw shrank();
 
   constexpr int kMostMappings = 32768;  // Half of what Linux gives a process.
@@ -82,7 +82,7 @@ Source open_file(const std::string& path) {
     throw unsupported(path, "is a pipe or a device, and a model is read out of order",
                       "save it to a file first.");
   }
-  return {path, std::make_shared<File>(path, std::move(descriptor), status.st_size)};
+  return {path, std::make_shared<LocalFile>(path, std::move(descriptor), status.st_size)};
 }
 
 }  // namespace anyweights

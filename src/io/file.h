@@ -27,27 +27,39 @@ class Descriptor {
   int number_;
 };
 
+/// A whole file, on a disk or on a server: what `Bytes::location` points into.
+class File : public Bytes, public std::enable_shared_from_this<File> {
+ public:
+  const std::string& path() const { return path_; }
+  std::optional<Location> location() const final { return Location{shared_from_this(), 0}; }
+
+  /// A private, writable mapping. Empty if the file cannot be mapped, or if so many mappings are
+  /// alive that more would starve the rest of the process.
+  virtual std::optional<Buffer> map_range(std::uint64_t /*offset*/, std::uint64_t /*size*/) const {
+    return std::nullopt;
+  }
+
+ protected:
+  File(std::string path, std::uint64_t size) : Bytes(size), path_(std::move(path)) {}
+
+ private:
+  std::string path_;
+};
+
 /// An open regular file. It is read with `pread`, which needs no shared cursor, keeps none of the
 /// file in our memory, and reports a file that shrinks where a mapping would raise SIGBUS.
-class File final : public Bytes, public std::enable_shared_from_this<File> {
+class LocalFile final : public File {
  public:
-  File(std::string path, Descriptor descriptor, std::uint64_t size)
-      : Bytes(size), path_(std::move(path)), descriptor_(std::move(descriptor)) {}
-
-  const std::string& path() const { return path_; }
-  std::optional<Location> location() const override { return Location{shared_from_this(), 0}; }
+  LocalFile(std::string path, Descriptor descriptor, std::uint64_t size)
+      : File(std::move(path), size), descriptor_(std::move(descriptor)) {}
 
   int descriptor() const { return descriptor_.get(); }
-
-  /// A private, writable mapping. Empty if the file system cannot map files, or if so many
-  /// mappings are alive that more would starve the rest of the process.
-  std::optional<Buffer> map_range(std::uint64_t offset, std::uint64_t size) const;
+  std::optional<Buffer> map_range(std::uint64_t offset, std::uint64_t size) const override;
 
  private:
   void fetch(std::uint64_t offset, std::span<std::byte> out) const override;
   Error shrank() const;
 
-  std::string path_;
   Descriptor descriptor_;
 };
 

@@ -115,6 +115,8 @@ void Sink::write(std::uint64_t offset, std::span<const std::byte> data) const {
 
 std::size_t Sink::clone(std::uint64_t offset, const File& source, std::uint64_t source_offset,
                         std::size_t size) const {
+  const auto* local = dynamic_cast<const LocalFile*>(&source);
+  if (local == nullptr) return 0;
   // ext4 shares no blocks, and its copy takes twice as long as ours.
   if (struct statfs disk{};
       ::fstatfs(descriptor_.get(), &disk) == 0 && disk.f_type == EXT4_SUPER_MAGIC)
@@ -124,7 +126,7 @@ std::size_t Sink::clone(std::uint64_t offset, const File& source, std::uint64_t 
   std::size_t done = 0;
   while (!stream_ && done < size) {
     const ssize_t copied =
-        ::copy_file_range(source.descriptor(), &from, descriptor_.get(), &to, size - done, 0);
+        ::copy_file_range(local->descriptor(), &from, descriptor_.get(), &to, size - done, 0);
     if (copied <= 0) break;  // If this is a real failure, plain writing will meet it too.
     done += static_cast<std::size_t>(copied);
   }
@@ -134,7 +136,7 @@ std::size_t Sink::clone(std::uint64_t offset, const File& source, std::uint64_t 
 BytesPtr Sink::read_back(std::uint64_t size) const {
   Descriptor copy(::fcntl(descriptor_.get(), F_DUPFD_CLOEXEC, 0));
   check(copy.valid());
-  return std::make_shared<File>(path_, std::move(copy), size);
+  return std::make_shared<LocalFile>(path_, std::move(copy), size);
 }
 
 void Sink::finish(bool sync) {

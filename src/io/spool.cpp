@@ -71,7 +71,7 @@ BytesPtr Spool::finish(bool checksummed) && {
   BytesPtr bytes;
   if (file_.valid()) {
     flush();
-    bytes = std::make_shared<File>(name_, std::move(file_), written_);
+    bytes = std::make_shared<LocalFile>(name_, std::move(file_), written_);
   } else {
     bytes = own_bytes(std::move(pending_));
   }
