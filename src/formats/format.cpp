@@ -3,6 +3,7 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "formats/coreml/coreml.h"
+#include "formats/dcp/dcp.h"
 #include "formats/gguf/gguf.h"
 #include "formats/keras/keras.h"
 #include "formats/numpy/numpy.h"
@@ -21,6 +22,7 @@ std::span<const Format> all_formats() {
   static const std::vector<Format> formats = {
       safetensors::format(),
       gguf::format(),
+      dcp::format(),
       torch::exported_format(),
       torch::script_format(),
       torch::checkpoint_format(),

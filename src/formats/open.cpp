@@ -12,6 +12,7 @@
 #include "core/errors.h"
 #include "core/names.h"
 #include "core/text.h"
+#include "formats/dcp/dcp.h"
 #include "formats/detect.h"
 #include "formats/format.h"
 #include "formats/impostors.h"
@@ -200,6 +201,7 @@ class Opener {
     if (const auto usual = usual_member(members)) {
       return open_member(ModelFile::in(directory, *usual));
     }
+    if (auto chunked = dcp::read_among(directory, members, options_)) return std::move(*chunked);
     const Names nominees = nominate(directory, tensorflow::without_parts(directory, members));
     if (nominees.empty()) {
       throw unsupported(directory.name(), "holds no model that this version reads",

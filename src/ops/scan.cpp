@@ -13,6 +13,7 @@
 #include "codecs/zip.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "formats/dcp/dcp.h"
 #include "formats/detect.h"
 #include "formats/python/audit.h"
 #include "io/compression.h"
@@ -159,6 +160,7 @@ class Scanner {
 
   // A model may name any file as its data. That must not excuse one that is something by itself.
   bool is_mere_part(const ModelFile& file) const {
+    if (audited_.contains(file.name)) return true;
     return covered_.contains(file.name) && format_of_file(ModelFile::alone(file)) == nullptr &&
            !looks_like_zip(file.head) && !looks_like_tar(file.head) && !compression_of(file.head);
   }
@@ -166,8 +168,12 @@ class Scanner {
   // Returns whether the file is a model or holds one.
   bool scan_content(const ModelFile& file, Place place, Case& current) {
     if (const Format* format = format_of_file(file)) {
-      cover(current.read(format->info.name,
-                         [&](const auto& options) { return format->read_file(file, options); }));
+      const std::vector<std::string> files = current.read(
+          format->info.name, [&](const auto& options) { return format->read_file(file, options); });
+      cover(files);
+      for (const std::string& part : files) {
+        if (format->info.name == dcp::kName && part.ends_with(".distcp")) audited_.insert(part);
+      }
       return true;
     }
     const bool zip = looks_like_zip(file.head);
@@ -226,6 +232,7 @@ class Scanner {
   const Execution& execution_;
   std::vector<ScanReport> reports_;
   std::set<std::string> covered_;  // Files that were read as a part of some model.
+  std::set<std::string> audited_;  // Those that are archives end to end, each of which was read.
 };
 
 }  // namespace

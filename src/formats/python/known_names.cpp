@@ -67,6 +67,11 @@ constexpr auto kData = std::to_array<Names>({
     {"torch.torch_version", "TorchVersion"},
     {"torch.jit._pickle",
      "build_boollist build_doublelist build_intlist build_tensorlist restore_type_tag"},
+    {"torch.distributed.checkpoint.metadata",
+     "BytesStorageMetadata ChunkStorageMetadata Metadata MetadataIndex StorageMeta "
+     "TensorProperties TensorStorageMetadata _MEM_FORMAT_ENCODING"},
+    {"torch.distributed._shard.sharded_tensor.metadata", "MEM_FORMAT_ENCODING TensorProperties"},
+    {"torch.distributed.checkpoint.filesystem", "_StorageInfo"},
 });
 
 // Data where joblib's reader has followed them, which it does wherever joblib would.
