@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import command_line, formats, into, llama, package, writers
+from bench import command_line, formats, into, llama, package, remote, writers
 from bench.measure import ROOT, Report
 
 SUITES = {
@@ -15,6 +15,7 @@ SUITES = {
     "formats": formats.run,
     "into": into.run,
     "writers": writers.run,
+    "remote": remote.run,
 }
 
 

@@ -150,8 +150,8 @@ int run(const Diff& command, const Common& common) {
     print_as_json(report);
   } else {
     print_pairs(report, command.all);
-    print_unpaired(command.a, report.only_in_a, command.all);
-    print_unpaired(command.b, report.only_in_b, command.all);
+    print_unpaired(a.path, report.only_in_a, command.all);
+    print_unpaired(b.path, report.only_in_b, command.all);
     print_summary(report);
     say_notes(report.notes);
   }

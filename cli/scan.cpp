@@ -5,6 +5,7 @@
 
 #include "commands.h"
 #include "core/text.h"
+#include "io/remote.h"
 #include "progress.h"
 #include "terminal.h"
 
@@ -69,7 +70,7 @@ int run(const Scan& command, const Common& common) {
       }
     } catch (const Error& error) {
       complain(error);
-      write_report(json, {path, {}, {{Finding::Kind::unread, {}, error.what()}}});
+      write_report(json, {without_secrets(path), {}, {{Finding::Kind::unread, {}, error.what()}}});
       status = kError;
     }
   }

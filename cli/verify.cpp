@@ -4,6 +4,7 @@
 
 #include "commands.h"
 #include "core/text.h"
+#include "io/remote.h"
 #include "progress.h"
 #include "terminal.h"
 
@@ -68,11 +69,12 @@ int run(const Verify& command, const Common& common) {
   int status = kFine;
   JsonWriter json(JsonWriter::Style::readable);
   json.begin_object().key("results").begin_array();
-  for (const std::string& path : command.paths) {
+  for (const std::string& given : command.paths) {
+    const std::string path = without_secrets(given);
     try {
       const VerifyReport report = with_progress(
           "verifying", common.threads,
-          [&](const Execution& execution) { return verify(path, common.limits, execution); });
+          [&](const Execution& execution) { return verify(given, common.limits, execution); });
       common.json ? write_report(json, path, report, true) : print_report(path, report);
       if (!report.ok()) status = std::max(status, kFound);
     } catch (const Error& error) {

@@ -10,7 +10,15 @@ target_include_directories(anyweights PRIVATE .)
 target_link_libraries(anyweights PRIVATE
   Threads::Threads fmt::fmt simdjson::simdjson ZLIB::ZLIB OpenSSL::Crypto
   anyweights::isal anyweights::bz2 anyweights::lzma anyweights::lz4 anyweights::snappy
-  anyweights::re2)
+  anyweights::re2 ${CMAKE_DL_LIBS})
+
+# libcurl is loaded at the first URL, so only its headers are needed here.
+find_path(ANYWEIGHTS_CURL_INCLUDE curl/curl.h)
+if(NOT ANYWEIGHTS_CURL_INCLUDE)
+  require(libcurl4-openssl-dev)
+endif()
+set_source_files_properties(io/remote/curl.cpp PROPERTIES
+  INCLUDE_DIRECTORIES ${ANYWEIGHTS_CURL_INCLUDE})
 set_source_files_properties(formats/format.cpp PROPERTIES
   COMPILE_DEFINITIONS ANYWEIGHTS_VERSION="${PROJECT_VERSION}")
 

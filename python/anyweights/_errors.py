@@ -47,11 +47,10 @@ def _in_python_terms(hint: str) -> str:
 def from_core(kind: int, message: str, hint: str, rule: str, path: str, errno: int) -> Exception:
     hint = _in_python_terms(hint)
     if errno:
-        return OSError(
-            errno,
-            f"{os.strerror(errno)} ({hint.rstrip('.')})" if hint else os.strerror(errno),
-            path,
-        )
+        # The system's words for a number would not say what a server answered.
+        cause = message.split(f"{path}: ", 1)[-1].rstrip(".") if "://" in path else None
+        cause = cause or os.strerror(errno)
+        return OSError(errno, f"{cause} ({hint.rstrip('.')})" if hint else cause, path)
     error = _CLASSES[kind](f"{message}\nhint: {hint}" if hint else message)
     error.hint, error.rule = hint, rule
     return error

@@ -14,6 +14,8 @@
 #include <vector>
 
 #include "anyweights/anyweights.h"
+#include "io/remote.h"
+#include "io/waiting.h"
 
 namespace anyweights::bindings {
 
@@ -41,8 +43,14 @@ class Model {
 /// For work that runs without the GIL: it lets Ctrl-C in, some twenty times a second.
 Execution interruptible(unsigned threads);
 
+/// Both take the GIL.
+void raise_if_interrupted();
+void warn_in_python(const std::string& warning);
+
 template <class Work>
 auto without_gil(const Work& work) {
+  const remote::Visit visit(warn_in_python);
+  const StopCheck check(raise_if_interrupted);
   const nb::gil_scoped_release released;
   return work();
 }

@@ -23,14 +23,24 @@ void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
 
 }  // namespace
 
+void raise_if_interrupted() {
+  const nb::gil_scoped_acquire acquired;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+void warn_in_python(const std::string& warning) {
+  const nb::gil_scoped_acquire acquired;
+  if (PyErr_WarnEx(PyExc_RuntimeWarning, as_utf8(warning).c_str(), 2) != 0)
+    throw nb::python_error();
+}
+
 Execution interruptible(unsigned threads) {
   using Clock = std::chrono::steady_clock;
   static constexpr auto kInterval = std::chrono::milliseconds(40);
   // Short work must never wait for the GIL.
   return {threads, [next = Clock::now() + kInterval](std::uint64_t, std::uint64_t) mutable {
             if (Clock::now() < next) return;
-            const nb::gil_scoped_acquire acquired;
-            if (PyErr_CheckSignals() != 0) throw nb::python_error();
+            raise_if_interrupted();
             next = Clock::now() + kInterval;
           }};
 }

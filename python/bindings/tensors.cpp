@@ -125,7 +125,9 @@ void bind_tensors(nb::module_& module) {
       .def_prop_ro("dtype", [](const Tensor& tensor) { return info(tensor.dtype).name; })
       .def_prop_ro("nbytes", [](const Tensor& tensor) { return tensor.data->size(); })
       .def_prop_ro("is_mappable",
-                   [](const Tensor& tensor) { return tensor.data->location().has_value(); })
+                   [](const Tensor& tensor) {
+                     return !tensor.data->traits().remote && tensor.data->location().has_value();
+                   })
       .def_prop_ro("quantization", quantization_of)
       .def_prop_ro("is_meta",
                    [](const Tensor& tensor) {

@@ -21,6 +21,7 @@
 #include "formats/tensorflow/files.h"
 #include "io/compression.h"
 #include "io/file.h"
+#include "io/remote.h"
 
 namespace anyweights {
 namespace {
@@ -178,6 +179,7 @@ class Opener {
 
   // Members that may be models. Plain archives count only if there is nothing likelier.
   static Names nominate(const Directory& directory, const Names& members) {
+    directory.expect(members);
     Names likely;
     Names archives;
     for (const std::string& member : members) {
@@ -288,9 +290,7 @@ Checkpoint finished(Checkpoint checkpoint, const std::string& path, const OpenOp
   return checkpoint;
 }
 
-}  // namespace
-
-Checkpoint open(const std::string& path, const OpenOptions& options) {
+Checkpoint open_entered(const std::string& path, const OpenOptions& options) {
   const Opener opener(options);
   if (is_folder(path)) return finished(opener.open_folder(Folder(path)), path, options);
 
@@ -306,6 +306,15 @@ Checkpoint open(const std::string& path, const OpenOptions& options) {
                     shard->count));
   }
   return finished(std::move(checkpoint), path, options);
+}
+
+}  // namespace
+
+Checkpoint open(const std::string& path, const OpenOptions& options) {
+  const remote::Visit visit;
+  Checkpoint checkpoint = open_entered(visit.enter(path), options);
+  std::ranges::move(visit.take_warnings(), std::back_inserter(checkpoint.notes));
+  return checkpoint;
 }
 
 Checkpoint open(BytesPtr bytes, const std::string& name, const OpenOptions& options) {

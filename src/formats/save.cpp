@@ -12,6 +12,7 @@
 #include "formats/safetensors/checksums.h"
 #include "formats/safetensors/state.h"
 #include "formats/shards.h"
+#include "io/remote.h"
 
 namespace anyweights {
 namespace {
@@ -55,6 +56,7 @@ const Format* format_of_path(const std::string& path) {
 
 Target resolve_target(const std::string& path, const SaveOptions& options, bool prefer_folder) {
   if (path.empty()) throw misuse("the output path is empty");
+  require_local(path);
   const Format* chosen = options.format.empty() ? nullptr : &format_named(options.format);
   const bool sharded = options.max_shard_size != 0;
   if (!path.ends_with('/') && !is_folder(path)) {

@@ -56,6 +56,7 @@ class Assembler {
       : directory_(directory), name_(std::move(name)), options_(options), weight_map_(weight_map) {}
 
   Checkpoint assemble(const std::set<std::string>& shards, const OpenShard& open_shard) {
+    directory_.expect(std::vector(shards.begin(), shards.end()));
     std::vector<std::string> missing;
     for (const std::string& shard : shards) {
       if (!directory_.contains(shard)) missing.push_back(join_path(directory_.name(), shard));

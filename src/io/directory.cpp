@@ -7,6 +7,7 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "io/file.h"
+#include "io/remote.h"
 
 namespace anyweights {
 namespace {
@@ -39,11 +40,15 @@ fs::path cache_around(const fs::path& folder) {
   return folder;
 }
 
+bool leaves(const std::string& member) {
+  return ("/" + member + "/").find("/../") != std::string::npos || member.starts_with('/') ||
+         member.find('\0') != std::string::npos || is_url(member);
+}
+
 }  // namespace
 
 bool Directory::contains(const std::string& member) const {
-  const bool climbs = ("/" + member + "/").find("/../") != std::string::npos;
-  if (climbs || member.starts_with('/') || member.find('\0') != std::string::npos) {
+  if (leaves(member)) {
     throw damaged(name_.empty() ? "." : name_,
                   "a file in it refers to " + quote(member) + ", which lies outside of it",
                   "a model may only name files in its own folder. Do not trust this one.");
@@ -58,13 +63,25 @@ Source Directory::open(const std::string& member) const {
   return get(member);
 }
 
-std::vector<std::string> Folder::list() const { return list_folder(name(), false); }
+std::vector<std::string> Folder::list() const {
+  return is_url(name()) ? remote::list(name()).files : list_folder(name(), false);
+}
 
-std::vector<std::string> Folder::subfolders() const { return list_folder(name(), true); }
+std::vector<std::string> Folder::subfolders() const {
+  return is_url(name()) ? remote::list(name()).folders : list_folder(name(), true);
+}
 
-void Folder::expect(std::span<const std::string> /*members*/) const {}
+void Folder::expect(std::span<const std::string> members) const {
+  if (!is_url(name())) return;
+  std::vector<std::string> names;
+  for (const std::string& member : members) {
+    if (!leaves(member)) names.push_back(join_path(name(), member));
+  }
+  remote::expect(names);
+}
 
 bool Folder::leads_outside(const std::string& member) const {
+  if (is_url(name())) return false;
   std::error_code error;
   const fs::path home = cache_around(fs::canonical(join_path(name(), "."), error));
   const fs::path target = fs::canonical(join_path(name(), member), error);
@@ -79,11 +96,7 @@ bool Folder::strays(const std::string& member, const std::string& model) const {
   return home.empty() || !target.string().starts_with(join_path(home.string(), ""));
 }
 
-bool Folder::has(const std::string& member) const {
-  std::error_code error;
-  // A file that may not be looked at counts as there, so that opening it says why.
-  return fs::exists(join_path(name(), member), error) || error == std::errc::permission_denied;
-}
+bool Folder::has(const std::string& member) const { return !is_missing(join_path(name(), member)); }
 
 Source Folder::get(const std::string& member) const { return open_file(join_path(name(), member)); }
 
@@ -120,7 +133,14 @@ std::string extension_of(std::string_view path) {
 
 bool is_folder(const std::string& path) {
   std::error_code error;
-  return fs::is_directory(path, error);
+  return is_url(path) ? remote::is_folder(path) : fs::is_directory(path, error);
+}
+
+bool is_missing(const std::string& path) {
+  if (is_url(path)) return !remote::exists(path);
+  std::error_code error;
+  // A file that may not be looked at counts as there, so that opening it says why.
+  return !fs::exists(path, error) && error != std::errc::permission_denied;
 }
 
 }  // namespace anyweights

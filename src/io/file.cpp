@@ -12,6 +12,7 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "io/memory.h"
+#include "io/remote.h"
 
 namespace anyweights {
 
@@ -70,6 +71,7 @@ std::optional<Buffer> Bytes::map() const {
 }
 
 Source open_file(const std::string& path) {
+  if (is_url(path)) return remote::open(path);
   if (path.find('\0') != std::string::npos) throw refused("open", path, EINVAL);
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
   Descriptor descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));

@@ -161,7 +161,10 @@ class Inflated final : public View {
         checked_(checked) {}
 
   Traits traits() const override {
-    return {.forward_only = true, .checksummed = checked_ || source().traits().checksummed};
+    const Traits stored = source().traits();
+    return {.forward_only = true,
+            .checksummed = checked_ || stored.checksummed,
+            .remote = stored.remote};
   }
 
  private:

@@ -16,6 +16,7 @@
 #include "core/errors.h"
 #include "io/checksum.h"
 #include "io/pump.h"
+#include "io/remote.h"
 #include "io/sink.h"
 
 namespace anyweights {
@@ -198,6 +199,7 @@ std::vector<SavedFile> write_output(const Output& output, const SaveOptions& opt
   std::vector<SavedFile> saved;
   Checked total = 0;
   for (const OutputFile& file : output.files) {
+    require_local(file.path);
     if (!options.force && would_replace(file.path)) throw already_exists(file.path);
     saved.push_back({file.path, file.size()});
     total = checked_add(total, saved.back().bytes);

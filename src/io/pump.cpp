@@ -14,6 +14,8 @@
 #include <thread>
 #include <vector>
 
+#include "io/waiting.h"
+
 namespace anyweights {
 namespace {
 
@@ -23,6 +25,15 @@ constexpr auto kProgressInterval = std::chrono::milliseconds(50);
 constexpr std::uint64_t kBudget = 32 << 20;  // For the pieces of all threads together.
 constexpr std::uint64_t kPiece = 1 << 20;    // Stays in cache between the read and the write.
 constexpr std::uint64_t kSmallestPiece = 128 << 10;
+
+// A connection idles between its pieces, so those are large, and there are more than a few.
+constexpr std::uint64_t kRemoteBudget = 64 << 20;
+constexpr std::uint64_t kRemotePiece = 8 << 20;
+constexpr unsigned kFewestConnections = 8;
+constexpr unsigned kMostConnections = 16;
+
+// Ends the wait of one thread, after another has failed.
+struct Stopped : std::exception {};
 
 unsigned available_cores() {
   cpu_set_t cores;
@@ -36,13 +47,21 @@ class Pump {
  public:
   Pump(std::span<const Job> jobs, const Execution& execution, const PieceWork& work)
       : jobs_(jobs), execution_(execution), work_(work) {
-    for (const Job& job : jobs) total_ += job.size * job.unit_bytes;
-    // A thread is worth starting for a megabyte, or for a few hundred small reads.
-    const std::uint64_t worthwhile = 1 + (total_ / kPiece) + (jobs.size() / 256);
-    if (worthwhile > 1) {
-      const unsigned wanted = execution.threads != 0 ? execution.threads : available_cores();
-      threads_ = std::min({std::uint64_t{wanted}, worthwhile, kBudget / kSmallestPiece});
+    std::uint64_t remote_jobs = 0;
+    for (const Job& job : jobs) {
+      total_ += job.size * job.unit_bytes;
+      remote_jobs += job.traits.remote ? 1 : 0;
     }
+    // A thread is worth starting for a megabyte, a few hundred small reads, or a wait for a server.
+    const std::uint64_t worthwhile =
+        std::max(1 + (total_ / kPiece) + (jobs.size() / 256), remote_jobs);
+    if (worthwhile == 1) return;
+    unsigned wanted = execution.threads;
+    if (wanted == 0) wanted = available_cores();
+    if (execution.threads == 0 && remote_jobs > 0) {
+      wanted = std::clamp(wanted, kFewestConnections, kMostConnections);
+    }
+    threads_ = std::min({std::uint64_t{wanted}, worthwhile, kBudget / kSmallestPiece});
   }
 
   void run() {
@@ -93,7 +112,8 @@ class Pump {
 
   std::uint64_t piece_size(const Job& job) const {
     const std::uint64_t share = std::bit_floor(kBudget / threads_);
-    const std::uint64_t bytes = job.traits.scattered ? share : std::min(share, kPiece);
+    std::uint64_t bytes = job.traits.scattered ? share : std::min(share, kPiece);
+    if (job.traits.remote) bytes = std::min(std::bit_floor(kRemoteBudget / threads_), kRemotePiece);
     return std::max<std::uint64_t>(bytes, job.least_piece_bytes) / job.unit_bytes;
   }
 
@@ -109,6 +129,10 @@ class Pump {
   }
 
   void drain(bool reporting) {
+    const StopCheck check([this, reporting] {
+      if (stopped_) throw Stopped();
+      if (reporting) report();
+    });
     Scratch scratch;
     while (const std::optional<Claim> next = claim()) {
       const Job& job = jobs_[next->job];

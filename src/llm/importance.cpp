@@ -10,7 +10,7 @@
 #include "formats/gguf/gguf.h"
 #include "formats/gguf/metadata.h"
 #include "io/cursor.h"
-#include "io/file.h"
+#include "io/remote.h"
 
 namespace anyweights::llm {
 namespace {
@@ -47,7 +47,7 @@ Entries read_older_form(const Source& source) {
 }  // namespace
 
 ImportanceMatrix::ImportanceMatrix(const std::string& path, const Limits& limits) : path_(path) {
-  const Source source = open_file(path);
+  const Source source = open_given(path);
   const bool is_gguf = read_string(*source.bytes, 0, gguf::kMagic.size()) == gguf::kMagic;
   entries_ = is_gguf ? read_gguf_form(source, limits) : read_older_form(source);
   if (entries_.empty()) throw unsupported(path, "is not an importance matrix", kHint);

@@ -4,6 +4,7 @@
 
 #include "core/errors.h"
 #include "core/text.h"
+#include "io/remote.h"
 
 namespace anyweights::llm {
 
@@ -51,6 +52,10 @@ std::vector<std::string> ModelFolder::lines(const std::string& member) const {
 }
 
 std::string ModelFolder::title() const {
+  if (const std::string url = path_of(""); is_url(url)) {
+    const std::string name = base_name(url.substr(0, url.size() - 1));
+    return as_utf8(name.substr(0, name.find('@')));
+  }
   std::error_code error;
   const auto path = std::filesystem::absolute(path_of("."), error).lexically_normal().parent_path();
   // In a Hugging Face cache: models--OWNER--NAME/snapshots/COMMIT.

@@ -34,7 +34,7 @@ std::optional<ConvertReport> extract_attachment(const std::string& input, const 
   });
   if (attachments.empty()) {
     const Attachment& held = checkpoint.attachments.front();
-    throw misuse(fmt::format("{} holds {}, which is not a {} file", printable(input),
+    throw misuse(fmt::format("{} holds {}, which is not a {} file", printable(checkpoint.path),
                              held.description, extension),
                  fmt::format("give the output a name that ends in {}.", held.extensions.front()));
   }

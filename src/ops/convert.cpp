@@ -11,6 +11,7 @@
 #include "formats/save.h"
 #include "formats/shards.h"
 #include "formats/state.h"
+#include "io/remote.h"
 #include "io/sink.h"
 #include "llm/llm.h"
 #include "ops/attachments.h"
@@ -105,7 +106,7 @@ class Conversion {
   Conversion(const std::string& input, const std::string& output, const ConvertOptions& options)
       : output_(output),
         options_(options),
-        input_folder_(folder_of(input)),
+        input_folder_(folder_of(remote::Visit().enter(input))),
         target_(resolve_target(output, options.save, input_folder_.has_value())) {
     check_gguf_options(options, writes_gguf());
     if (options.dtype) require_cast_target(*options.dtype);
@@ -226,6 +227,8 @@ class Conversion {
 
 ConvertReport convert(const std::string& input, const std::string& output,
                       const ConvertOptions& options) {
+  require_local(output);
+  const remote::Visit visit;  // The weights and the files beside them must be of one commit.
   if (auto extracted = extract_attachment(input, output, options)) return std::move(*extracted);
   if (auto rewritten = convert_into(input, output, options)) return std::move(*rewritten);
   return Conversion(input, output, options).run();

@@ -10,6 +10,7 @@
 #include "formats/shards.h"
 #include "formats/tensorflow/files.h"
 #include "io/file.h"
+#include "io/remote.h"
 
 namespace anyweights {
 namespace {
@@ -72,6 +73,7 @@ void list_tree(const Folder& root, const std::string& within, const std::string&
 Copies of_tree(const Checkpoint& model, const std::string& folder, const std::string& output) {
   const std::string main =
       model.files.empty() ? "" : model.files.front().substr(join_path(folder, "").size());
+  remote::require_listing(folder);
   Names members;
   list_tree(Folder(folder), {}, main, members);
   std::ranges::stable_partition(members, [&](const std::string& name) { return name != main; });

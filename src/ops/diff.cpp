@@ -51,10 +51,11 @@ Job job_of(const TensorDiff& pair) {
   const Bytes::Traits a = pair.a.data->traits();
   const Bytes::Traits b = pair.b.data->traits();
   const std::size_t widest = std::max(Numbers(pair.a).bytes_for(4), Numbers(pair.b).bytes_for(4));
-  return {
-      Numbers(pair.a).count(),
-      {.forward_only = a.forward_only || b.forward_only, .scattered = a.scattered || b.scattered},
-      static_cast<std::uint32_t>(std::bit_ceil(widest) / 2)};
+  return {Numbers(pair.a).count(),
+          {.forward_only = a.forward_only || b.forward_only,
+           .scattered = a.scattered || b.scattered,
+           .remote = a.remote || b.remote},
+          static_cast<std::uint32_t>(std::bit_ceil(widest) / 2)};
 }
 
 Comparison compare_piece(const TensorDiff& pair, const Piece& piece, Scratch& scratch,

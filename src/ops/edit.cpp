@@ -12,6 +12,7 @@
 #include "formats/safetensors/safetensors.h"
 #include "io/cursor.h"
 #include "io/file.h"
+#include "io/remote.h"
 #include "ops/settings.h"
 
 namespace anyweights {
@@ -132,10 +133,15 @@ OutputFile spliced(std::string path, Header header, const BytesPtr& old) {
 
 }  // namespace
 
-EditReport edit(const std::string& path, const EditOptions& options) {
+EditReport edit(const std::string& given, const EditOptions& options) {
   if (options.set.empty() && options.unset.empty()) {
     throw misuse("there is nothing to change", "give --set KEY=VALUE or --unset KEY.");
   }
+  if (is_url(given) && options.output.empty()) {
+    throw misuse("a remote file cannot be changed where it lies", "--output writes a local copy.");
+  }
+  const remote::Visit visit;
+  const std::string path = visit.enter(given);
   if (is_folder(path)) throw misuse(printable(path) + " is a folder", "give one of its files.");
   const ModelFile file = ModelFile::alone(open_file(path));
   const Format* format = format_of_file(file);

@@ -17,6 +17,7 @@
 #include "formats/routes.h"
 #include "formats/tensorflow/resealing.h"
 #include "io/directory.h"
+#include "io/remote.h"
 #include "llm/llm.h"
 #include "ops/cast.h"
 #include "ops/copies.h"
@@ -127,8 +128,9 @@ class Rewrite {
     report_.notes.emplace_back("its members are no longer compressed, as in a file from Keras.");
   }
 
-  Checkpoint read_weights(const std::string& input) {
-    Checkpoint weights = open(input, options_.open);
+  Checkpoint read_weights(const std::string& given) {
+    Checkpoint weights = open(given, options_.open);
+    const std::string input = weights.path;
     weights.require_weights();
     weights = select(std::move(weights), options_.selection);
     if (options_.dequantize) weights = dequantize(std::move(weights));
@@ -272,7 +274,7 @@ std::optional<ConvertReport> convert_into(const std::string& input, const std::s
       return Rewrite(std::move(model), output, options).as_it_is();
     }
   }
-  if (auto route = needs_a_graph(output, format, input)) throw Error(*route);
+  if (auto route = needs_a_graph(output, format, without_secrets(input))) throw Error(*route);
   if (moves_onnx_data(into)) throw misuse("--external-data and --inline-data are for ONNX output");
   return std::nullopt;
 }

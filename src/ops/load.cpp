@@ -67,6 +67,7 @@ std::vector<Buffer> map(std::span<const Tensor> tensors, const Execution& execut
   std::map<std::shared_ptr<const File>, Span> spans;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const Tensor& tensor = tensors[i];
+    if (tensor.data->traits().remote) continue;  // Even its place may take a request.
     std::optional<Bytes::Location> place;
     reading_tensor(tensor.name, [&] { place = tensor.data->location(); });
     if (!place || tensor.data->size() == 0 || place->offset % info(tensor.dtype).block_bytes != 0)

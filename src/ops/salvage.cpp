@@ -10,8 +10,9 @@ std::vector<std::string> drop_damaged(Checkpoint& checkpoint, const Execution& e
   std::vector<Job> jobs;
   jobs.reserve(tensors.size());
   for (const Tensor& tensor : tensors) {
-    jobs.push_back(
-        {tensor.data->traits().checksummed ? tensor.data->size() : 0, {.forward_only = true}});
+    const Bytes::Traits traits = tensor.data->traits();
+    jobs.push_back({traits.checksummed ? tensor.data->size() : 0,
+                    {.forward_only = true, .remote = traits.remote}});
   }
   std::vector<std::uint8_t> is_damaged(tensors.size());
   pump(jobs, execution, [&](const Piece& piece, Scratch& /*scratch*/) {

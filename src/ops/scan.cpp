@@ -18,6 +18,7 @@
 #include "formats/python/audit.h"
 #include "io/compression.h"
 #include "io/file.h"
+#include "io/remote.h"
 
 namespace anyweights {
 namespace {
@@ -104,11 +105,14 @@ class Scanner {
   Scanner(const Limits& limits, const Execution& execution)
       : limits_(limits), execution_(execution) {}
 
-  std::vector<ScanReport> scan(const std::string& path) {
+  std::vector<ScanReport> scan(const std::string& given) {
+    const remote::Visit visit;
+    const std::string path = visit.enter(given);
     if (is_folder(path)) {
+      remote::require_listing(path);
       walk(Folder(path), {});
     } else {
-      scan_named(path);
+      scan_named(path, given);
     }
     if (reports_.empty()) {
       throw unsupported(path, "holds no model that this version reads",
@@ -124,11 +128,11 @@ class Scanner {
 
  private:
   // What the user names must be a model. It may be one that only `open` knows, such as an index.
-  void scan_named(const std::string& path) {
-    const auto open_path = [&](const OpenOptions& options) { return open(path, options); };
+  void scan_named(const std::string& path, const std::string& given) {
+    const auto open_path = [&](const OpenOptions& options) { return open(given, options); };
     Case current(path, limits_);
-    if (std::error_code missing; !std::filesystem::exists(path, missing)) {
-      open(path, {limits_, true});  // Throws, unless it is the prefix of a checkpoint's files.
+    if (is_missing(path)) {
+      open(given, {limits_, true});  // Throws, unless it is the prefix of a checkpoint's files.
       current.read({}, open_path);
       current.close(reports_);
       return;
@@ -208,6 +212,7 @@ class Scanner {
 
   void walk(const Folder& folder, Place place) {
     const std::vector<std::string> members = folder.list();
+    folder.expect(members);
     Case current(folder.name(), limits_);
     current.attempt([&] { place.in_model |= read_as_model(folder, current); });
     current.close(reports_);

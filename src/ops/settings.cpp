@@ -14,7 +14,7 @@
 #include "core/words.h"
 #include "formats/gguf/metadata.h"
 #include "formats/gguf/types.h"
-#include "io/file.h"
+#include "io/remote.h"
 
 namespace anyweights {
 namespace {
@@ -136,7 +136,7 @@ Setting Setting::parse(std::string_view rule) {
 }
 
 Setting Setting::with_file(const Limits& limits) const {
-  const Source file = open_file(value);
+  const Source file = open_given(value);
   if (file.bytes->size() > limits.header_bytes) {
     throw over_limit(file.name, "it has " + human_bytes(file.bytes->size()), limits,
                      &Limits::header_bytes);

@@ -10,6 +10,7 @@
 #include "core/text.h"
 #include "io/directory.h"
 #include "io/file.h"
+#include "io/remote.h"
 
 namespace anyweights {
 namespace {
@@ -86,6 +87,10 @@ Sidecars gather_sidecars(const Checkpoint& checkpoint, const std::string& from,
       }
       sidecars.files.push_back({join_path(to, member), {{0, bytes}}});
     }
+  }
+  if (!remote::has_listing(from)) {
+    sidecars.notes.emplace_back(
+        "a web server's folder cannot be listed, so only files with the usual names came along.");
   }
   if (!left.empty()) sidecars.notes.push_back("did not copy " + quote_some(left, 6) + ".");
   if (!escaping.empty()) {

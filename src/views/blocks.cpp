@@ -17,7 +17,7 @@ namespace {
 
 // Floats at a time: few enough to stay in cache, unless the source is slow to read in small parts.
 constexpr std::size_t kStep = 32 << 10;
-constexpr std::size_t kScatteredStep = 512 << 10;
+constexpr std::size_t kBulkStep = 512 << 10;
 
 std::span<float> take_floats(Scratch& scratch, std::size_t count) {
   return {reinterpret_cast<float*>(scratch.take(count * sizeof(float)).data()), count};
@@ -66,7 +66,8 @@ class Encoded final : public BlockView {
 
  private:
   void fetch_blocks(std::uint64_t first, std::span<std::byte> out) const override {
-    const std::size_t step = source().traits().scattered ? kScatteredStep : kStep;
+    const Traits traits = source().traits();
+    const std::size_t step = traits.scattered || traits.remote ? kBulkStep : kStep;
     Scratch floats;
     Scratch factors;
     for (std::uint64_t at = first * type_.block_elements; !out.empty();) {

@@ -14,6 +14,7 @@ class Joined final : public Bytes {
       const Traits traits = part->traits();
       traits_.forward_only |= traits.forward_only;
       traits_.scattered |= traits.scattered;
+      traits_.remote |= traits.remote;
       traits_.checksummed &= traits.checksummed;
       if (absence_ == nullptr) absence_ = part->absence();
     }

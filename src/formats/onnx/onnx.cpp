@@ -242,7 +242,8 @@ bool looks_like_model(const ModelFile& file) {
   if (std::ranges::count(fields, kGraph, &protobuf::Glimpse::number) > 0) return true;
   try {
     return Message(file, {}).child(kGraph).size() > 0;  // It may lie behind a long description.
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    if (error.kind() == Error::Kind::io) throw;
     return false;
   }
 }

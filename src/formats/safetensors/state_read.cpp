@@ -212,6 +212,7 @@ void restore_state(Checkpoint& checkpoint, const Limits& limits) {
     checkpoint.extras = std::move(nested.extras);
     checkpoint.weights_root = std::move(nested.weights_root);
   } catch (const Error& error) {
+    if (error.kind() == Error::Kind::io) throw;
     ignore_state(checkpoint, error.what());
   }
 }

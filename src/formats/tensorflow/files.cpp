@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <filesystem>
 
 #include "codecs/protobuf.h"
 #include "codecs/sorted_table.h"
+#include "io/remote.h"
 
 namespace anyweights::tensorflow {
 namespace {
@@ -34,6 +34,15 @@ std::optional<std::string> table_for(const Names& members, const std::string& pr
   const auto shard = std::ranges::lower_bound(members, prefix + "-00000-of-");
   const auto numbered = shard == members.end() ? std::nullopt : NumberedName::parse(*shard);
   return numbered && numbered->stem == prefix ? std::optional(*shard) : std::nullopt;
+}
+
+// A web server has no listing to search.
+std::optional<std::string> table_in(const Directory& directory, const std::string& prefix) {
+  const bool is_folder = dynamic_cast<const Folder*>(&directory) != nullptr;
+  if (!is_folder || remote::has_listing(directory.name()))
+    return table_for(directory.list(), prefix);
+  const std::string index = prefix + std::string(kIndex);
+  return directory.contains(index) ? std::optional(index) : std::nullopt;
 }
 
 // The path is often absolute and stale, so only its last part counts. Bytes past ASCII are in
@@ -149,7 +158,7 @@ std::optional<std::string> table_beside(const ModelFile& file) {
   if (!prefix || file.directory == nullptr) return std::nullopt;
   // Other programs have files named *.meta too, and may have thousands.
   if (file.member.ends_with(kMeta) && !file.head.starts_with('\n')) return std::nullopt;
-  const auto table = table_for(file.directory->list(), parent_of(file.member) + *prefix);
+  const auto table = table_in(*file.directory, parent_of(file.member) + *prefix);
   if (!table) return std::nullopt;
   if (!table->ends_with(kIndex) && !is_table(ModelFile::in(*file.directory, *table))) {
     return std::nullopt;
@@ -167,10 +176,8 @@ std::optional<std::string> saved_model_beside(const ModelFile& file) {
 }
 
 std::string resolve_prefix(const std::string& path) {
-  std::error_code error;
-  if (std::filesystem::exists(path, error) || error || !is_folder(parent_of(path) + "."))
-    return path;
-  const auto table = table_for(Folder(parent_of(path)).list(), base_name(path));
+  if (!is_missing(path) || !is_folder(parent_of(path) + ".")) return path;
+  const auto table = table_in(Folder(parent_of(path)), base_name(path));
   return table ? parent_of(path) + *table : path;
 }
 

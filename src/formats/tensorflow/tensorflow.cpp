@@ -45,7 +45,8 @@ template <class Test>
 bool passes(const ModelFile& file, std::string_view wires, const Test& test) {
   try {
     return conforms(glimpse(file.head), wires) && test(Message(file, {}));
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    if (error.kind() == Error::Kind::io) throw;
     return false;
   }
 }

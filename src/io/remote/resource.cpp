@@ -1,0 +1,154 @@
+#include "io/remote/resource.h"
+
+#include <fmt/core.h>
+#include <re2/re2.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "core/text.h"
+
+namespace anyweights::remote {
+namespace {
+
+constexpr long kWhole = 200;
+constexpr long kPastTheEnd = 416;
+
+// Where a reply's content starts in the file, and the size of the file if it says.
+struct Extent {
+  std::uint64_t start = 0;
+  std::optional<std::uint64_t> total{};
+};
+
+std::optional<std::uint64_t> number_in(const std::string& text) {
+  std::int64_t number = 0;
+  return RE2::FullMatch(text, "([0-9]+)", &number) ? std::optional<std::uint64_t>(number)
+                                                   : std::nullopt;
+}
+
+std::optional<Extent> extent_of(const Reply& reply) {
+  const std::string range(reply.header("content-range"));
+  // Some servers say 200 where they mean 206.
+  if (reply.status == kWhole && range.empty()) {
+    return Extent{0, number_in(std::string(reply.header("content-length")))};
+  }
+  static const RE2 pattern(R"((?i)bytes[ =]([0-9]+)-[0-9]+/([0-9]{1,18}|\*))");
+  Extent extent;
+  std::string total;
+  if (!RE2::FullMatch(range, pattern, &extent.start, &total)) return std::nullopt;
+  extent.total = number_in(total);
+  return extent;
+}
+
+// A proxy that may compress a file marks its tag as weak, and means the same version.
+std::string_view tag_of(const Reply& reply) {
+  const std::string_view tag = reply.header("etag");
+  return tag.substr(tag.starts_with("W/") ? 2 : 0);
+}
+
+bool is_same_version(const Resource::Facts& first, const Reply& reply) {
+  if (!first.tag.empty() && !tag_of(reply).empty()) return first.tag == tag_of(reply);
+  if (!first.modified.empty()) return first.modified == reply.header("last-modified");
+  return first.tag.empty();
+}
+
+}  // namespace
+
+Resource::Facts Resource::facts() const {
+  const std::scoped_lock lock(mutex_);
+  return facts_;
+}
+
+void Resource::fetch(std::uint64_t offset, std::uint64_t end, const Consumer& consume) {
+  const auto is_done = [&] {
+    const Facts known = facts();
+    return known.answered && offset >= std::min(end, known.size.value_or(end));
+  };
+  for (Retries retries(request_, facts().answered); !is_done();) {
+    const std::uint64_t before = offset;
+    const Reply reply = try_once(offset, end, consume);
+    if (offset > before) {
+      retries.note_progress();
+    } else if (!is_done()) {
+      retries.wait_after(reply);
+    }
+  }
+}
+
+Reply Resource::try_once(std::uint64_t& offset, std::uint64_t end, const Consumer& consume) {
+  std::optional<std::uint64_t> at;  // In the file, of the next byte to arrive.
+  const auto receive = [&](const Reply& reply, std::span<const std::byte> data) {
+    if (!at) at = accept(reply, offset);
+    const std::uint64_t start = std::exchange(*at, *at + data.size());
+    if (const std::uint64_t stop = std::min(*at, end); stop > offset) {
+      consume(data.subspan(offset - start, stop - offset));
+      offset = stop;
+    }
+    return *at <= end;
+  };
+  Reply reply = send(fmt::format("bytes={}-{}", offset, end - 1), receive);
+  if (reply.has_content() && reply.mishap == Reply::Mishap::none) {
+    if (!at) at = accept(reply, offset);
+    if (reply.status == kWhole && *at <= end && !facts().size) settle_size(*at);
+  }
+  if (reply.status == kPastTheEnd) settle_size(offset);
+  return reply;
+}
+
+std::uint64_t Resource::accept(const Reply& reply, std::uint64_t wanted) {
+  const std::optional<Extent> extent = extent_of(reply);
+  if (!extent || extent->start > wanted) {
+    throw request_.failure(reply.url.host + " sent another part of it than was asked for",
+                           "download the file whole, and open the copy.", EPROTO);
+  }
+  const std::scoped_lock lock(mutex_);
+  if (!std::exchange(facts_.answered, true)) {
+    facts_.tag = tag_of(reply);
+    facts_.modified = reply.header("last-modified");
+    facts_.ignores_ranges = reply.header("content-range").empty();
+    facts_.is_page = lowercase(reply.header("content-type")).starts_with("text/html");
+  }
+  if (!facts_.size) facts_.size = extent->total;
+  if (!is_same_version(facts_, reply) || (extent->total && extent->total != facts_.size)) {
+    throw changed();
+  }
+  return extent->start;
+}
+
+void Resource::settle_size(std::uint64_t size) {
+  const std::scoped_lock lock(mutex_);
+  if (facts_.size.value_or(size) != size) throw changed();
+  facts_.size = size;
+  facts_.answered = true;
+}
+
+// The hub redirects to a signed URL, which saves a request each time until it expires. Some are
+// signed for one range only.
+Reply Resource::send(const std::string& range, const Receiver& receiver) {
+  std::unique_lock lock(mutex_);
+  const std::optional<Url> shortcut = shortcut_;
+  lock.unlock();
+  if (shortcut) {
+    Reply reply = request_.send(*shortcut, range, receiver);
+    const bool is_refused = reply.status / 100 == 4 && reply.status != 429;
+    const std::scoped_lock again(mutex_);
+    shortcut_has_worked_ |= reply.has_content();
+    if (!is_refused) return reply;
+    shortcuts_work_ = shortcut_has_worked_;
+    shortcut_.reset();
+  }
+  Reply reply = request_.send(request_.url, range, receiver);
+  lock.lock();
+  if (reply.has_content() && shortcuts_work_ && reply.url.text() != request_.url.text()) {
+    shortcut_ = reply.url;
+  }
+  return reply;
+}
+
+Error Resource::changed() const {
+  return {Error::Kind::io,
+          printable(request_.name) + " changed on the server while it was being read.",
+          {.hint = "start again, once whatever writes it has finished."}};
+}
+
+}  // namespace anyweights::remote

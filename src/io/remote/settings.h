@@ -1,0 +1,33 @@
+// What the environment says about the network and the hub, under huggingface_hub's names.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "io/remote/url.h"
+
+namespace anyweights::remote {
+
+struct Settings {
+  Url endpoint;  ///< Of the hub. Its path does not end in a slash.
+  bool offline = false;
+  std::string cache;  ///< The hub's folder on this machine.
+  std::string token;  ///< For `endpoint` alone. May be empty.
+
+  std::uint64_t retries = 0;        ///< Of a request that brings nothing.
+  std::uint64_t quiet_seconds = 0;  ///< After which a connection counts as dropped.
+  std::string http_proxy;           ///< Only if libcurl would not find it by itself.
+  std::string certificate_file;
+  std::string certificate_folder;
+
+  static Settings from_environment();
+
+  bool is_hub(const Url& url) const { return url.origin() == endpoint.origin(); }
+};
+
+constexpr std::string_view kPublicHub = "https://huggingface.co";
+
+/// The start of a small local file, without white space or a byte order mark. Empty if unreadable.
+std::string first_word_of(const std::string& path);
+
+}  // namespace anyweights::remote
