@@ -101,7 +101,8 @@ class Model(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         held = "closed" if self._opened is None else f"{self.format}, {len(self)} tensors"
-        return f"<anyweights.Model {os.fsdecode(self._opener.args[0])!r}: {held}>"
+        path = _core.without_secrets(os.fsencode(self._opener.args[0]))
+        return f"<anyweights.Model {path!r}: {held}>"
 
     # Mapping's own comparison would read every tensor.
     __eq__ = object.__eq__

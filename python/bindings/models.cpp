@@ -124,6 +124,9 @@ void bind_models(nb::module_& module) {
       .def_prop_ro("notes", [](const Model& model) { return model.checkpoint().notes; });
 
   module.def("open", open_model);
+  module.def("without_secrets", [](const nb::bytes& path) {
+    return path_to_python(without_secrets(from_python(path)));
+  });
   module.def("open_safetensors", open_safetensors);
   module.def("parse_safetensors", parse_safetensors);
 }

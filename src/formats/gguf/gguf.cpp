@@ -29,6 +29,11 @@ Checkpoint read_part(const ModelFile& any, const ShardName& name, const OpenOpti
 }
 
 Checkpoint read_parts(const ModelFile& any, ShardName name, const OpenOptions& options) {
+  std::vector<std::string> parts;
+  for (name.number = 1; name.number <= name.count; ++name.number) {
+    parts.push_back(parent_of(any.member) + name.text());
+  }
+  if (any.directory != nullptr) any.directory->expect(parts);
   name.number = 1;
   Checkpoint whole = read_part(any, name, options);
   for (name.number = 2; name.number <= name.count; ++name.number) {

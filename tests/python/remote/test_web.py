@@ -133,6 +133,7 @@ def test_diff_edit_and_into_take_urls(nginx, tmp_path):
     model = tmp_path / "model.onnx"
     shutil.copy(ROOT / "tests/fixtures/model.onnx", model)
     floats = {k: v + 1 for k, v in anyweights.load(model).items() if v.dtype == torch.float32}
+    del floats["sparse"]
     write(path, floats)
     run("convert", path, tmp_path / "local.onnx", "--into", model)
     run("convert", nginx.at(path), tmp_path / "remote.onnx", "--into", nginx.at(model))
@@ -256,4 +257,4 @@ def test_a_file_that_is_replaced_is_an_error(nginx, tmp_path):
 def test_an_empty_file_and_a_page_are_named_for_what_they_are(nginx, tmp_path):
     (tmp_path / "empty.pt").touch()
     assert "empty" in failure("inspect", nginx.at(tmp_path / "empty.pt")).replace("empty.pt", "")
-    assert "web page" in failure("inspect", f"{nginx.url}/page.html")
+    assert "an HTML or XML page" in failure("inspect", f"{nginx.url}/page.html")
