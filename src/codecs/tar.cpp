@@ -8,6 +8,7 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "io/cursor.h"
+#include "io/fuzzing.h"
 
 namespace anyweights {
 namespace {
@@ -106,7 +107,7 @@ Archive::Members read_tar(const Source& source) {
     const std::string header(cursor.view(kBlock));
     if (header.find_first_not_of('\0') == std::string::npos) break;
     const auto size = next.size ? next.size : parse_size(field::kSize.raw(header));
-    if (!size || !looks_like_tar(header)) {
+    if (!size || (kComparesChecksums && !looks_like_tar(header))) {
       throw damaged(source.name, fmt::format("the tar header at byte {} is not valid",
                                              grouped(cursor.position() - kBlock)));
     }

@@ -10,6 +10,7 @@
 #include <mutex>
 
 #include "core/errors.h"
+#include "io/fuzzing.h"
 
 namespace anyweights {
 namespace {
@@ -196,7 +197,7 @@ class Checksummed final : public View {
 
   void compare() const {
     const auto found = tally_.checksum_of_all();
-    if (found && *found != expected_) {
+    if (kComparesChecksums && found && *found != expected_) {
       throw damaged(name_, fmt::format("its {} checksum is {:08x}, but should be {:08x}",
                                        tally_.kind().name(), *found, expected_));
     }

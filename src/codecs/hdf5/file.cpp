@@ -10,6 +10,7 @@
 #include "core/checked.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "io/fuzzing.h"
 
 namespace anyweights::hdf5 {
 namespace {
@@ -134,7 +135,7 @@ Fields File::read_checked(std::uint64_t address, std::uint64_t size, std::string
   Fields whole = read(address, size + kChecksumBytes, what, signature);
   whole.seek(0);
   std::string content(whole.view(size));
-  if (whole.u32() != checksum_of(content)) {
+  if (kComparesChecksums && whole.u32() != checksum_of(content)) {
     throw broken(fmt::format("{} at byte {} fails its checksum", what, grouped(address)));
   }
   Fields fields = fields_of(std::move(content), what);

@@ -8,6 +8,7 @@
 #include "codecs/hdf5/chunks.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "io/fuzzing.h"
 #include "io/inflate.h"
 #include "views/joined.h"
 #include "views/strided.h"
@@ -55,7 +56,7 @@ BytesPtr without_fletcher32(const BytesPtr& stored) {
   const std::uint32_t expected = last_word(*stored);
   const bool right =
       (expected & 0xFFFF) % kModulus == sum && (expected >> 16) % kModulus == sum_of_sums;
-  return right ? content : nullptr;
+  return right || !kComparesChecksums ? content : nullptr;
 }
 
 BytesPtr inflated_in_memory(const Bytes& stored, std::uint64_t size) {

@@ -5,6 +5,7 @@
 
 #include "codecs/hdf5/btree.h"
 #include "core/checked.h"
+#include "io/fuzzing.h"
 
 namespace anyweights::hdf5 {
 namespace {
@@ -107,7 +108,8 @@ void FractalHeap::read_direct(std::uint64_t address, std::uint64_t size) {
   const std::uint64_t checksum = block.u32();
   block.seek(0);
   std::string& content = blocks_[offset] = block.view(size);
-  if (checksummed_ && checksum_of(content.replace(checksum_at, 4, 4, '\0')) != checksum) {
+  if (kComparesChecksums && checksummed_ &&
+      checksum_of(content.replace(checksum_at, 4, 4, '\0')) != checksum) {
     throw file_.broken("a heap fails its checksum");
   }
 }

@@ -1,0 +1,62 @@
+// What the fuzzers run, and what the C++ tests replay. Nothing here needs libFuzzer.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "anyweights/files.h"
+#include "core/bytes.h"
+
+namespace anyweights::fuzz {
+
+/// Low, so that whatever they let pass is quick.
+constexpr Limits kLimits = {.header_bytes = 1 << 20,
+                            .objects = 20'000,
+                            .expanded_bytes = 1 << 20,
+                            .tensors = 2'000,
+                            .compression_ratio = 100};
+
+struct Target {
+  std::string_view name;
+  /// Names from `formats()`. A codec has none.
+  std::vector<std::string_view> formats{};
+  void (*run_codec)(const Source&) = nullptr;
+
+  /// Returns false if `input` is another target's business. Any exception is a finding.
+  /// `folder` is empty scratch space.
+  bool run(std::string_view input, const std::string& folder) const;
+};
+
+std::span<const Target> targets();
+const Target* find_target(std::string_view name);
+
+std::vector<Target> codec_targets();
+
+/// Opens, scans and reads a model. An input that starts with a line "==> NAME" is a pack of files,
+/// each after such a line, so that a mutation may change the size of one and break no offset.
+bool run_model(std::string_view input, std::span<const std::string_view> family,
+               const std::string& folder);
+
+/// Throws what no `catch` of an `Error` takes.
+void require(bool holds, const char* promise);
+
+/// Reads all of `bytes`, or both ends if there are many. Then reads a part again, and compares.
+void read_twice(const Bytes& bytes);
+
+/// Returns whether `work` got through. A refusal must be fit for a terminal, and blame the file.
+template <class Work>
+bool attempt(const Work& work) {
+  try {
+    work();
+    return true;
+  } catch (const Error& error) {
+    const auto is_fit = [](std::string_view text) { return text.find('\x1b') == text.npos; };
+    require(is_fit(error.what()) && is_fit(error.hint()), "a message holds no escape code");
+    if (error.kind() == Error::Kind::usage) throw;
+    return false;
+  }
+}
+
+}  // namespace anyweights::fuzz
