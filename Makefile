@@ -5,9 +5,9 @@ JOBS ?= $(shell nproc)
 BIN := .venv/bin
 # One name for the compiler in every build, so that they share the cache of ccache.
 export CXX
-CXX_FILES = $(shell find include src cli python tests examples bench -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find include src cli python tests examples bench fuzz -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo test test-installs test-sanitized lint format bench wheel clean build-tests package
+.PHONY: build demo test test-installs test-sanitized test-threads test-arm64 fuzz lint format bench wheel clean build-tests package
 
 build:
 	@scripts/install-packages build
@@ -50,6 +50,23 @@ test-sanitized:
 	  -DCMAKE_CXX_FLAGS_DEBUG=-g1 -DANYWEIGHTS_TESTS=ON -DANYWEIGHTS_SANITIZE=ON
 	cmake --build build-sanitized --parallel $(JOBS) --target anyweights_tests
 	ctest --test-dir build-sanitized --parallel $(JOBS) --output-on-failure --no-tests=error
+
+test-threads:
+	@scripts/install-packages build test
+	cmake -S . -B build-threads -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Debug \
+	  -DCMAKE_CXX_FLAGS_DEBUG="-g1 -fsanitize=thread" -DANYWEIGHTS_TESTS=ON
+	cmake --build build-threads --parallel $(JOBS) --target anyweights_tests
+	cd tests/fixtures && setarch -R ../../build-threads/tests/cpp/anyweights_tests --gtest_filter='-Fixtures.*:Fuzzers.*'
+
+test-arm64:
+	@scripts/install-packages build test arm64
+	JOBS=$(JOBS) scripts/test-arm64
+
+fuzz:
+	@scripts/install-packages build fuzz
+	CXX=clang++-22 cmake -S fuzz -B build-fuzz -G Ninja --log-level=WARNING -DANYWEIGHTS_STRICT=OFF
+	cmake --build build-fuzz --parallel $(JOBS)
+	$(PYTHON) fuzz/campaign.py $(FUZZ_FLAGS)
 
 lint: build-tests package .venv/lint.installed
 	@scripts/install-packages lint

@@ -16,7 +16,7 @@
 namespace anyweights::cli {
 namespace {
 
-// Every shard stays open, and a model may have more than the customary 1024.
+// Shards that can stay open are safe from being replaced, and leave nothing behind after a kill.
 void allow_many_files() {
   rlimit files{};
   if (::getrlimit(RLIMIT_NOFILE, &files) != 0) return;

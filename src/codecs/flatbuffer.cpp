@@ -54,6 +54,12 @@ struct Table::Reader {
 
   std::uint64_t follow(std::uint64_t offset) { return offset + number<std::uint32_t>(offset); }
 
+  void hold(std::uint64_t count) const {
+    if (count > limits.objects) {
+      throw over_limit(source.name, "it has very many tables", limits, &Limits::objects);
+    }
+  }
+
   void charge(std::uint64_t bytes) {
     copied += bytes;
     if (copied > limits.header_bytes) {
@@ -65,9 +71,7 @@ struct Table::Reader {
 
 Table::Table(std::shared_ptr<Reader> reader, std::uint64_t start)
     : reader_(std::move(reader)), start_(start) {
-  if (++reader_->tables > reader_->limits.objects) {
-    throw over_limit(file(), "it has very many tables", reader_->limits, &Limits::objects);
-  }
+  reader_->hold(++reader_->tables);
 }
 
 Table Table::root(Source source, const Limits& limits) {
@@ -108,6 +112,7 @@ std::optional<Table> Table::table(std::uint16_t slot) const {
 
 std::vector<Table> Table::tables(std::uint16_t slot) const {
   const auto [start, count] = vector(slot, sizeof(std::uint32_t));
+  reader_->hold(reader_->tables + count);
   std::vector<Table> found;
   while (found.size() < count) {
     found.push_back({reader_, reader_->follow(start + (found.size() * sizeof(std::uint32_t)))});

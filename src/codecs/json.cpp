@@ -63,6 +63,19 @@ std::string without_python_numbers(std::string_view text) {
   return out;
 }
 
+// Each comma and colon outside of a string stands before one.
+std::uint64_t count_objects(std::string_view text) {
+  std::uint64_t objects = 0;
+  bool in_string = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char next = text[at];
+    if (next == '\\') ++at;
+    if (next == '"') in_string = !in_string;
+    if (!in_string && (next == ',' || next == ':')) ++objects;
+  }
+  return objects;
+}
+
 // simdjson has bounded the depth.
 Value* value_of(Element element, Arena& arena) {
   using Type = simdjson::dom::element_type;
@@ -112,6 +125,9 @@ Json::Json(const Source& source, const Limits& limits) {
                      &Limits::header_bytes);
   }
   const std::string text = to_plain_utf8(read_string(*source.bytes, 0, size));
+  if (text.size() > limits.objects && count_objects(text) > limits.objects) {
+    throw over_limit(source.name, "its JSON has too many objects", limits, &Limits::objects);
+  }
   const auto document = std::make_shared<simdjson::dom::document>();
   simdjson::dom::parser parser;
   Element root;

@@ -126,6 +126,15 @@ struct Message::Reader {
     }
   }
 
+  // Counts a long list before the rest of it is built.
+  void hold(const Message& message, std::uint32_t number, std::uint64_t so_far) const {
+    constexpr std::uint64_t kMany = 100'000;
+    hold(so_far);
+    if (so_far != kMany) return;
+    std::uint64_t count = 0;
+    for (const Field& field : message) hold(count += field.number == number ? 1 : 0);
+  }
+
   // Cuts a packed run into pieces, and returns the new count of values.
   std::uint64_t cut(const Message& run, Wire wire, std::uint64_t count, std::vector<Piece>& out) {
     for (std::uint64_t at = run.begin_; at < run.end_; at += out.back().size) {
@@ -191,8 +200,9 @@ Message Message::child(std::uint32_t number) const {
 std::vector<Message> Message::children(std::uint32_t number) const {
   std::vector<Message> found;
   for (const Field& field : *this) {
-    if (field.number == number) found.push_back(field.message());
-    reader_->hold(found.size());
+    if (field.number != number) continue;
+    found.push_back(field.message());
+    reader_->hold(*this, number, found.size());
   }
   return found;
 }
@@ -200,8 +210,9 @@ std::vector<Message> Message::children(std::uint32_t number) const {
 std::vector<std::string> Message::texts(std::uint32_t number) const {
   std::vector<std::string> found;
   for (const Field& field : *this) {
-    if (field.number == number) found.push_back(field.text());
-    reader_->hold(found.size());
+    if (field.number != number) continue;
+    found.push_back(field.text());
+    reader_->hold(*this, number, found.size());
   }
   return found;
 }

@@ -149,6 +149,21 @@ Entry read_entry(Cursor& cursor) {
   return entry;
 }
 
+// A member takes several times as much memory as its entry, so a long directory is counted first.
+void hold_members(const Source& directory, const Limits& limits) {
+  constexpr std::uint64_t kShortestEntry = 46;
+  constexpr std::uint64_t kMostOtherMembers = 65'535;
+  if (directory.bytes->size() / kShortestEntry <= std::max(limits.tensors, kMostOtherMembers))
+    return;
+  std::uint64_t count = 0;
+  for (Cursor cursor(directory, "its zip directory"); cursor.remaining() > 0; ++count) {
+    read_entry(cursor);
+  }
+  if (count - std::min(count, kMostOtherMembers) <= limits.tensors) return;
+  throw over_limit(directory.name, "it has " + counted(count, "zip member"), limits,
+                   &Limits::tensors);
+}
+
 BytesPtr open_member(const Source& archive, const Entry& entry, const std::string& name) {
   if ((entry.flags & kEncryptedFlag) != 0) {
     return absent_bytes(entry.size, unsupported(name, "is encrypted", "unzip the archive first."));
@@ -175,7 +190,9 @@ bool looks_like_zip(std::string_view head) {
 }
 
 Archive::Members read_zip(const Source& source, const Limits& limits) {
-  Cursor cursor({source.name, find_directory(source, limits)}, "its zip directory");
+  const Source directory{source.name, find_directory(source, limits)};
+  hold_members(directory, limits);
+  Cursor cursor(directory, "its zip directory");
   Archive::Members members;
   std::uint64_t unclaimed = source.bytes->size();
   while (cursor.remaining() > 0) {

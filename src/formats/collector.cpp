@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/errors.h"
+#include "core/tensor_limit.h"
 #include "core/text.h"
 #include "formats/format.h"
 #include "formats/impostors.h"
@@ -37,6 +38,7 @@ void Collector::add(const std::string& name, DType dtype, Shape shape, const Des
     data = absent_bytes(size, error);
   }
   checkpoint_.tensors.push_back({claim(name), dtype, std::move(shape), std::move(data)});
+  hold_tensors(file_, checkpoint_.tensors.size(), limits());
 }
 
 void Collector::add_unknown(const std::string& name, std::uint64_t type, Shape shape) {

@@ -26,8 +26,8 @@ bool has_model_extension(const std::string& name) {
   });
 }
 
-ModelFile unpacked(const ModelFile& file, const Limits& limits) {
-  ModelFile content = ModelFile::alone(decompress(file, limits));
+ModelFile unpacked(const ModelFile& file, const Limits& limits, const Allowance& around) {
+  ModelFile content = ModelFile::alone(decompress(file, limits, around));
   content.directory = file.directory;
   content.member = file.member;
   return content;

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "formats/format.h"
+#include "io/allowance.h"
 
 namespace anyweights {
 
@@ -15,6 +16,6 @@ const Format* format_of_directory(const Directory& directory);
 bool has_model_extension(const std::string& name);
 
 /// The content of a compressed file, with the same neighbours.
-ModelFile unpacked(const ModelFile& file, const Limits& limits);
+ModelFile unpacked(const ModelFile& file, const Limits& limits, const Allowance& around);
 
 }  // namespace anyweights

@@ -11,6 +11,7 @@
 #include "codecs/zip.h"
 #include "core/errors.h"
 #include "core/names.h"
+#include "core/tensor_limit.h"
 #include "core/text.h"
 #include "formats/dcp/dcp.h"
 #include "formats/detect.h"
@@ -80,8 +81,8 @@ bool is_part_of(const std::vector<Checkpoint>& models, const std::string& file) 
 
 class Opener {
  public:
-  explicit Opener(const OpenOptions& options, int wrappers = 0)
-      : options_(options), wrappers_(wrappers) {}
+  explicit Opener(const OpenOptions& options, int wrappers = 0, Allowance allowance = {})
+      : options_(options), wrappers_(wrappers), allowance_(std::move(allowance)) {}
 
   // The same as `open_source`, and an index of shards too.
   Checkpoint open_member(const ModelFile& file) const {
@@ -112,7 +113,7 @@ class Opener {
     if (wrappers_ == kMostWrappers) {
       throw unsupported(wrapper.name, "lies inside too many archives", "unpack it first.");
     }
-    return Opener(options_, wrappers_ + 1);
+    return Opener(options_, wrappers_ + 1, allowance_.entering(wrapper, options_.limits));
   }
 
   Checkpoint read_source(const ModelFile& source) const {
@@ -122,7 +123,7 @@ class Opener {
     if (looks_like_tar(head)) return read_archive(source, read_tar(source), "tar");
     if (const auto compression = compression_of(head)) {
       const Opener inner = inside(source);
-      return wrapped(inner.read_source(unpacked(source, options_.limits)),
+      return wrapped(inner.read_source(unpacked(source, options_.limits, inner.allowance_)),
                      "in " + std::string(*compression));
     }
     if (const auto impostor = identify_impostor(source)) throw Error(*impostor);
@@ -163,6 +164,7 @@ class Opener {
 
   Checkpoint read_archive(const Source& source, const Archive::Members& members,
                           const std::string& kind) const {
+    allowance_.entering(source, options_.limits).spend(source, members);
     const Archive archive(source.name, members);
     std::optional<Checkpoint> checkpoint = read_as_format(archive);
     if (!checkpoint) return wrapped(inside(source).search(archive, true), "in " + kind);
@@ -273,11 +275,13 @@ class Opener {
 
   const OpenOptions& options_;
   int wrappers_;
+  Allowance allowance_;
 };
 
 // Readers mark a damaged tensor as absent, because they meet it before it has a name.
 Checkpoint finished(Checkpoint checkpoint, const std::string& path, const OpenOptions& options) {
   checkpoint.path = path;
+  hold_tensors(path, checkpoint.tensors.size(), options.limits);
   // One state spans all the shards, so it waits until they are together.
   if (checkpoint.format == "safetensors") safetensors::restore_state(checkpoint, options.limits);
   if (options.tolerate_damage) return checkpoint;

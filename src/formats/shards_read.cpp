@@ -8,6 +8,7 @@
 
 #include "codecs/json.h"
 #include "core/errors.h"
+#include "core/tensor_limit.h"
 #include "core/text.h"
 #include "formats/shards.h"
 
@@ -23,20 +24,21 @@ void append(std::vector<T>& to, std::vector<T>& from) {
 }
 
 WeightMap read_weight_map(const Source& index, const std::string& folder, const Limits& limits) {
-  Arena arena(index.name, limits);
-  const Value* root = read_json(index, arena);
-  const Value* listed = root->find("weight_map");
-  if (as<Value::Map>(listed) == nullptr) {
-    const std::string_view message = text_of(root->find("error"));
+  const Json root(index, limits);
+  const Json listed = root["weight_map"];
+  if (!listed.is_object()) {
+    const std::string_view message = root["error"].text().value_or("");
     throw unsupported(index.name,
                       message.empty() ? "is JSON with no \"weight_map\", so not an index of shards"
                                       : "is not a model but a server's error: " + quote(message),
                       "give the model's file, its folder or its *.index.json.");
   }
+  const auto entries = listed.members();
+  hold_tensors(index.name, entries.size(), limits);
   WeightMap weight_map;
-  for (const auto& [key, value] : entries_of(listed)) {
-    const std::string name(text_of(key));
-    const std::string_view file = text_of(value);
+  for (const auto& [key, value] : entries) {
+    const std::string name(key);
+    const std::string_view file = value.text().value_or("");
     if (file.empty()) throw damaged(index.name, "it gives no file for tensor " + quote(name));
     const std::string shard =
         file.starts_with('/') ? std::string(file)
@@ -103,6 +105,7 @@ class Assembler {
                       "open the shards one at a time.");
       }
     }
+    hold_tensors(name_, whole_.tensors.size(), options_.limits);
     whole_.metadata.declared |= shard.metadata.declared;
     for (Metadata::Entry& entry : shard.metadata.entries) {
       if (keys_.insert(entry.key).second) whole_.metadata.entries.push_back(std::move(entry));

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "codecs/json_writer.h"
 #include "formats/shards.h"
@@ -49,13 +50,15 @@ std::vector<std::string> find_outdated(const Destination& destination, const Out
   std::vector<std::string> outdated;
   if (!destination.owns_stem || !is_folder(join_path(destination.folder, "."))) return outdated;
   const std::string single = destination.stem + destination.extension;
+  std::set<std::string_view> written;
+  for (const OutputFile& file : output.files) written.insert(file.path);
   for (const std::string& name : Folder(destination.folder).list()) {
     const auto shard = ShardName::parse(name);
     const bool related =
         name == single || name == single + std::string(kIndexSuffix) ||
         (shard && shard->stem == destination.stem && shard->extension == destination.extension);
     const std::string path = join_path(destination.folder, name);
-    if (related && std::ranges::find(output.files, path, &OutputFile::path) == output.files.end()) {
+    if (related && !written.contains(path)) {
       outdated.insert(shard ? outdated.end() : outdated.begin(), path);
     }
   }

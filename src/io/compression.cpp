@@ -175,7 +175,7 @@ std::size_t stream_start(std::string_view head) {
 
 // Returns where the stream that starts at `position` ends.
 std::uint64_t unpack(const Source& source, std::uint64_t position, const Method& method,
-                     const Limits& limits, Spool& spool) {
+                     const Limits& limits, const Allowance& allowance, Spool& spool) {
   const std::unique_ptr<Decoder> decoder = method.start();
   Scratch scratch;
   const std::span<std::byte> out = scratch.take(kStep);
@@ -193,6 +193,7 @@ std::uint64_t unpack(const Source& source, std::uint64_t position, const Method&
     if (status == too_large) {
       throw unsupported(source.name, "was compressed with a very large window", "unpack it first.");
     }
+    allowance.spend(produced);
     if (spool.size() + produced > limits.expanded_bytes) {
       throw over_limit(source.name, "it unpacks to over " + human_bytes(limits.expanded_bytes),
                        limits, &Limits::expanded_bytes);
@@ -214,9 +215,10 @@ std::optional<std::string_view> compression_of(std::string_view head) {
   return method != nullptr ? std::optional(method->name) : std::nullopt;
 }
 
-Source decompress(const Source& source, const Limits& limits) {
+Source decompress(const Source& source, const Limits& limits, const Allowance& around) {
+  const Allowance allowance = around.entering(source, limits);
   std::string head = read_string(*source.bytes, 0, kMagicBytes);
-  if (head.starts_with(kGzipMagic)) return {source.name, inflate_gzip(source)};
+  if (head.starts_with(kGzipMagic)) return {source.name, inflate_gzip(source, allowance)};
 
   Spool spool(source.name);
   bool checksummed = true;
@@ -226,7 +228,7 @@ Source decompress(const Source& source, const Limits& limits) {
   if (method == nullptr) throw damaged(source.name, "it does not start as compressed data does");
   // Streams may be joined end to end, as parallel compressors write them.
   while (method != nullptr) {
-    position = unpack(source, position, *method, limits, spool);
+    position = unpack(source, position, *method, limits, allowance, spool);
     checksummed = checksummed && (head[method->flags_at] & method->checksum_flags) != 0;
     head = read_string(*source.bytes, position, kMagicBytes);
     method = method_of(head);

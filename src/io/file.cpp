@@ -2,11 +2,13 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
+#include <filesystem>
 
 #include "core/checked.h"
 #include "core/errors.h"
@@ -15,15 +17,53 @@
 #include "io/remote.h"
 
 namespace anyweights {
+namespace {
+
+// Without O_NONBLOCK, opening a pipe would wait for a writer.
+constexpr int kReadFlags = O_RDONLY | O_CLOEXEC | O_NONBLOCK;
+
+// A new file may get the number of a deleted one, and any time but that of its last change.
+std::array<std::int64_t, 5> identity_of(const Descriptor& file, const std::string& path) {
+  struct stat status{};
+  if (!file.valid() || ::fstat(file.get(), &status) != 0) throw refused("read", path, errno);
+  return {static_cast<std::int64_t>(status.st_dev), static_cast<std::int64_t>(status.st_ino),
+          status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
+}
+
+}  // namespace
 
 Descriptor::~Descriptor() {
   if (valid()) ::close(number_);
 }
 
+// The system hands out the lowest free number, so a high one means that few are left.
+bool Descriptor::is_scarce() const {
+  rlimit files{};
+  return valid() && ::getrlimit(RLIMIT_NOFILE, &files) == 0 &&
+         static_cast<rlim_t>(number_) >= files.rlim_cur / 4 * 3;
+}
+
+void LocalFile::let_go() {
+  std::error_code error;
+  absolute_path_ = std::filesystem::absolute(path(), error);
+  if (error) return;
+  identity_ = identity_of(descriptor_, path());
+  descriptor_ = Descriptor();
+}
+
+int LocalFile::open_descriptor(Descriptor& borrowed) const {
+  if (descriptor_.valid()) return descriptor_.get();
+  borrowed = Descriptor(::open(absolute_path_.c_str(), kReadFlags));
+  if (identity_of(borrowed, path()) == identity_) return borrowed.get();
+  throw Error(Error::Kind::io, printable(path()) + " was changed or replaced while it was in use.",
+              {.hint = "wait until whatever writes it has finished."});
+}
+
 void LocalFile::fetch(std::uint64_t offset, std::span<std::byte> out) const {
+  Descriptor borrowed;
+  const int file = open_descriptor(borrowed);
   while (!out.empty()) {
-    const ssize_t got =
-        ::pread(descriptor_.get(), out.data(), out.size(), static_cast<off_t>(offset));
+    const ssize_t got = ::pread(file, out.data(), out.size(), static_cast<off_t>(offset));
     if (got < 0 && errno == EINTR) continue;
     if (got < 0) throw refused("read", path(), errno);
     if (got == 0) throw shrank();
@@ -40,8 +80,10 @@ Error LocalFile::shrank() const {
 
 std::optional<Buffer> LocalFile::map_range(std::uint64_t offset, std::uint64_t size) const {
   if (size == 0) return Buffer{};
+  Descriptor borrowed;
+  const int file = open_descriptor(borrowed);
   struct stat status{};
-  if (::fstat(descriptor_.get(), &status) != 0) throw refused("read", path(), errno);
+  if (::fstat(file, &status) != 0) throw refused("read", path(), errno);
   if (!fits(offset, size, static_cast<std::uint64_t>(status.st_size))) throw shrank();
 
   constexpr int kMostMappings = 32768;  // Half of what Linux gives a process.
@@ -54,8 +96,8 @@ std::optional<Buffer> LocalFile::map_range(std::uint64_t offset, std::uint64_t s
   const std::uint64_t lead = offset % page;
   const std::size_t length = lead + size + (-(lead + size) % page);
   // Without MAP_NORESERVE, the kernel refuses a writable mapping that is larger than memory.
-  void* start = ::mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
-                       descriptor_.get(), static_cast<off_t>(offset - lead));
+  void* start = ::mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file,
+                       static_cast<off_t>(offset - lead));
   if (start == MAP_FAILED) return std::nullopt;
   ++mappings;
   const auto unmap = [start, length](std::byte*) {
@@ -73,8 +115,7 @@ std::optional<Buffer> Bytes::map() const {
 Source open_file(const std::string& path) {
   if (is_url(path)) return remote::open(path);
   if (path.find('\0') != std::string::npos) throw refused("open", path, EINVAL);
-  // Without O_NONBLOCK, opening a pipe would wait for a writer.
-  Descriptor descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  Descriptor descriptor(::open(path.c_str(), kReadFlags));
   struct stat status{};
   if (!descriptor.valid() || ::fstat(descriptor.get(), &status) != 0) {
     throw refused("open", path, errno);
@@ -84,7 +125,10 @@ Source open_file(const std::string& path) {
     throw unsupported(path, "is a pipe or a device, and a model is read out of order",
                       "save it to a file first.");
   }
-  return {path, std::make_shared<LocalFile>(path, std::move(descriptor), status.st_size)};
+  const bool scarce = descriptor.is_scarce();
+  const auto file = std::make_shared<LocalFile>(path, std::move(descriptor), status.st_size);
+  if (scarce) file->let_go();
+  return {path, file};
 }
 
 }  // namespace anyweights

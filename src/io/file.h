@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -22,6 +23,9 @@ class Descriptor {
 
   int get() const { return number_; }
   bool valid() const { return number_ >= 0; }
+
+  /// Whether the process is so near its limit on open files that this one should not be kept.
+  bool is_scarce() const;
 
  private:
   int number_;
@@ -53,16 +57,25 @@ class LocalFile final : public File {
   LocalFile(std::string path, Descriptor descriptor, std::uint64_t size)
       : File(std::move(path), size), descriptor_(std::move(descriptor)) {}
 
+  /// Closes the file, so that each later read opens it again. If what then has the name is not
+  /// this very file, unchanged, the read throws.
+  void let_go();
+
+  /// Negative after `let_go`.
   int descriptor() const { return descriptor_.get(); }
   std::optional<Buffer> map_range(std::uint64_t offset, std::uint64_t size) const override;
 
  private:
   void fetch(std::uint64_t offset, std::span<std::byte> out) const override;
   Error shrank() const;
+  int open_descriptor(Descriptor& borrowed) const;
 
   Descriptor descriptor_;
+  std::string absolute_path_;  // This and `identity_` are set by `let_go`.
+  std::array<std::int64_t, 5> identity_{};
 };
 
+/// A model may have more shards than a process may have open files: those that come late let go.
 Source open_file(const std::string& path);
 
 }  // namespace anyweights

@@ -199,11 +199,15 @@ BytesPtr inflate_raw(Source compressed, std::uint64_t size) {
                                     std::make_unique<DecoderPool>(Framing::raw), false);
 }
 
-BytesPtr inflate_gzip(Source compressed) {
+BytesPtr inflate_gzip(Source compressed, const Allowance& allowance) {
   auto pool = std::make_unique<DecoderPool>(Framing::gzip);
   Decoder decoder(Framing::gzip);
   Scratch skipped;
-  while (decoder.decode(compressed, skipped.take(kStep)) == kStep) pool->passing(decoder);
+  while (decoder.decode(compressed, skipped.take(kStep)) == kStep) {
+    allowance.spend(kStep);
+    pool->passing(decoder);
+  }
+  allowance.spend(decoder.position() % kStep);
   return std::make_shared<Inflated>(std::move(compressed), decoder.position(), std::move(pool),
                                     true);
 }

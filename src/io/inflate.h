@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "core/bytes.h"
+#include "io/allowance.h"
 
 namespace anyweights {
 
@@ -15,6 +16,6 @@ namespace anyweights {
 BytesPtr inflate_raw(Source compressed, std::uint64_t size);
 
 /// The content of a gzip file. Finding its size takes one pass, which also checks its CRC.
-BytesPtr inflate_gzip(Source compressed);
+BytesPtr inflate_gzip(Source compressed, const Allowance& allowance = {});
 
 }  // namespace anyweights

@@ -9,6 +9,7 @@
 #include <deque>
 #include <limits>
 #include <mutex>
+#include <ranges>
 #include <stdexcept>
 #include <unordered_map>
 
@@ -171,13 +172,33 @@ void remove_file(const std::string& path) {
   if (::unlink(path.c_str()) != 0 && errno != ENOENT) throw refused("remove", path, errno);
 }
 
+// No system call swaps several files at once. So the old ones step aside first, led by the one that
+// readers open: whenever this is cut off, a reader finds the old model, the new one or an
+// incomplete one, and never a mixture.
+void swap_in(std::deque<Sink>& sinks, bool replace) {
+  try {
+    if (std::any_of(sinks.begin(), sinks.end() - 1, std::mem_fn(&Sink::replaces))) {
+      for (Sink& sink : std::views::reverse(sinks)) sink.set_old_aside();
+    }
+    for (Sink& sink : sinks) sink.publish(replace);
+  } catch (const Error& error) {
+    if (sinks.back().is_published()) throw;
+    for (Sink& sink : sinks) sink.withdraw();
+    if (std::ranges::all_of(sinks, &Sink::restore_old)) throw;
+    ErrorDetails details = error.details();
+    details.hint = "the old files are beside it, named .anyweights-*.old.NAME. Rename them back.";
+    throw Error(error.kind(), error.what(), std::move(details));
+  }
+  for (Sink& sink : sinks) sink.drop_old();
+}
+
 void publish(const Output& output, std::deque<Sink>& sinks, const SaveOptions& options) {
   // The new files must be on the disk before the old ones go.
   for (Sink& sink : sinks) sink.finish(options.sync || !output.outdated.empty());
   if (options.execution.progress) options.execution.progress(0, 0);  // A last chance to stop.
 
   const SignalsDeferred deferred;
-  for (Sink& sink : sinks) sink.publish(options.force);
+  swap_in(sinks, options.force);
   for (const std::string& path : output.outdated) remove_file(path);
 }
 

@@ -44,9 +44,9 @@ std::string nearest_folder(const std::string& path) {
   return at.empty() ? "." : at.string();
 }
 
-std::string hidden_name_in(const std::string& folder) {
+std::string hidden_name_in(const std::string& folder, std::string_view ending = "tmp") {
   std::random_device random;
-  return join_path(folder, fmt::format(".anyweights-{:08x}{:08x}.tmp", random(), random()));
+  return join_path(folder, fmt::format(".anyweights-{:08x}{:08x}.{}", random(), random(), ending));
 }
 
 }  // namespace
@@ -65,6 +65,10 @@ Sink::Sink(std::string path, std::uint64_t size) : path_(std::move(path)) {
   create(folder);
   try {
     reserve(size);
+    if (descriptor_.is_scarce()) {
+      hide(folder);
+      descriptor_ = Descriptor();
+    }
   } catch (const Error&) {
     discard();
     throw;
@@ -81,6 +85,20 @@ void Sink::check(bool succeeded) const {
   if (!succeeded) throw refused("write", path_, errno);
 }
 
+int Sink::open_descriptor(Descriptor& borrowed) const {
+  if (descriptor_.valid()) return descriptor_.get();
+  borrowed = Descriptor(::open(hidden_name_.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW));
+  check(borrowed.valid());
+  return borrowed.get();
+}
+
+void Sink::hide(const std::string& folder) {
+  if (!hidden_name_.empty()) return;
+  std::string name = hidden_name_in(folder);
+  check(link_as(name));
+  hidden_name_ = std::move(name);
+}
+
 void Sink::create(const std::string& folder) {
   // Naming an unnamed file later goes through /proc.
   if (::access("/proc/self/fd", F_OK) == 0) {
@@ -92,6 +110,7 @@ void Sink::create(const std::string& folder) {
       Descriptor(::open(name.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, kDefaultMode));
   check(descriptor_.valid());
   hidden_name_ = std::move(name);
+  born_named_ = true;
 }
 
 // This finds a full disk before any work is done, and makes the writes about twice as fast.
@@ -101,8 +120,9 @@ void Sink::reserve(std::uint64_t size) const {
 }
 
 void Sink::write(std::uint64_t offset, std::span<const std::byte> data) const {
+  Descriptor borrowed;
+  const int file = open_descriptor(borrowed);
   while (!data.empty()) {
-    const int file = descriptor_.get();
     const ssize_t written =
         stream_ ? ::write(file, data.data(), data.size())
                 : ::pwrite(file, data.data(), data.size(), static_cast<off_t>(offset));
@@ -116,7 +136,7 @@ void Sink::write(std::uint64_t offset, std::span<const std::byte> data) const {
 std::size_t Sink::clone(std::uint64_t offset, const File& source, std::uint64_t source_offset,
                         std::size_t size) const {
   const auto* local = dynamic_cast<const LocalFile*>(&source);
-  if (local == nullptr) return 0;
+  if (local == nullptr || local->descriptor() < 0 || !descriptor_.valid()) return 0;
   // ext4 shares no blocks, and its copy takes twice as long as ours.
   if (struct statfs disk{};
       ::fstatfs(descriptor_.get(), &disk) == 0 && disk.f_type == EXT4_SUPER_MAGIC)
@@ -134,23 +154,27 @@ std::size_t Sink::clone(std::uint64_t offset, const File& source, std::uint64_t 
 }
 
 BytesPtr Sink::read_back(std::uint64_t size) const {
-  Descriptor copy(::fcntl(descriptor_.get(), F_DUPFD_CLOEXEC, 0));
+  Descriptor borrowed;
+  Descriptor copy(::fcntl(open_descriptor(borrowed), F_DUPFD_CLOEXEC, 0));
   check(copy.valid());
   return std::make_shared<LocalFile>(path_, std::move(copy), size);
 }
 
 void Sink::finish(bool sync) {
   if (stream_) return;
-  replaced_ = Descriptor(::open(target_.c_str(), O_PATH | O_CLOEXEC));
-  if (struct stat old{}; replaced_.valid() && ::fstat(replaced_.get(), &old) == 0) {
+  Descriptor borrowed;
+  const int file = open_descriptor(borrowed);
+  struct stat old{};
+  replaces_ = ::stat(target_.c_str(), &old) == 0;
+  if (replaces_) {
     // Some file systems have no modes, and that is no reason to lose the work.
-    ::fchmod(descriptor_.get(), old.st_mode & ACCESSPERMS);
+    ::fchmod(file, old.st_mode & ACCESSPERMS);
+    replaced_ = Descriptor(::open(target_.c_str(), O_PATH | O_CLOEXEC));
+    if (replaced_.is_scarce()) replaced_ = Descriptor();
   }
   synced_ = sync;
-  // A file with a hidden name is probably remote, where only a flush reports a failed write.
-  if (sync || replaced_.valid() || !hidden_name_.empty()) {
-    check(::fsync(descriptor_.get()) == 0 || errno == EINVAL);
-  }
+  // A file that had to have a name is probably remote, where only a flush reports a failed write.
+  if (sync || replaces_ || born_named_) check(::fsync(file) == 0 || errno == EINVAL);
 }
 
 bool Sink::link_as(const std::string& name) const {
@@ -168,18 +192,38 @@ void Sink::publish(bool replace) {
   if (!hidden_name_.empty() || !link_as(target_)) {
     if (!replace && would_replace(target_)) throw already_exists(path_);
     // No system call links over an existing name, so the whole file has a hidden one for a moment.
-    if (hidden_name_.empty()) {
-      std::string name = hidden_name_in(folder);
-      check(link_as(name));
-      hidden_name_ = std::move(name);
-    }
+    hide(folder);
     check(::rename(hidden_name_.c_str(), target_.c_str()) == 0);
     hidden_name_.clear();
   }
+  published_ = true;
   if (synced_) {
     const Descriptor entries(::open(folder.c_str(), O_RDONLY | O_CLOEXEC));
     check(!entries.valid() || ::fsync(entries.get()) == 0 || errno == EINVAL);
   }
+}
+
+void Sink::withdraw() {
+  if (std::exchange(published_, false) && !replaces_) ::unlink(target_.c_str());
+}
+
+void Sink::set_old_aside() {
+  if (!replaces_) return;
+  constexpr std::size_t kLongestEnding = 200;
+  std::string name =
+      hidden_name_in(parent_of(target_), "old." + base_name(target_).substr(0, kLongestEnding));
+  const bool moved = ::rename(target_.c_str(), name.c_str()) == 0;
+  check(moved || errno == ENOENT);
+  if (moved) old_name_ = std::move(name);
+  replaces_ = false;
+}
+
+void Sink::drop_old() {
+  if (!old_name_.empty()) ::unlink(std::exchange(old_name_, {}).c_str());
+}
+
+bool Sink::restore_old() {
+  return old_name_.empty() || ::rename(std::exchange(old_name_, {}).c_str(), target_.c_str()) == 0;
 }
 
 void require_space(const std::string& path, std::uint64_t size) {

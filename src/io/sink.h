@@ -9,8 +9,8 @@
 namespace anyweights {
 
 /// An output file that has no name until it is whole, so that no failure, not even `kill -9`,
-/// leaves part of it behind. Where the file system has no unnamed files (NFS), it has a hidden
-/// name, which the destructor removes.
+/// leaves part of it behind. Where the file system has no unnamed files (NFS), or the process
+/// is too short of descriptors to keep it open, it has a hidden name, which the destructor removes.
 ///
 /// A symbolic link is written through. A pipe or a device is written to directly, in order.
 class Sink {
@@ -41,7 +41,23 @@ class Sink {
   /// Gives the file its name, in one step. Unless `replace` is set, the name must be free.
   void publish(bool replace);
 
+  bool is_published() const { return published_; }
+
+  /// Takes back a `publish` that replaced nothing.
+  void withdraw();
+
+  /// Whether `finish` found a file under the name.
+  bool replaces() const { return replaces_; }
+
+  /// Moves that file to a hidden name, where it stays until one of the next two is called.
+  void set_old_aside();
+  void drop_old();
+  /// Returns false if the old file stays hidden.
+  bool restore_old();
+
  private:
+  int open_descriptor(Descriptor& borrowed) const;
+  void hide(const std::string& folder);
   void create(const std::string& folder);
   void reserve(std::uint64_t size) const;
   void discard();
@@ -51,10 +67,14 @@ class Sink {
   std::string path_;
   std::string target_;       // `path_`, with links followed.
   std::string hidden_name_;  // Empty while the file has no name, and once it has its real one.
-  Descriptor descriptor_;
-  Descriptor replaced_;  // Held open, so that freeing its blocks does not slow `publish` down.
+  std::string old_name_;     // Where the file that we replace waits.
+  Descriptor descriptor_;    // Closed if descriptors are scarce.
+  Descriptor replaced_;      // Held open, so that freeing its blocks does not slow `publish` down.
   bool stream_ = false;
   bool synced_ = false;
+  bool born_named_ = false;
+  bool replaces_ = false;
+  bool published_ = false;
 };
 
 /// Throws if the disk that `path` is or will be on has less than `size` bytes free.

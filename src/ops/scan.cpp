@@ -98,6 +98,7 @@ class Case {
 struct Place {
   bool in_model = false;  ///< Models of many files have some that are nothing by themselves.
   int wrappers = 0;
+  Allowance allowance{};
 };
 
 class Scanner {
@@ -148,7 +149,7 @@ class Scanner {
     current.close(reports_);
   }
 
-  void scan_member(const Directory& directory, const std::string& member, Place place) {
+  void scan_member(const Directory& directory, const std::string& member, const Place& place) {
     if (execution_.progress) execution_.progress(0, 0);  // A chance to stop.
     Case current(join_path(directory.name(), member), limits_);
     current.attempt([&] {
@@ -186,13 +187,16 @@ class Scanner {
     if (++place.wrappers > kMostWrappers) {
       throw unsupported(file.name, "lies inside too many archives", "unpack it first.");
     }
+    place.allowance = place.allowance.entering(file, limits_);
     if (!zip && !tar) {
-      const ModelFile content = unpacked(file, limits_);
+      const ModelFile content = unpacked(file, limits_, place.allowance);
       const bool found = scan_content(content, place, current);
       current.look_for_disguised_pickles(content);
       return found;
     }
-    const Archive archive(file.name, zip ? read_zip(file, limits_) : read_tar(file));
+    Archive::Members members = zip ? read_zip(file, limits_) : read_tar(file);
+    place.allowance.spend(file, members);
+    const Archive archive(file.name, std::move(members));
     if (read_as_model(archive, current)) return true;
     const std::size_t before = reports_.size();
     for (const std::string& member : archive.list()) scan_member(archive, member, place);

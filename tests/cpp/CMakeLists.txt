@@ -5,7 +5,9 @@ endif()
 require(${ANYWEIGHTS_MISSING})
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(anyweights_tests ${sources})
+set(fuzz ${PROJECT_SOURCE_DIR}/fuzz)
+add_executable(anyweights_tests ${sources} ${fuzz}/codecs.cpp ${fuzz}/models.cpp ${fuzz}/targets.cpp)
+target_include_directories(anyweights_tests PRIVATE ${fuzz})
 target_link_libraries(anyweights_tests PRIVATE anyweights_internal ZLIB::ZLIB GTest::gmock_main)
 # Optimizing the tests themselves would cost more time than it saves.
 target_compile_options(anyweights_tests PRIVATE -O0)
@@ -13,7 +15,14 @@ include(GoogleTest)
 gtest_discover_tests(anyweights_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests/fixtures
                      DISCOVERY_TIMEOUT 60)
 
+add_executable(anyweights_digests EXCLUDE_FROM_ALL ../arm64/digests.cpp)
+target_link_libraries(anyweights_digests PRIVATE anyweights_internal)
+
 if(NOT ANYWEIGHTS_SANITIZE)
+  # The Python tests preload it.
+  add_library(anyweights_faults MODULE ../faults/faults.cpp)
+  target_link_libraries(anyweights_faults PRIVATE ${CMAKE_DL_LIBS})
+
   add_test(NAME Install.ExampleBuildsAgainstTheInstalledCopy
            COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DBUILD=${PROJECT_BINARY_DIR}
                    -P ${CMAKE_CURRENT_SOURCE_DIR}/install_test.cmake)

@@ -3,19 +3,12 @@
 
 #include <set>
 
-#include "io/directory.h"
+#include "fixtures.h"
 #include "io/file.h"
 #include "support.h"
 
 namespace anyweights::testing {
 namespace {
-
-// Tests run in the fixtures' folder.
-std::vector<std::string> fixtures() {
-  std::vector<std::string> names = Folder(".").list();
-  std::erase_if(names, [](const std::string& name) { return name.ends_with(".py"); });
-  return names;
-}
 
 // The names and hashes of the tensors, or nothing if the file is refused.
 std::optional<std::vector<std::string>> read_all(const std::string& file) {

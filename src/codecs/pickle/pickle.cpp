@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "codecs/pickle/builtins.h"
+#include "codecs/pickle/census.h"
 #include "codecs/pickle/literals.h"
 #include "codecs/pickle/opcodes.h"
 #include "core/errors.h"
@@ -21,6 +22,7 @@ using ListKind = Value::List::Kind;
 
 constexpr int kNewestProtocol = 5;
 constexpr std::size_t kLongestName = 4096;
+constexpr std::size_t kManyObjects = 200'000;
 
 class Machine {
  public:
@@ -29,11 +31,17 @@ class Machine {
 
   Value* run() {
     const std::size_t first_node = arena_.nodes().size();
+    bool counted = first_node >= kManyObjects;
+    std::size_t steps = 0;
     for (Opcode opcode = next(); opcode != Opcode::STOP; opcode = next()) {
       if (auto literal = read_literal(opcode, cursor_)) {
         push(std::move(*literal));
       } else {
         execute(opcode);
+      }
+      if (!counted && std::max(arena_.nodes().size(), ++steps) >= kManyObjects) {
+        counted = true;
+        count_ahead();
       }
     }
     for (std::size_t i = first_node; i < arena_.nodes().size(); ++i) {
@@ -43,6 +51,14 @@ class Machine {
   }
 
  private:
+  // Building all that the limit allows would take over a gigabyte, only to refuse the file.
+  void count_ahead() {
+    const std::uint64_t most = arena_.limits().objects - arena_.nodes().size();
+    if (cursor_.remaining() <= most) return;
+    if (const std::uint64_t ahead = count_objects(cursor_, most); ahead > most)
+      arena_.charge(ahead);
+  }
+
   Opcode next() {
     leave_frame();
     return cursor_.number<Opcode>();

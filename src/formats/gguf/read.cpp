@@ -6,6 +6,7 @@
 
 #include "core/checked.h"
 #include "core/errors.h"
+#include "core/tensor_limit.h"
 #include "core/text.h"
 #include "formats/gguf/gguf.h"
 #include "formats/gguf/metadata.h"
@@ -31,6 +32,7 @@ class Reader {
   Checkpoint read() {
     read_version();
     const std::uint64_t tensors = count("tensors", 24);
+    hold_tensors(source_.name, tensors, options_.limits);
     const std::uint64_t entries = count("metadata entries", 13);
     std::unordered_set<std::string> keys;
     for (std::uint64_t i = 0; i < entries; ++i) {

@@ -8,6 +8,7 @@
 #include "codecs/hdf5/hdf5.h"
 #include "core/errors.h"
 #include "core/names.h"
+#include "core/tensor_limit.h"
 #include "core/text.h"
 #include "formats/keras/config.h"
 
@@ -166,6 +167,7 @@ class WeightsReader {
     } else {
       result_.extras.push_back(name);
     }
+    hold_tensors(file_, result_.tensors.size(), options_.limits);
   }
 
   // The first name of what `object` stands for, which is the one that has the attributes.

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "core/errors.h"
+#include "core/tensor_limit.h"
 #include "core/text.h"
 #include "formats/onnx/operators.h"
 #include "formats/onnx/quantization.h"
@@ -150,6 +151,11 @@ class ModelReader {
       if (collector_.checkpoint().tensors.size() == place + 1) constants.emplace(name, place);
     };
     const bool is_graph = body.nodes == field::graph::kNodes;
+    std::uint64_t initializers = 0;
+    for (const Field& field : body.message) {
+      if (!is_graph || field.number != field::graph::kInitializers) continue;
+      hold_tensors(collector_.file(), ++initializers, collector_.limits());
+    }
     for (const Field& field : body.message) {
       if (is_graph && field.number == field::graph::kInitializers) {
         const std::string name = field.message().text(field::tensor::kName);

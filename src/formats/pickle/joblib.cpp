@@ -76,8 +76,11 @@ Value::Content JoblibArrays::compressed_array(const Value* state) {
   const auto known = items_of(member(state, "state"));
   if (known.size() != 4) throw rebuilder_.misdescribed("a compressed array");
   std::vector<Value*> whole(known.begin(), known.end());
+  const Source packed = sidecar(state);
+  Allowance& allowance = allowances_[packed.name];
+  allowance = allowance.entering(packed, arena.limits());
   whole.push_back(
-      arena.make(Value::Blob{.data = decompress(sidecar(state), arena.limits()).bytes}));
+      arena.make(Value::Blob{.data = decompress(packed, arena.limits(), allowance).bytes}));
   return Value::Record{.callable = arena.make(Value::Symbol{"numpy.core.multiarray._reconstruct"}),
                        .arguments = arena.tuple({}),
                        .state = arena.tuple(std::move(whole))};

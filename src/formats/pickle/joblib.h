@@ -2,10 +2,12 @@
 // right after the wrapper since version 0.10, and in a file of its own before that.
 #pragma once
 
+#include <map>
 #include <unordered_set>
 
 #include "formats/format.h"
 #include "formats/torch/rebuilder.h"
+#include "io/allowance.h"
 
 namespace anyweights::pickle {
 
@@ -34,6 +36,7 @@ class JoblibArrays {
   torch::Rebuilder& rebuilder_;
   std::unordered_set<const Value*> unwrapped_;
   std::vector<std::string> sidecars_;
+  std::map<std::string, Allowance> allowances_;  // A pickle may name one sidecar many times.
 };
 
 }  // namespace anyweights::pickle

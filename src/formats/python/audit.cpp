@@ -114,9 +114,9 @@ void Audit::suspect_members(const Source& zip) {
 // that breaks off, only the calls count.
 void Audit::try_pickles(const Source& source, Uses& found) {
   Limits limits = options_.limits;
-  if (!pickle::starts_with_protocol(read_string(*source.bytes, 0, kMagicBytes))) {
-    limits.objects = std::min(limits.objects, kMostObjectsOnSuspicion);
-  }
+  const bool is_plainly_a_pickle =
+      pickle::starts_with_protocol(read_string(*source.bytes, 0, kMagicBytes));
+  if (!is_plainly_a_pickle) limits.objects = std::min(limits.objects, kMostObjectsOnSuspicion);
   Arena arena(source.name, limits);
   Cursor cursor(source, "a nested pickle");
   for (bool whole = true; whole && cursor.remaining() > 0;) {
@@ -126,6 +126,10 @@ void Audit::try_pickles(const Source& source, Uses& found) {
                    {.persistent_load = [](Value* id) { return id; }, .watch = watching(uses)});
     } catch (const Error& error) {
       if (error.kind() == Error::Kind::io) throw;
+      // Python has no such limit, and would go on to whatever comes next.
+      if (error.kind() == Error::Kind::limit && is_plainly_a_pickle) {
+        report_finding(options_, {Finding::Kind::unread, {}, error.what()});
+      }
       whole = false;
     }
     for (const auto& [name, use] : uses) {

@@ -8,14 +8,15 @@
 
 #include "core/errors.h"
 #include "core/names.h"
+#include "core/tensor_limit.h"
 #include "core/text.h"
 #include "formats/python/children.h"
+#include "formats/python/unfolding.h"
 
 namespace anyweights::python {
 namespace {
 
 using Role = Child::Role;
-using Nodes = std::unordered_set<const Value*>;
 
 constexpr const char* kRootTensorName = "tensor";
 
@@ -64,7 +65,8 @@ bool is_state_dict(const Value& node) {
 // object that lies on a cycle is named under the first only, or the paths would be exponential.
 class Flattener {
  public:
-  Flattener(Arena& arena, const Value* root) : arena_(arena), holders_(find_holders(root)) {
+  Flattener(Arena& arena, const Value* root)
+      : arena_(arena), root_(root), holders_(find_holders(root)) {
     visit(root, "", Role::content);
     const std::size_t primary = result_.tensors.size();
     while (!asides_.empty()) {
@@ -86,9 +88,19 @@ class Flattener {
     const Value* node;
   };
 
+  // Once the names are many, it pays to count the rest before making them.
+  void charge_for(const std::string& name) {
+    constexpr std::uint64_t kMany = 500'000;
+    const std::uint64_t objects = 1 + (name.size() / kNameBytesPerObject);
+    arena_.charge(objects);
+    const bool few = named_objects_ < kMany;
+    named_objects_ += objects;
+    if (few && named_objects_ >= kMany) hold_unfolding(root_, holders_, arena_);
+  }
+
   // Returns the bytes of the tensors that it named.
   std::uint64_t visit(const Value* node, const std::string& name, Role role) {
-    arena_.charge(1 + (name.size() / 16));
+    charge_for(name);
     if (const auto open = std::ranges::find(path_, node); open != path_.end()) {
       on_cycles_.insert(open, path_.end());
       return 0;
@@ -121,7 +133,7 @@ class Flattener {
     std::uint64_t own_bytes = 0;
     for (const Child& child : children_of(node)) {
       std::string child_name = child.key ? join_name(name, *child.key) : name;
-      arena_.charge(1 + (child_name.size() / 16));
+      charge_for(child_name);
       const bool in_the_open = role != Role::aside && child.role != Role::aside;
       if (!holders_.contains(child.value)) {
         if (in_the_open && modules_open_ == 0) result_.extras.push_back(std::move(child_name));
@@ -146,6 +158,7 @@ class Flattener {
     if (!named_.insert(tensor.data.get()).second && role == Role::aside) return 0;
     arena_.charge(8 + tensor.shape.size());
     result_.tensors.push_back(tensor);
+    hold_tensors(arena_.file(), result_.tensors.size(), arena_.limits());
     result_.tensors.back().name = distinct_.claim(name);
     return tensor.data->size();
   }
@@ -177,6 +190,8 @@ class Flattener {
   }
 
   Arena& arena_;
+  const Value* root_;
+  std::uint64_t named_objects_ = 0;
   Nodes holders_;
   Checkpoint result_;
   DistinctNames distinct_;

@@ -6,10 +6,12 @@
 #include <fmt/core.h>
 #include <simdjson.h>
 
+#include <algorithm>
 #include <array>
 #include <unordered_set>
 
 #include "core/errors.h"
+#include "core/tensor_limit.h"
 #include "core/text.h"
 #include "formats/safetensors/safetensors.h"
 
@@ -37,6 +39,7 @@ class Parser {
     if (document.type().value() != json::json_type::object) throw invalid("is not a JSON object");
     json::object root = document.get_object();
     const std::size_t count = root.count_fields();
+    hold_tensors(file_, count - std::min<std::size_t>(count, 1), limits_);  // One may be metadata.
     header_.tensors.reserve(count);
     header_.extents.reserve(count);
     bool seen_metadata = false;
@@ -53,6 +56,7 @@ class Parser {
     if (document.current_location().error() != simdjson::OUT_OF_BOUNDS) {
       throw invalid("goes on after the end of its JSON object");
     }
+    hold_tensors(file_, header_.tensors.size(), limits_);
     return std::move(header_);
   }
 

@@ -7,6 +7,7 @@
 #include "codecs/zip.h"
 #include "core/errors.h"
 #include "core/names.h"
+#include "core/tensor_limit.h"
 #include "core/text.h"
 #include "formats/tflite/constants.h"
 #include "formats/tflite/operators.h"
@@ -88,6 +89,7 @@ class ModelReader {
       if (Constants::is_numeric(tensors[i])) {
         result_.tensors.push_back(constants_.read(tensors[i], tensors));
         result_.tensors.back().name = std::move(name);
+        hold_tensors(source_.name, result_.tensors.size(), options_.limits);
       } else {
         result_.extras.push_back(std::move(name));
       }
