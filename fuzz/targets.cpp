@@ -11,6 +11,7 @@ std::span<const Target> targets() {
         {"safetensors", {"safetensors"}},
         {"gguf", {"gguf"}},
         {"pytorch", {"pytorch", "torchscript", "pt2"}},
+        {"dcp", {"dcp"}},
         {"pickle", {"pickle", "joblib"}},
         {"numpy", {"npy", "npz"}},
         {"tensorflow", {"tf-checkpoint", "tf-graph", "saved-model"}},

@@ -193,11 +193,11 @@ std::uint64_t unpack(const Source& source, std::uint64_t position, const Method&
     if (status == too_large) {
       throw unsupported(source.name, "was compressed with a very large window", "unpack it first.");
     }
-    allowance.spend(produced);
     if (spool.size() + produced > limits.expanded_bytes) {
       throw over_limit(source.name, "it unpacks to over " + human_bytes(limits.expanded_bytes),
                        limits, &Limits::expanded_bytes);
     }
+    allowance.spend(produced);
     spool.append(out.first(produced));
     in = in.subspan(consumed);
     position += consumed;

@@ -7,6 +7,7 @@
 #include <array>
 #include <filesystem>
 
+#include "codecs/json.h"
 #include "core/text.h"
 #include "io/directory.h"
 #include "io/file.h"
@@ -43,7 +44,7 @@ bool same_file(const std::string& a, const std::string& b) {
 BytesPtr with_dtype(const Bytes& config, DType dtype) {
   constexpr std::uint64_t kLargestConfig = 16 << 20;
   if (config.size() > kLargestConfig || info(dtype).block_bytes == 1) return nullptr;
-  const std::string before = read_string(config, 0, config.size());
+  const std::string before = to_plain_utf8(read_string(config, 0, config.size()));
   std::string text = before;
   const RE2 field(R"re(("(?:torch_)?dtype"\s*:\s*")b?float(?:16|32|64)")re", RE2::Latin1);
   RE2::GlobalReplace(&text, field, fmt::format(R"(\1{}")", info(dtype).array_name));

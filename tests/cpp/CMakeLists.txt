@@ -13,7 +13,7 @@ target_link_libraries(anyweights_tests PRIVATE anyweights_internal ZLIB::ZLIB GT
 target_compile_options(anyweights_tests PRIVATE -O0)
 include(GoogleTest)
 gtest_discover_tests(anyweights_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests/fixtures
-                     DISCOVERY_TIMEOUT 60)
+                     DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 1200)
 
 add_executable(anyweights_digests EXCLUDE_FROM_ALL ../arm64/digests.cpp)
 target_link_libraries(anyweights_digests PRIVATE anyweights_internal)

@@ -1,11 +1,13 @@
 // Every good fixture is also input for damage: whatever is done to it, reading it gives values or
 // an `Error`. The sanitized build shows that nothing else happens on the way.
 
+#include <array>
 #include <set>
 
 #include "fixtures.h"
 #include "io/file.h"
 #include "support.h"
+#include "targets.h"
 
 namespace anyweights::testing {
 namespace {
@@ -30,6 +32,17 @@ TEST(Fixtures, CoverEveryFormat) {
   for (const std::string& name : fixtures()) covered.insert(open(name).format);
   for (const FormatInfo& format : formats())
     EXPECT_TRUE(covered.contains(std::string(format.name))) << format.name;
+}
+
+TEST(Fixtures, AreHeldToTheLimitOnTensors) {
+  for (const std::string& name : fixtures()) {
+    const std::uint64_t count = open(name).tensors.size();
+    EXPECT_EQ(open(name, {.limits = {.tensors = count}}).tensors.size(), count);
+    if (count == 0) continue;
+    EXPECT_THAT(failure_of([&] { open(name, {.limits = {.tensors = count - 1}}); }),
+                HasSubstr("the limit tensors is"))
+        << name;
+  }
 }
 
 TEST(Fixtures, CutAnywhereAreRefusedOrWhole) {
@@ -66,5 +79,31 @@ TEST(Fixtures, CorruptedAnywhereAreRefusedOrRead) {
   }
 }
 
+// One flipped byte seldom makes a size that overflows. The fuzzers' targets also scan, read what is
+// left of a damaged file, and check what every reader promises.
+TEST(Fixtures, WithExtremeNumbersAnywhereBreakNoPromise) {
+  constexpr std::array<std::uint64_t, 5> kExtremes = {0, ~0ULL, ~0ULL >> 1, 1ULL << 63, 1ULL << 31};
+  const TemporaryFolder scratch;
+  Random random;
+  for (const std::string& name : fixtures()) {
+    const std::string file = content_of(open_file(name).bytes);
+    const std::string format = open(name).format;
+    const std::array<std::string_view, 1> family = {format};
+    for (int trial = 0; trial < 60; ++trial) {
+      std::string corrupt = file;
+      const std::size_t width = random.below(2) == 0 ? 4 : 8;
+      const std::size_t at = random.below(file.size() - width);
+      std::memcpy(&corrupt[at], &kExtremes.at(random.below(kExtremes.size())), width);
+      EXPECT_NO_THROW(fuzz::run_model(corrupt, family, scratch.path())) << name << " at " << at;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace anyweights::testing
+
+// In the sanitized build, this makes a huge allocation fail the test.
+// NOLINTNEXTLINE(*-reserved-identifier, cert-dcl*, readability-identifier-naming)
+extern "C" [[gnu::visibility("default")]] const char* __asan_default_options() {
+  return "max_allocation_size_mb=256";
+}

@@ -4,6 +4,7 @@ part or mixture may be left under a final name."""
 import itertools
 import json
 import os
+import re
 import resource
 import shutil
 import signal
@@ -23,7 +24,7 @@ TEMPLATES += ["network.mlmodel", "tensorflow-v1.ckpt"]
 WRITER = """
 import anyweights, numpy, sys
 try:
-    with anyweights.Writer("out.safetensors", force=True) as writer:
+    with anyweights.Writer("out.safetensors") as writer:
         writer.add("a", numpy.arange(9))
 except OSError as error:
     print(error, file=sys.stderr)
@@ -119,7 +120,7 @@ def test_a_failed_step_leaves_the_old_output_and_nothing_else(name, tmp_path):
     for done, left in stage.outcomes("error"):
         # Some steps have a way around them.
         assert (done.returncode, left) in [(2, stage.old), (0, stage.new)], done.stderr
-        assert done.returncode == 0 or "cannot write" in done.stderr
+        assert done.returncode == 0 or re.search("No space left|Input.output error", done.stderr)
 
 
 @pytest.mark.parametrize("name", COMMANDS)

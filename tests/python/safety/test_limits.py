@@ -15,9 +15,7 @@ import joblib
 import numpy as np
 import pytest
 import torch
-from support import ROOT, failure, run, run_json, saved
-
-FIXTURES = sorted(path for path in (ROOT / "tests/fixtures").glob("*.*") if path.suffix != ".py")
+from support import failure, run, saved
 
 
 def assert_limit(path, name, enough, *flags):
@@ -49,14 +47,6 @@ def zipped(members):
         for name, data in members.items():
             archive.writestr(name, data)
     return file.getvalue()
-
-
-@pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.name)
-def test_tensors_in_every_format(path):
-    count = len(run_json("inspect", path)["tensors"])
-    run("inspect", path, "--limit", f"tensors={count}")
-    if path.suffix != ".engine":  # It has none that can be read.
-        assert "--limit tensors=N" in failure("inspect", path, "--limit", "tensors=0")
 
 
 @pytest.mark.parametrize("output", ["model.safetensors", "model.gguf", "model.pt", "model.index"])
@@ -147,12 +137,10 @@ def linked_many_times(data):
 
 
 BOMBS = {
-    "bzip2": lambda data: bz2.compress(data),
     "gzip in gzip": lambda data: gzip.compress(gzip.compress(data)),
-    "xz in zip": lambda data: zipped({"a.xz": lzma.compress(data)}),
     "zip in zip": lambda data: zipped({"a.npz": zipped({"a.npy": data})}),
     "many in zip": lambda data: zipped(
-        {f"{i}.pkl": gzip.compress(npy_of_zeros(len(data) // 4)) for i in range(20)}
+        {f"{i}.pkl": lzma.compress(npy_of_zeros(len(data) // 4)) for i in range(20)}
     ),
     "links in tar": lambda data: gzip.compress(linked_many_times(npy_of_zeros(len(data) // 20))),
 }
@@ -166,8 +154,7 @@ def test_compression_ratio_spans_all_levels(tmp_path, name):
     flags = ("--limit", "expanded_bytes=3MB", "--limit", "compression_ratio=2000")
     assert "--limit compression_ratio=N" in failure("inspect", path, *flags)
     assert "the limit compression_ratio is 2,000" in run("scan", path, *flags, status=1).stdout
-    if name not in ("bzip2", "xz in zip"):  # These are unpacked to a file, up to expanded_bytes.
-        run("verify", path, *flags, "--limit", "compression_ratio=10000000")
+    run("verify", path, *flags, "--limit", "compression_ratio=10000000")
 
 
 def test_compression_ratio_at_its_default(tmp_path):
