@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import command_line, formats, into, limits, llama, package, remote, writers
+from bench import command_line, distributed, formats, into, limits, llama, package, remote, writers
 from bench.measure import ROOT, Report
 
 SUITES = {
@@ -16,6 +16,7 @@ SUITES = {
     "into": into.run,
     "writers": writers.run,
     "remote": remote.run,
+    "distributed": distributed.run,
     "limits": limits.run,
 }
 

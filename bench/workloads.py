@@ -8,10 +8,11 @@ import safetensors.torch
 import torch
 
 WIDTH = 4096
+LAYERS = 32
 
 
 def state(
-    layers: int = 32, fill: Callable[..., torch.Tensor] = torch.randn
+    layers: int = LAYERS, fill: Callable[..., torch.Tensor] = torch.randn
 ) -> dict[str, torch.Tensor]:
     """F32 matrices of 64 MiB, each with a bias. The default is 2 GiB."""
     shapes = {"weight": (WIDTH, WIDTH), "bias": (WIDTH,)}

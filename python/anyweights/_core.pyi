@@ -113,6 +113,16 @@ def fetch(tensors: Sequence[Tensor], mapped: bool, verify: bool, threads: int, /
     """Tied tensors give the very same buffer."""
 
 def find_ties(tensors: Sequence[Tensor], /) -> list[int]: ...
+def take_share(tensor: Tensor, runs: Sequence[Sequence[tuple[int, int]]], /) -> Tensor:
+    """For each dimension, the starts and counts of the runs that are taken."""
+
+def try_cast(tensor: Tensor, dtype: str, /) -> Tensor | None:
+    """None unless the dtypes are the same, or both are floating."""
+
+def fill(tensors: Sequence[Tensor], memories: Sequence[Any], threads: int, /) -> None: ...
+def join_team(
+    options: SaveOptions, rank: int, size: int, exchange: Callable[[bytes], Sequence[bytes]], /
+) -> None: ...
 def has_state(model: Model, /) -> bool: ...
 def fault_of_state(model: Model, threads: int, /) -> str | None:
     """Why the state in the metadata of a safetensors file cannot be trusted, if it cannot."""

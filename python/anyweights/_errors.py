@@ -44,13 +44,21 @@ def _in_python_terms(hint: str) -> str:
     return re.sub(r"--([a-z-]+)", lambda flag: flag[1].replace("-", "_") + "=", hint)
 
 
+def _with_hint(message: str, hint: str) -> str:
+    return f"{message}\nhint: {hint}" if hint else message
+
+
 def from_core(kind: int, message: str, hint: str, rule: str, path: str, errno: int) -> Exception:
+    for_the_shell = _with_hint(message, hint)
     hint = _in_python_terms(hint)
+    error: Error | OSError
     if errno:
         # The system's words for a number would not say what a server answered.
         cause = message.split(f"{path}: ", 1)[-1].rstrip(".") if "://" in path else None
         cause = cause or os.strerror(errno)
-        return OSError(errno, f"{cause} ({hint.rstrip('.')})" if hint else cause, path)
-    error = _CLASSES[kind](f"{message}\nhint: {hint}" if hint else message)
-    error.hint, error.rule = hint, rule
+        error = OSError(errno, f"{cause} ({hint.rstrip('.')})" if hint else cause, path)
+    else:
+        error = _CLASSES[kind](_with_hint(message, hint))
+        error.hint, error.rule = hint, rule
+    vars(error)["_for_the_shell"] = for_the_shell
     return error

@@ -3,13 +3,22 @@
 import os
 import reprlib
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from anyweights import _core, _options
 from anyweights._errors import LossWarning
 from anyweights._options import Globs, Limits, Path, Renames, Tied
+
+
+class Team(NamedTuple):
+    """Several processes that write one output. `anyweights.distributed` makes it from a group."""
+
+    rank: int
+    size: int
+    exchange: Callable[[bytes], Sequence[bytes]]
+    """An all-gather: waits for every process, and gives what each passed, in the order of ranks."""
 
 
 @dataclass(frozen=True)
@@ -149,8 +158,21 @@ def convert(
     sync: bool = False,
     threads: int = 0,
     limits: Limits = None,
+    team: Team | None = None,
 ) -> ConvertReport:
     """Converts in constant memory. The arguments are the flags of `anyweights convert`."""
+    saving = _options.saving(
+        format=format,
+        max_shard_size=max_shard_size,
+        tied=tied,
+        force=force,
+        sync=sync,
+        dry_run=dry_run,
+        threads=threads,
+        checksum=checksum,
+    )
+    if team:
+        _core.join_team(saving, *team)
     fields = _core.convert(
         os.fsencode(source),
         os.fsencode(target),
@@ -158,16 +180,7 @@ def convert(
         _options.selection(root, select, exclude, rename),
         "" if dtype is None else _dtype_name(dtype),
         skip_unsupported,
-        _options.saving(
-            format=format,
-            max_shard_size=max_shard_size,
-            tied=tied,
-            force=force,
-            sync=sync,
-            dry_run=dry_run,
-            threads=threads,
-            checksum=checksum,
-        ),
+        saving,
         dequantize,
         _core.GgufOptions(
             quantize or "",

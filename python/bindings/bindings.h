@@ -84,5 +84,6 @@ void bind_state(nb::module_& module);
 void bind_saving(nb::module_& module);
 void bind_integrity(nb::module_& module);
 void bind_operations(nb::module_& module);
+void bind_distributed(nb::module_& module);
 
 }  // namespace anyweights::bindings

@@ -81,4 +81,5 @@ NB_MODULE(_core, module) {
   bind_saving(module);
   bind_integrity(module);
   bind_operations(module);
+  bind_distributed(module);
 }

@@ -187,7 +187,8 @@ void Sink::publish(bool replace) {
   const std::string folder = join_path(parent_of(target_), ".");
   std::error_code error;
   fs::create_directories(folder, error);
-  if (error) throw refused("write", path_, error.value());
+  // It also fails if another process makes the folder at the same moment.
+  if (error && !is_folder(folder)) throw refused("write", path_, error.value());
 
   if (!hidden_name_.empty() || !link_as(target_)) {
     if (!replace && would_replace(target_)) throw already_exists(path_);

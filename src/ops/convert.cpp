@@ -18,6 +18,7 @@
 #include "ops/cast.h"
 #include "ops/into.h"
 #include "ops/salvage.h"
+#include "ops/shared_conversion.h"
 #include "ops/sidecars.h"
 #include "ops/type_plan.h"
 #include "views/blocks.h"
@@ -103,9 +104,11 @@ std::optional<std::string> folder_of(const std::string& input) {
 
 class Conversion {
  public:
-  Conversion(const std::string& input, const std::string& output, const ConvertOptions& options)
+  Conversion(const std::string& input, const std::string& output, const ConvertOptions& options,
+             SharedConversion* shared = nullptr)
       : output_(output),
         options_(options),
+        shared_(shared),
         input_folder_(folder_of(remote::Visit().enter(input))),
         target_(resolve_target(output, options.save, input_folder_.has_value())) {
     check_gguf_options(options, writes_gguf());
@@ -114,6 +117,7 @@ class Conversion {
     opening.tolerate_damage |= options.salvage;
     model_ = open(input, opening);
     model_.require_weights();
+    if (shared_ != nullptr) shared_->reads_from(model_, input_folder_);
     model_ = select(std::move(model_), options.selection);
     if (options.salvage) lost_ = drop_damaged(model_, options.save.execution);
     if (!target_.format->keeps_state) model_.state = nullptr;
@@ -197,10 +201,14 @@ class Conversion {
     files.files.insert(files.files.begin(), sidecars.files.begin(), sidecars.files.end());
 
     ConvertReport report;
-    report.files = write_output(files, options_.save);
-    report.tensors = std::move(model.tensors);
-    if (casts_) report.overflows = casts_->overflows();
     report.notes = std::move(model.notes);
+    if (shared_ != nullptr) {
+      shared_->write(files, casts_ ? &*casts_ : nullptr, report);
+    } else {
+      report.files = write_output(files, options_.save);
+      if (casts_) report.overflows = casts_->overflows();
+    }
+    report.tensors = std::move(model.tensors);
     report.lost = lost_;
     report.notes.insert(report.notes.end(), files.notes.begin(), files.notes.end());
     report.notes.insert(report.notes.end(), sidecars.notes.begin(), sidecars.notes.end());
@@ -215,6 +223,7 @@ class Conversion {
 
   const std::string& output_;
   const ConvertOptions& options_;
+  SharedConversion* shared_;  // Null without a team.
   std::optional<std::string> input_folder_;
   Target target_;
   Checkpoint model_;
@@ -229,6 +238,16 @@ ConvertReport convert(const std::string& input, const std::string& output,
                       const ConvertOptions& options) {
   require_local(output);
   const remote::Visit visit;  // The weights and the files beside them must be of one commit.
+  if (options.save.team) {
+    Crew crew(*options.save.team);
+    ConvertReport report;
+    crew.step([&] {
+      SharedConversion shared(crew, options);
+      report = Conversion(input, output, options, &shared).run();
+      return std::string();
+    });
+    return report;
+  }
   if (auto extracted = extract_attachment(input, output, options)) return std::move(*extracted);
   if (auto rewritten = convert_into(input, output, options)) return std::move(*rewritten);
   return Conversion(input, output, options).run();

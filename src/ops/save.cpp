@@ -7,6 +7,7 @@
 #include "formats/python/flatten.h"
 #include "formats/safetensors/state.h"
 #include "formats/state.h"
+#include "formats/teamwork.h"
 #include "io/pump.h"
 #include "io/sink.h"
 
@@ -48,7 +49,7 @@ std::vector<SavedFile> save(const Checkpoint& checkpoint, const std::string& pat
   const Target target = resolve_target(path, options, false);
   Checkpoint model = checkpoint;
   if (model.state && !state_gives_the_names(model)) model.state = nullptr;
-  return write_output(plan_saving(std::move(model), target, options), options);
+  return write_alone_or_together(plan_saving(std::move(model), target, options), options);
 }
 
 struct Writer::State {

@@ -6,6 +6,8 @@
 #include "core/bytes.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "views/assembled.h"
+#include "views/share.h"
 #include "views/strided.h"
 
 namespace anyweights {
@@ -49,9 +51,7 @@ std::optional<Layout> in_blocks(Layout layout, std::uint32_t block) {
   return layout;
 }
 
-}  // namespace
-
-Tensor slice(const Tensor& tensor, std::span<const Range> ranges) {
+Tensor part_of(const Tensor& tensor, std::span<const Range> ranges, std::int64_t widest_gap) {
   if (const Error* absence = tensor.data->absence()) throw about_tensor(tensor.name, *absence);
   if (byte_count(tensor.dtype, tensor.shape) != tensor.data->size()) {
     throw misuse(fmt::format("the shape of tensor {} does not fit its data", quote(tensor.name)));
@@ -69,7 +69,42 @@ Tensor slice(const Tensor& tensor, std::span<const Range> ranges) {
         fmt::format("{} is packed in groups of {} elements; slice whole groups.", type.name,
                     type.block_elements));
   }
-  return {tensor.name, tensor.dtype, part.shape, strided(tensor.data, type.block_bytes, *blocks)};
+  return {tensor.name, tensor.dtype, part.shape,
+          strided(tensor.data, type.block_bytes, *blocks, widest_gap)};
+}
+
+}  // namespace
+
+Tensor slice(const Tensor& tensor, std::span<const Range> ranges) {
+  return part_of(tensor, ranges, kGapOfASystemCall);
+}
+
+Tensor share_of(const Tensor& tensor, std::span<const std::vector<Range>> ranges) {
+  constexpr std::int64_t kCacheLine = 64;
+  if (ranges.size() != tensor.shape.size()) {
+    throw misuse(fmt::format("the share does not fit tensor {}", quote(tensor.name)));
+  }
+  // Each choice of one range for every dimension is a box.
+  std::vector<std::pair<Shape, std::vector<Range>>> boxes(1);
+  Shape shape;
+  for (const std::vector<Range>& choices : ranges) {
+    const auto shorter = std::exchange(boxes, {});
+    std::uint64_t& length = shape.emplace_back(0);
+    for (const Range& range : choices) {
+      for (const auto& box : shorter) {
+        auto& [start, longer] = boxes.emplace_back(box);
+        start.push_back(length);
+        longer.push_back(range);
+      }
+      length += range.count;
+    }
+  }
+  std::vector<Tile> tiles;
+  for (const auto& [start, box] : boxes) {
+    const Tensor part = part_of(tensor, box, kCacheLine);
+    tiles.push_back({start, part.shape, part.data});
+  }
+  return {tensor.name, tensor.dtype, shape, assembled(std::move(tiles), shape)};
 }
 
 }  // namespace anyweights

@@ -13,8 +13,14 @@ namespace {
 
 using kernels::Axis;
 
-constexpr std::int64_t kWidestBridgedGap = 2048;
+// The widest gap that one read bridges, and the most that is read ahead of gathering it.
+struct Reach {
+  std::int64_t gap;
+  std::int64_t scratch;
+};
+
 constexpr std::int64_t kScratchBytes = 256 << 10;
+constexpr Reach kRemoteReach = {1 << 20, 4 << 20};
 
 // A box of elements: where its first one is, where that goes, and the steps to the others.
 struct Box {
@@ -52,12 +58,14 @@ void for_each_index(std::span<const Axis> axes, std::int64_t in, std::byte* out,
 
 class Strided final : public BlockView {
  public:
-  Strided(BytesPtr source, std::size_t element_bytes, std::int64_t start, std::vector<Axis> axes)
+  Strided(BytesPtr source, std::size_t element_bytes, std::int64_t start, std::vector<Axis> axes,
+          Reach reach)
       : BlockView(std::move(source),
                   static_cast<std::uint64_t>(axes.front().count * axes.front().out_stride),
                   element_bytes),
         start_(start),
-        axes_(std::move(axes)) {}
+        axes_(std::move(axes)),
+        reach_(reach) {}
 
   Traits traits() const override {
     Traits traits = source().traits();
@@ -106,8 +114,7 @@ class Strided final : public BlockView {
     const auto element = static_cast<std::int64_t>(block_bytes());
     std::int64_t stretch = element;
     std::size_t dense = 0;
-    for (; dense < box.axes.size() && box.axes[dense].in_stride <= stretch + kWidestBridgedGap;
-         ++dense) {
+    for (; dense < box.axes.size() && box.axes[dense].in_stride <= stretch + reach_.gap; ++dense) {
       stretch += (box.axes[dense].count - 1) * box.axes[dense].in_stride;
     }
     const std::span<Axis> sparse = std::span(box.axes).subspan(dense);
@@ -122,9 +129,9 @@ class Strided final : public BlockView {
     }
     std::int64_t needed = stretch;
     for (const Axis axis : sparse) {
-      needed = std::min(needed, kScratchBytes + 1) * std::min(axis.count, kScratchBytes + 1);
+      needed = std::min(needed, reach_.scratch + 1) * std::min(axis.count, reach_.scratch + 1);
     }
-    if (needed > kScratchBytes) {
+    if (needed > reach_.scratch) {
       read_halves(std::move(box), scratch);
       return;
     }
@@ -156,6 +163,7 @@ class Strided final : public BlockView {
 
   std::int64_t start_;
   std::vector<Axis> axes_;  // The outermost first.
+  Reach reach_;
 };
 
 // Drops dimensions of one, and joins neighbours that step as one.
@@ -210,7 +218,8 @@ bool Layout::lies_within(std::uint64_t elements) const {
   return forwards && backwards && *forwards < elements && *backwards <= offset;
 }
 
-BytesPtr strided(BytesPtr source, std::size_t element_bytes, const Layout& layout) {
+BytesPtr strided(BytesPtr source, std::size_t element_bytes, const Layout& layout,
+                 std::int64_t widest_gap) {
   if (element_count(layout.shape) == 0) return own_bytes({});
   const auto element = static_cast<std::int64_t>(element_bytes);
   const std::uint64_t start = layout.offset * element_bytes;
@@ -218,7 +227,8 @@ BytesPtr strided(BytesPtr source, std::size_t element_bytes, const Layout& layou
   if (axes.size() == 1 && axes[0].in_stride == element) {
     return subrange(std::move(source), start, static_cast<std::uint64_t>(axes[0].count * element));
   }
-  return std::make_shared<Strided>(std::move(source), element_bytes, start, std::move(axes));
+  const Reach reach = source->traits().remote ? kRemoteReach : Reach{widest_gap, kScratchBytes};
+  return std::make_shared<Strided>(std::move(source), element_bytes, start, std::move(axes), reach);
 }
 
 }  // namespace anyweights

@@ -22,11 +22,16 @@ struct Layout {
   bool lies_within(std::uint64_t elements) const;
 };
 
+/// Reading this many bytes costs about as much as another system call.
+constexpr std::int64_t kGapOfASystemCall = 2048;
+
 /// The array, dense and row-major. If it lies that way already, this is a plain part of `source`.
 /// The caller has checked `lies_within`, and that the size in bytes does not overflow.
 ///
-/// A read fetches only the stretches of `source` that it needs, bridging gaps that cost less than
-/// another system call, and works in a few hundred kilobytes whatever the layout.
-BytesPtr strided(BytesPtr source, std::size_t element_bytes, const Layout& layout);
+/// A read fetches only the stretches of `source` that it needs, bridging the gaps of up to
+/// `widest_gap` bytes, and works in a few hundred kilobytes whatever the layout. From a server,
+/// where each read is a request, both numbers are megabytes.
+BytesPtr strided(BytesPtr source, std::size_t element_bytes, const Layout& layout,
+                 std::int64_t widest_gap = kGapOfASystemCall);
 
 }  // namespace anyweights

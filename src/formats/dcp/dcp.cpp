@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "core/checked.h"
 #include "core/errors.h"
@@ -17,6 +18,10 @@ namespace {
 
 constexpr std::string_view kDataExtension = ".distcp";
 constexpr const char* kCatalogName = ".metadata";
+
+bool is_data_file(const std::string& member) {
+  return member.ends_with(kDataExtension) && !base_name(member).starts_with('.');
+}
 
 // Torch's element is our block: its 4-bit floats come in pairs.
 Shape in_elements(Shape shape, DType dtype) {
@@ -36,6 +41,7 @@ class Reader {
         is_visited_(catalog_.places.size()) {}
 
   Checkpoint read() {
+    expect_data_files();
     for (const Catalog::Place& place : catalog_.places) claim(place);
     Checkpoint checkpoint = torch::read_objects(file_.name, options_, [&](torch::Rebuilder& with) {
       Nest nest(with.arena());
@@ -76,6 +82,17 @@ class Reader {
         faults_.push_back(error);
       }
     }
+  }
+
+  void expect_data_files() const {
+    if (file_.directory == nullptr) return;
+    std::set<std::string> members;
+    for (const Catalog::Place& place : catalog_.places) {
+      if (is_data_file(place.file) && parent_of(place.file).empty()) {
+        members.insert(parent_of(file_.member) + place.file);
+      }
+    }
+    file_.directory->expect(std::vector(members.begin(), members.end()));
   }
 
   Source open_neighbour(const std::string& name) {
@@ -167,10 +184,6 @@ class Reader {
   std::map<std::string, Opened> data_files_;
   std::vector<Error> faults_;
 };
-
-bool is_data_file(const std::string& member) {
-  return member.ends_with(kDataExtension) && !base_name(member).starts_with('.');
-}
 
 Error without_catalog(const ModelFile& data) {
   if (data.has_neighbour("__0.metadata")) {

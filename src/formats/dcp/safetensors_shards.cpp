@@ -43,6 +43,7 @@ Checkpoint read_safetensors_shards(const Directory& directory, std::span<const s
                                    const OpenOptions& options) {
   Checkpoint checkpoint;
   std::map<std::string, std::vector<Piece>> pieces;
+  directory.expect(shards);
   for (const std::string& shard : shards) {
     const Source source = directory.open(shard);
     checkpoint.files.push_back(source.name);

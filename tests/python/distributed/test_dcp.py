@@ -35,7 +35,7 @@ from torch.distributed.checkpoint.metadata import MetadataIndex
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
     folder = tmp_path_factory.mktemp("written")
-    failures = ranks.launch(saving_cases, 4, folder)
+    failures = ranks.launch([saving_cases], 4, folder)
     assert not any(failures.values()), "".join(failures.values())
     return folder
 

@@ -1,0 +1,59 @@
+"""Which part of a tensor this process holds."""
+
+import os
+from typing import Any
+
+from torch.distributed.tensor import DTensor
+
+from anyweights._errors import UnsupportedError
+
+Runs = list[range]
+"""Indices along one dimension."""
+
+
+def default_threads() -> int:
+    """This process's part of the cores, among the ranks that torchrun started on its machine."""
+    return max(1, len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+
+
+def local_part(tensor: Any) -> Any:
+    return tensor._local_tensor if isinstance(tensor, DTensor) else tensor
+
+
+def _chunk(runs: Runs, count: int, index: int) -> Runs:
+    """One of the `count` parts that `torch.chunk` makes. The last ones may be short or empty."""
+    size = -(-sum(map(len, runs)) // count)
+    start = size * index
+    taken = []
+    for run in runs:
+        taken.append(run[max(start, 0) : max(start + size, 0)])
+        start -= len(run)
+    return [run for run in taken if run]
+
+
+def share_of(name: str, tensor: Any) -> list[Runs]:
+    """For each dimension, the indices that this process holds, in their local order."""
+    share = [[range(size)] for size in tensor.shape]
+    if not isinstance(tensor, DTensor):
+        return share
+    mesh = tensor.device_mesh
+    places = zip(tensor.placements, mesh.shape, mesh.get_coordinate(), strict=True)
+    for placement, count, index in places:
+        # A strided shard is a plain one of each of several parts, which a later mesh dimension has.
+        parts = getattr(placement, "split_factor", 1)
+        if placement.is_shard() or hasattr(placement, "split_factor"):
+            share[placement.dim] = [
+                run
+                for part in range(parts)
+                for run in _chunk(_chunk(share[placement.dim], parts, part), count, index)
+            ]
+        elif not placement.is_replicate():
+            raise UnsupportedError(f"{name!r} is placed as {placement!r}, which is not a shard.")
+
+    expected = [sum(map(len, runs)) for runs in share]
+    local = local_part(tensor)
+    if expected != list(local.shape) and (local.numel() > 0 or 0 not in expected):
+        raise UnsupportedError(
+            f"the placements of {name!r} give this rank {expected}, but it has {list(local.shape)}."
+        )
+    return share
