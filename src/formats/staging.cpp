@@ -40,6 +40,11 @@ bool has_size(const std::string& path, std::uint64_t size) {
   return fs::file_size(path, error) == size && !error;
 }
 
+bool is_newer(const std::string& path, const std::string& other) {
+  std::error_code error;
+  return fs::last_write_time(path, error) > fs::last_write_time(other, error);
+}
+
 void remove_file(const std::string& path) {
   if (::unlink(path.c_str()) != 0 && errno != ENOENT) throw refused("remove", path, errno);
 }
@@ -110,7 +115,7 @@ std::vector<bool> Staging::sweep() const {
       return std::ranges::binary_search(stale, path);
     };
     kept[i] = is_shard(output_.files[i]) && is_there(path_of(i)) && is_there(remarks_of(i)) &&
-              has_size(path_of(i), output_.files[i].size());
+              has_size(path_of(i), output_.files[i].size()) && !is_newer(path_of(i), remarks_of(i));
     if (!kept[i]) continue;
     std::erase(stale, path_of(i));
     std::erase(stale, remarks_of(i));

@@ -151,6 +151,11 @@ Source open(const std::string& name) {
   return {name, opened.file};
 }
 
+std::string version_of(const std::string& name) {
+  const auto* opened = std::get_if<Opened>(&outcome_of(find(name)));
+  return opened != nullptr ? opened->version : std::string();
+}
+
 bool exists(const std::string& name) {
   const Place place = find(name);
   if (is_folder(name)) return true;

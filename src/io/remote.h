@@ -58,6 +58,9 @@ void warn(const std::string& warning);
 // The rest take names, during the visit that entered them.
 
 Source open(const std::string& name);
+/// Differs for any other content. Empty if the server gives nothing to tell by. It may hold
+/// secrets.
+std::string version_of(const std::string& name);
 bool exists(const std::string& name);
 bool is_folder(const std::string& name);
 

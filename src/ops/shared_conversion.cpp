@@ -9,6 +9,7 @@
 
 #include "core/errors.h"
 #include "io/directory.h"
+#include "io/remote.h"
 
 namespace anyweights {
 namespace {
@@ -37,6 +38,10 @@ std::string spelled(const ConvertOptions& options) {
 // No program can write to a file and keep its ctime. One that has changed since `started` may no
 // longer be what was opened.
 std::optional<std::string> stamp_of(const std::string& path, std::timespec started) {
+  if (is_url(path)) {
+    const std::string version = remote::version_of(path);
+    return version.empty() ? std::nullopt : std::optional(version);
+  }
   struct stat status{};
   if (::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
   const auto [seconds, nanoseconds] = status.st_ctim;
@@ -60,7 +65,7 @@ void SharedConversion::reads_from(const Checkpoint& model,
                                   const std::optional<std::string>& folder) {
   if (model.files.empty()) return;
   Texts paths = model.files;
-  if (!options_.gguf.imatrix.empty()) paths.push_back(options_.gguf.imatrix);
+  if (!options_.gguf.imatrix.empty()) paths.push_back(remote::Visit().enter(options_.gguf.imatrix));
   for (const std::string& name : folder ? Folder(*folder).list() : Texts()) {
     if (name.ends_with("config.json")) paths.push_back(join_path(*folder, name));
   }

@@ -22,6 +22,7 @@ class SideBySide final : public View {
  private:
   void fetch(std::uint64_t offset, std::span<std::byte> out) const override {
     constexpr std::uint64_t kStep = 256 << 10;
+    const std::uint64_t step = source().traits().remote ? out.size() : kStep;
     const std::uint64_t whole_width = size() / rows_;
     Scratch scratch;
     std::uint64_t left = 0;
@@ -33,7 +34,7 @@ class SideBySide final : public View {
       };
       const std::uint64_t end = before(offset + out.size());
       for (std::uint64_t at = before(offset); at < end;) {
-        std::span<std::byte> stored = scratch.take(std::min(kStep, end - at));
+        std::span<std::byte> stored = scratch.take(std::min(step, end - at));
         source().read((left * rows_) + at, stored);
         std::uint64_t row_start = (at / width * whole_width) + left;
         std::uint64_t column = at % width;

@@ -63,14 +63,18 @@ class Repository final : public Site {
                             "check the name. It holds " + quote_some(names_, 8) + ".", ENOENT);
     }
     const auto& [size, hash] = found->second;
+    const auto pinned = [&](Opened opened) {
+      opened.version = fmt::format("{} {} {}", commit_, found->second.hash, member);
+      return opened;
+    };
     const std::string cache = cache_of(address_, *settings_);
     for (const std::string& copy :
          {fmt::format("{}snapshots/{}/{}", cache, commit_, member), cache + "blobs/" + hash}) {
       if (std::error_code error; std::filesystem::file_size(copy, error) == size && !error) {
-        return open_copy(request.name, copy);
+        return pinned(open_copy(request.name, copy));
       }
     }
-    return open_resource(std::move(request), size);
+    return pinned(open_resource(std::move(request), size));
   }
 
  private:

@@ -79,6 +79,7 @@ class Copy final : public File {
 Opened open_resource(Request request, std::optional<std::uint64_t> size) {
   const std::string name = request.name;
   const std::string host = request.url.host;
+  const std::string address = request.url.text();
   auto resource = std::make_unique<Resource>(std::move(request), size);
   std::string head;
   resource->fetch(0, ReadAhead::kEdge, [&](std::span<const std::byte> data) {
@@ -87,6 +88,7 @@ Opened open_resource(Request request, std::optional<std::uint64_t> size) {
 
   const Resource::Facts facts = resource->facts();
   Opened opened{nullptr, facts.is_page};
+  if (!facts.tag.empty()) opened.version = address + " " + facts.tag;
   if (facts.size == head.size()) {
     opened.file = std::make_shared<RemoteFile>(std::move(resource), head.size(), head);
     return opened;

@@ -15,6 +15,7 @@ struct Opened {
   std::shared_ptr<const File> file;
   bool is_page = false;  ///< The server calls it HTML.
   std::vector<std::string> warnings{};
+  std::string version{};  ///< See `version_of`.
 };
 
 /// Takes one request, which also brings the start of the file. `size` is given if a commit pins the

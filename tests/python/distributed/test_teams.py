@@ -7,8 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import anyweights
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 from converting_cases import contents
 from support import assert_same, flip_a_bit_of, saved
+
+from bench.nginx import serving
 
 SHARDED = {"max_shard_size": 1024}
 
@@ -77,10 +80,13 @@ def test_a_stop_at_any_step_leaves_no_index_and_loses_no_shard(source, tmp_path,
     assert assert_finishes_as_one_process(source, out, size=3) == written
 
 
-def test_a_shard_that_was_cut_short_is_redone(source, tmp_path):
+def test_a_shard_that_was_cut_short_or_written_to_is_redone(source, tmp_path):
     stop_after_four_shards(source, tmp_path / "out")
-    os.truncate(next((tmp_path / "out").glob("*.safetensors")), 100)
-    assert assert_finishes_as_one_process(source, tmp_path / "out") == 3
+    cut, changed, *_ = (tmp_path / "out").glob("*.safetensors")
+    os.truncate(cut, 100)
+    changed.write_bytes(bytes(changed.stat().st_size))
+    os.utime(changed, (0, changed.stat().st_mtime + 1))  # The clock may not have ticked yet.
+    assert assert_finishes_as_one_process(source, tmp_path / "out") == 2
 
 
 def test_no_shard_of_another_input_is_kept(source, tmp_path):
@@ -90,6 +96,22 @@ def test_no_shard_of_another_input_is_kept(source, tmp_path):
         torch.save(weights(), source)
         os.utime(source, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert assert_finishes_as_one_process(source, tmp_path / "out") == 0
+
+
+def test_a_remote_input_is_known_by_its_etag(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    root, work = tmp_path / "www", tmp_path / "nginx"
+    for folder in (root, work):
+        folder.mkdir()
+    dcp.save(weights(), checkpoint_id=root / "dcp", no_dist=True)
+    with serving(root, work, "") as nginx:
+        source = f"{nginx.url}/dcp/"
+        stop_after_four_shards(source, tmp_path / "same")
+        assert assert_finishes_as_one_process(source, tmp_path / "same") == 4
+        assert_same(anyweights.load(tmp_path / "same"), anyweights.load(root / "dcp"))
+        stop_after_four_shards(source, tmp_path / "changed")
+        os.utime(root / "dcp/__0_0.distcp", (0, 0))
+        assert assert_finishes_as_one_process(source, tmp_path / "changed") == 0
 
 
 @pytest.mark.parametrize(
@@ -129,7 +151,9 @@ def test_damage_that_one_member_meets_stops_all(tmp_path):
     source = saved(tmp_path, state)
     flip_a_bit_of(source, state["w5"])
     ends = together(source, tmp_path / "out", 4)
-    assert all(isinstance(end, anyweights.CorruptError) and "'w5'" in str(end) for end in ends), ends
+    assert all(isinstance(end, anyweights.CorruptError) and "'w5'" in str(end) for end in ends), (
+        ends
+    )
     assert sum(str(end).startswith("on rank ") for end in ends) == 3
     assert not list((tmp_path / "out").glob("*.json"))
 
