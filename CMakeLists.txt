@@ -37,6 +37,7 @@ endif()
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
+include(cmake/install-help.cmake)
 include(cmake/require.cmake)
 anyweights_find_dependencies()
 require(${ANYWEIGHTS_MISSING})

@@ -5,7 +5,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import command_line, distributed, formats, into, limits, llama, package, remote, writers
+from bench import (
+    command_line,
+    distributed,
+    formats,
+    into,
+    limits,
+    llama,
+    package,
+    remote,
+    statistics,
+    writers,
+)
 from bench.measure import ROOT, Report
 
 SUITES = {
@@ -18,6 +29,7 @@ SUITES = {
     "remote": remote.run,
     "distributed": distributed.run,
     "limits": limits.run,
+    "statistics": statistics.run,
 }
 
 

@@ -2,12 +2,15 @@
 
 #include "commands.h"
 #include "core/errors.h"
+#include "core/suggest.h"
 #include "core/text.h"
+#include "introspection.h"
 
 namespace anyweights::cli {
 namespace {
 
 using Texts = std::vector<std::string>;
+using TextOfUsage = std::string (*)(const Usage&);
 
 // An option that takes one value, and may be given many times.
 CLI::Option* add_repeated(CLI::App& app, const std::string& name,
@@ -52,31 +55,47 @@ void add_selection(CLI::App& app, Selection& selection) {
       ->type_name("REGEX=TEXT");
 }
 
-// An option that chooses between two values of an enum.
-template <class Enum>
-void add_choice(CLI::App& app, const std::string& name, Enum& target,
-                const std::pair<std::string, Enum>& first,
-                const std::pair<std::string, Enum>& second, const std::string& help) {
+// An option that chooses between two values.
+template <class Choice>
+CLI::Option* add_choice(CLI::App& app, const std::string& name, Choice& target,
+                        const std::pair<std::string, Choice>& first,
+                        const std::pair<std::string, Choice>& second, const std::string& help) {
   const auto choose = [=, &target](const std::string& word) {
     if (word != first.first && word != second.first) {
-      throw misuse(name + " takes " + first.first + " or " + second.first + ", not " + quote(word));
+      throw misuse(name + " takes " + first.first + " or " + second.first + ", not " + quote(word),
+                   did_you_mean(word, std::array{first.first, second.first}));
     }
     target = word == first.first ? first.second : second.second;
   };
-  app.add_option_function<std::string>(name, choose, help)
+  return app.add_option_function<std::string>(name, choose, help)
       ->type_name(first.first + "|" + second.first);
 }
 
+void add_page(CLI::App& app, Page& page, const std::string& help) {
+  CLI::Option* html = app.add_option("--html", page.path, help)->type_name("FILE");
+  app.add_flag("-f,--force", page.force, "Let --html replace a file that is not an earlier report")
+      ->needs(html);
+}
+
 void describe(CLI::App& app, Inspect& inspect) {
-  app.description("Show what a model holds, from its headers alone");
+  app.description("Show what a model holds, by default from its headers alone");
   app.add_option("PATH", inspect.path, "A file, a folder or an index of shards")->required();
   app.add_flag("--all", inspect.all, "List every tensor, and do not fold repeated layers");
   app.add_flag("--hash", inspect.hash, "Show the SHA-256 of each tensor, and a digest of all");
+  CLI::Option* stats = app.add_flag(
+      "--stats", inspect.stats,
+      "Show each tensor's range, mean, deviation, zeros, NaNs, infinities and histogram");
+  app.add_flag("--dequantize", inspect.dequantize, "Show quantized tensors as floats");
+  add_page(app, inspect.page, "Write a web page with a map of the bytes, and the statistics");
+  app.add_flag("--no-stats", inspect.no_stats,
+               "Leave the statistics out of the page, and read no values")
+      ->excludes(stats);
   add_selection(app, inspect.selection);
   app.footer(R"(Examples:
   anyweights inspect pytorch_model.bin
   anyweights inspect Llama-3.1-70B/ --select '*.layers.0.*'
-  anyweights inspect model.safetensors --json --hash)");
+  anyweights inspect model.safetensors --json --hash
+  anyweights inspect model.gguf --stats --html model.html)");
 }
 
 void add_gguf(CLI::App& app, GgufOptions& gguf) {
@@ -123,7 +142,8 @@ void describe(CLI::App& app, Convert& convert) {
   const auto set_dtype = [&](const std::string& name) {
     options.dtype = parse_dtype(name);
     if (!options.dtype)
-      throw misuse(quote(name) + " is not a dtype", "try bf16, f16, f32, f64 or f8_e4m3.");
+      throw misuse(quote(name) + " is not a dtype",
+                   did_you_mean_dtype(name, "try bf16, f16, f32, f64 or f8_e4m3."));
   };
   const auto set_shard_size = [&](const std::string& size) {
     options.save.max_shard_size = parse_size(size);
@@ -166,11 +186,12 @@ void describe(CLI::App& app, Convert& convert) {
 void describe(CLI::App& app, Verify& verify) {
   app.description("Check the structure and checksums of models, and read every tensor");
   app.add_option("PATH", verify.paths, "Files, folders or indexes of shards")->required();
+  app.add_flag("--finite", verify.finite, "Also fail if a tensor holds a NaN or an infinity");
   app.footer(R"(Exit status: 0 if all are sound, 1 if one is damaged, 2 if one could not be checked.
 
 Examples:
   anyweights verify model/
-  anyweights verify checkpoints/*.pt --json)");
+  anyweights verify checkpoints/*.pt --finite --json)");
 }
 
 void describe(CLI::App& app, Scan& scan) {
@@ -196,6 +217,7 @@ void describe(CLI::App& app, Diff& diff) {
   add_choice(app, "--by", diff.options.by, {"name", By::name}, {"value", By::value},
              "Pair tensors by name (default), or by their values");
   app.add_flag("--all", diff.all, "List every pair, those that agree too");
+  add_page(app, diff.page, "Write a web page that plots the error layer by layer");
   add_selection(app, diff.selection);
   app.footer(R"(Values agree if |a - b| <= atol + rtol * |b|.
 Exit status: 0 if the models agree, 1 if they differ, 2 on an error.
@@ -203,6 +225,7 @@ Exit status: 0 if the models agree, 1 if they differ, 2 on an error.
 Examples:
   anyweights diff pytorch_model.bin model.safetensors
   anyweights diff model/ model-bf16/ --rtol 0.004
+  anyweights diff model/ model-q4.gguf --html damage.html
   anyweights diff last.ckpt renamed.safetensors --root state_dict --by value)");
 }
 
@@ -254,6 +277,7 @@ class CommandLine {
     add<Diff>("diff");
     add<Edit>("edit");
     add<Formats>("formats");
+    add_help_commands();
     app_.footer(R"(Examples:
   anyweights inspect pytorch_model.bin
   anyweights convert pytorch_model.bin model.safetensors
@@ -270,7 +294,9 @@ class CommandLine {
     } catch (const CLI::ParseError& error) {
       const auto chosen = app_.get_subcommands();
       const std::string command = chosen.empty() ? "" : chosen.front()->get_name() + " ";
-      throw misuse(printable(error.what()), "`anyweights " + command + "--help` shows the usage.");
+      throw misuse(printable(error.what()),
+                   hint_at_unknown_word(chosen.empty() ? app_ : *chosen.front(),
+                                        "`anyweights " + command + "--help` shows the usage."));
     }
     if (chosen_) return chosen_();
     std::cerr << app_.help();
@@ -288,9 +314,29 @@ class CommandLine {
         [this, command] { chosen_ = [this, command] { return cli::run(*command, common_); }; });
   }
 
+  void add_help_commands() {
+    const auto print = [this](TextOfUsage text) {
+      chosen_ = [this, text] {
+        std::cout << text(usage_of(app_));
+        return kFine;
+      };
+    };
+    CLI::App& completion =
+        *app_.add_subcommand("completion", "Print the script that completes commands in a shell");
+    add_choice<TextOfUsage>(completion, "SHELL", script_, {"bash", bash_completion},
+                            {"zsh", zsh_completion}, "The shell")
+        ->required();
+    completion.footer("Example:\n  source <(anyweights completion bash)");
+    completion.callback([this, print] { print(script_); });
+    app_.add_subcommand("manual", "Print the man page")
+        ->footer("Example:\n  anyweights manual | man -l -")
+        ->callback([print] { print(man_page); });
+  }
+
   CLI::App app_{"Inspect, verify, compare and convert model weights, running no code from them.",
                 "anyweights"};
   Common common_;
+  TextOfUsage script_ = nullptr;
   std::function<int()> chosen_;
 };
 

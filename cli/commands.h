@@ -1,6 +1,7 @@
 // Each command as its options, and a function that runs it and returns the exit status.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,11 +20,26 @@ struct Common {
   bool json = false;
 };
 
+/// A web page that a command is to write as well.
+struct Page {
+  std::optional<std::string> path;
+  bool force = false;
+
+  /// Throws now, before any work, if the file may not be replaced.
+  std::optional<ReportFile> claim() const {
+    return path ? std::optional(ReportFile(*path, force)) : std::nullopt;
+  }
+};
+
 struct Inspect {
   std::string path;
   Selection selection;
   bool hash = false;
   bool all = false;
+  bool stats = false;
+  bool no_stats = false;
+  bool dequantize = false;
+  Page page;
 };
 
 struct Convert {
@@ -34,6 +50,7 @@ struct Convert {
 
 struct Verify {
   std::vector<std::string> paths;
+  bool finite = false;
 };
 
 struct Scan {
@@ -46,6 +63,7 @@ struct Diff {
   Selection selection;
   DiffOptions options;
   bool all = false;
+  Page page;
 };
 
 struct Edit {

@@ -1,6 +1,4 @@
 #include <fmt/core.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "commands.h"
 #include "core/text.h"
@@ -10,13 +8,6 @@
 
 namespace anyweights::cli {
 namespace {
-
-bool is_stdout(const std::string& path) {
-  struct stat file{};
-  struct stat out{};
-  return ::stat(path.c_str(), &file) == 0 && ::fstat(STDOUT_FILENO, &out) == 0 &&
-         file.st_dev == out.st_dev && file.st_ino == out.st_ino;
-}
 
 void warn_of_overflows(const ConvertReport& report, std::optional<DType> dtype) {
   constexpr std::size_t kMostNamed = 10;

@@ -20,10 +20,6 @@ std::string either(std::string_view a, std::string_view b) {
   return a == b ? std::string(a) : fmt::format("{} -> {}", a, b);
 }
 
-std::string number_text(double value) {
-  return std::isnan(value) ? "-" : fmt::format("{:.3g}", value);
-}
-
 std::string verdict(const TensorDiff& pair) {
   switch (pair.status) {
     case Status::equal: return "equal";
@@ -31,7 +27,7 @@ std::string verdict(const TensorDiff& pair) {
     case Status::different:
       return counted(pair.mismatches, "value") + (pair.mismatches == 1 ? " differs" : " differ");
     case Status::shape: return "shapes differ";
-    default: return pair.reason;
+    default: return printable(pair.reason);
   }
 }
 
@@ -138,6 +134,7 @@ void print_as_json(const DiffReport& report) {
 }  // namespace
 
 int run(const Diff& command, const Common& common) {
+  const std::optional<ReportFile> page = command.page.claim();
   const auto [a, b] = select_both(open(command.a, {common.limits}),
                                   open(command.b, {common.limits}), command.selection);
   const DiffReport report =
@@ -146,6 +143,8 @@ int run(const Diff& command, const Common& common) {
         options.execution = execution;
         return diff(a, b, options);
       });
+  if (page) page->write(report, command.a, command.b);
+  if (is_stdout(command.page.path.value_or(""))) return report.same() ? kFine : kFound;
   if (common.json) {
     print_as_json(report);
   } else {

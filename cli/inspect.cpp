@@ -129,8 +129,9 @@ void print_overview(const Checkpoint& checkpoint) {
 void print_summary(const Checkpoint& checkpoint, bool all) {
   const Totals totals(checkpoint.tensors);
   print_line(paint(Colour::bold, printable(checkpoint.path)));
-  print_field("format", checkpoint.format +
-                            (checkpoint.layout.empty() ? "" : " (" + checkpoint.layout + ")"));
+  print_field("format",
+              checkpoint.format +
+                  (checkpoint.layout.empty() ? "" : " (" + printable(checkpoint.layout) + ")"));
   print_field("parameters",
               fmt::format("{}{} in {}{}", human_count(totals.parameters),
                           totals.parameters < 1000 ? "" : " (" + grouped(totals.parameters) + ")",
@@ -146,14 +147,14 @@ void print_summary(const Checkpoint& checkpoint, bool all) {
   print_metadata(checkpoint.metadata, all);
   for (const Attachment& attachment : checkpoint.attachments) {
     print_field("contains",
-                fmt::format("{} ({}, {})", attachment.description, attachment.extensions.front(),
-                            human_bytes(attachment.data->size())));
+                fmt::format("{} ({}, {})", printable(attachment.description),
+                            attachment.extensions.front(), human_bytes(attachment.data->size())));
   }
   if (!checkpoint.extras.empty()) print_field("also holds", quote_some(checkpoint.extras, 5));
 }
 
 void print_as_json(const Checkpoint& checkpoint, std::span<const std::string> hashes,
-                   const std::optional<std::string>& digest) {
+                   const std::optional<std::string>& digest, AllStatistics values) {
   const Totals totals(checkpoint.tensors);
   JsonWriter json(JsonWriter::Style::readable);
   json.begin_object();
@@ -177,7 +178,7 @@ void print_as_json(const Checkpoint& checkpoint, std::span<const std::string> ha
   }
   json.end_array();
   if (checkpoint.sealed) json.key("sealed").text(checkpoint.sealed->what());
-  write_tensors(json, checkpoint.tensors, hashes);
+  write_tensors(json, checkpoint.tensors, hashes, values);
   json.key("extras").texts(checkpoint.extras);
   json.key("weights_root");
   checkpoint.weights_root ? json.text(*checkpoint.weights_root) : json.null();
@@ -198,8 +199,19 @@ void warn_of_unreadable(std::span<const Tensor> tensors) {
 }  // namespace
 
 int run(const Inspect& command, const Common& common) {
-  const Checkpoint checkpoint =
-      spell_out_quantization(select(open(command.path, {common.limits}), command.selection));
+  const std::optional<ReportFile> page = command.page.claim();
+  Checkpoint checkpoint = select(open(command.path, {common.limits}), command.selection);
+  if (command.dequantize) checkpoint = dequantize(std::move(checkpoint));
+  checkpoint = spell_out_quantization(std::move(checkpoint));
+  std::vector<std::optional<Statistics>> values;
+  if (command.stats || (page && !command.no_stats)) {
+    values = with_progress("reading", common.threads, [&](const Execution& execution) {
+      return statistics(checkpoint.tensors, execution);
+    });
+  }
+  if (page) page->write(command.path, checkpoint, values, common.limits, {common.threads});
+  if (is_stdout(command.page.path.value_or(""))) return kFine;
+
   std::vector<std::string> hashes;
   std::optional<std::string> digest;
   if (command.hash) {
@@ -209,16 +221,20 @@ int run(const Inspect& command, const Common& common) {
     digest = checkpoint.sealed ? "" : model_digest(checkpoint.tensors, hashes);
   }
   if (common.json) {
-    print_as_json(checkpoint, hashes, digest);
+    print_as_json(checkpoint, hashes, digest, command.stats ? values : AllStatistics());
     return kFine;
   }
   print_summary(checkpoint, command.all);
   if (digest)
     print_field("digest", digest->empty() ? "none: not every value can be read" : *digest);
-  if (!checkpoint.tensors.empty()) {
+  if (!checkpoint.tensors.empty() && (command.hash || !command.stats)) {
     print_line();
     command.all || command.hash ? print_each(checkpoint.tensors, hashes)
                                 : print_overview(checkpoint);
+  }
+  if (!checkpoint.tensors.empty() && command.stats) {
+    print_line();
+    print_statistics(checkpoint.tensors, values);
   }
   warn_of_unreadable(checkpoint.tensors);
   say_notes(checkpoint.notes);

@@ -123,7 +123,7 @@ void print_each(std::span<const Tensor> tensors, std::span<const std::string> ha
 }
 
 void write_tensors(JsonWriter& json, std::span<const Tensor> tensors,
-                   std::span<const std::string> hashes) {
+                   std::span<const std::string> hashes, AllStatistics values) {
   const std::vector<std::size_t> ties = find_ties(tensors);
   json.key("tensors").begin_array();
   for (std::size_t i = 0; i < tensors.size(); ++i) {
@@ -137,6 +137,7 @@ void write_tensors(JsonWriter& json, std::span<const Tensor> tensors,
     if (const Error* absence = tensor.data->absence()) json.key("unreadable").text(absence->what());
     if (!hashes.empty())
       hashes[i].empty() ? json.key("sha256").null() : json.key("sha256").text(hashes[i]);
+    if (!values.empty()) write_statistics(json.key("stats"), values[i]);
     json.end_object();
   }
   json.end_array();

@@ -7,6 +7,7 @@
 
 #include "anyweights/checkpoint.h"
 #include "codecs/json_writer.h"
+#include "statistics.h"
 
 namespace anyweights::cli {
 
@@ -17,9 +18,9 @@ void print_folded(std::span<const Tensor> tensors);
 /// A table with a row for each tensor. `hashes` may be empty.
 void print_each(std::span<const Tensor> tensors, std::span<const std::string> hashes = {});
 
-/// Writes the member "tensors". `hashes` may be empty.
+/// Writes the member "tensors". `hashes` and `values` may be empty.
 void write_tensors(JsonWriter& json, std::span<const Tensor> tensors,
-                   std::span<const std::string> hashes = {});
+                   std::span<const std::string> hashes = {}, AllStatistics values = {});
 
 /// Says how to get the weights alone out of a checkpoint that holds more.
 void hint_at_root(const std::optional<std::string>& weights_root);

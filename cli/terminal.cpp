@@ -1,12 +1,16 @@
 #include "terminal.h"
 
 #include <fmt/core.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
+
+#include "core/text.h"
 
 namespace anyweights::cli {
 namespace {
@@ -35,12 +39,31 @@ std::string paint(Colour colour, std::string_view text) {
   return paint_if(wanted, colour, text);
 }
 
+std::string number_text(double value) {
+  return std::isnan(value) ? "-" : fmt::format("{:.3g}", value);
+}
+
+bool is_stdout(const std::string& path) {
+  struct stat file{};
+  struct stat out{};
+  return ::stat(path.c_str(), &file) == 0 && ::fstat(STDOUT_FILENO, &out) == 0 &&
+         file.st_dev == out.st_dev && file.st_ino == out.st_ino;
+}
+
 void print_line(std::string_view line) {
   if (!line.empty()) std::fwrite(line.data(), 1, line.size(), stdout);
   std::fputc('\n', stdout);
 }
 
 void print_json(JsonWriter& json) { print_line(json.take()); }
+
+std::string printable_lines(std::string_view message) {
+  std::string out;
+  for (std::size_t end = 0; (end = message.find('\n')) != message.npos;
+       message.remove_prefix(end + 1))
+    out += printable(message.substr(0, end)) + '\n';
+  return out + printable(message);
+}
 
 void say(Voice voice, std::string_view text) {
   constexpr auto kLabels = std::to_array<std::pair<std::string_view, Colour>>({
@@ -51,8 +74,8 @@ void say(Voice voice, std::string_view text) {
   });
   const auto [label, colour] = kLabels.at(static_cast<std::size_t>(voice));
   std::fflush(stdout);
-  const std::string line =
-      fmt::format("{} {}\n", paint_if(takes_colour(STDERR_FILENO), colour, label), text);
+  const std::string line = fmt::format(
+      "{} {}\n", paint_if(takes_colour(STDERR_FILENO), colour, label), printable_lines(text));
   std::fputs(line.c_str(), stderr);
 }
 

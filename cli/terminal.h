@@ -1,5 +1,5 @@
 // Results go to stdout, and everything else to stderr. Colour appears only on a terminal.
-// Text from a file must have been through `printable` or `quote` before it gets here.
+// Text from a file must have been through `printable` or `quote` before it is printed.
 #pragma once
 
 #include <cstdint>
@@ -24,12 +24,21 @@ enum class Colour : std::uint8_t {
 /// For stdout.
 std::string paint(Colour colour, std::string_view text);
 
+/// Three digits, or "-" for NaN.
+std::string number_text(double value);
+
+/// Whether a file that is written to `path` takes the place of the results.
+bool is_stdout(const std::string& path);
+
 void print_line(std::string_view line = {});
 void print_json(JsonWriter& json);
 
 enum class Voice : std::uint8_t { error, warning, note, hint };
 
-/// Writes "error: TEXT" to stderr.
+/// A message of the library, with any control character but its line ends spelled out.
+std::string printable_lines(std::string_view message);
+
+/// Writes "error: TEXT" to stderr, as `printable_lines`.
 void say(Voice voice, std::string_view text);
 void say_notes(const std::vector<std::string>& notes);
 void complain(const Error& error);

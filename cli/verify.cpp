@@ -22,22 +22,36 @@ std::string what_was_checked(const VerifyReport& report) {
                      counted(report.tensors - report.checksummed, "tensor"));
 }
 
-void print_report(const std::string& path, const VerifyReport& report) {
-  if (report.ok()) {
-    print_line(fmt::format("{}: {} ({}): {}", printable(path), paint(Colour::green, "ok"),
-                           report.format, what_was_checked(report)));
-  } else {
-    const auto unreadable = std::ranges::count_if(
-        report.problems, [](const auto& problem) { return !problem.tensor.empty(); });
-    const std::string extent = unreadable == 0
-                                   ? ""
-                                   : fmt::format(": {} of {} cannot be read", unreadable,
-                                                 counted(report.tensors, "tensor"));
-    print_line(fmt::format("{}: {}{}", printable(path), paint(Colour::red, "FAILED"), extent));
+std::string extent_of_failure(const VerifyReport& report) {
+  std::uint64_t unreadable = 0;
+  std::uint64_t not_finite = 0;
+  for (const VerifyReport::Problem& problem : report.problems) {
+    if (problem.tensor.empty() && problem.nans + problem.infinities == 0) continue;
+    ++(problem.nans + problem.infinities > 0 ? not_finite : unreadable);
   }
-  for (const auto& [tensor, message, hint] : report.problems) {
-    print_line(
-        fmt::format("  {}{}", tensor.empty() ? "" : "tensor " + quote(tensor) + ": ", message));
+  std::string text;
+  const auto add = [&](std::uint64_t count, std::string_view predicate) {
+    if (count == 0) return;
+    text += fmt::format("{} {} of {} {}", text.empty() ? ":" : ";", count,
+                        counted(report.tensors, "tensor"), predicate);
+  };
+  add(unreadable, "cannot be read");
+  add(not_finite, not_finite == 1 ? "is not finite" : "are not finite");
+  return text;
+}
+
+void print_report(const std::string& path, const VerifyReport& report, bool finite) {
+  if (report.ok()) {
+    print_line(fmt::format("{}: {} ({}): {}{}", printable(path), paint(Colour::green, "ok"),
+                           report.format, what_was_checked(report),
+                           finite ? "; found no NaN or infinity" : ""));
+  } else {
+    print_line(fmt::format("{}: {}{}", printable(path), paint(Colour::red, "FAILED"),
+                           extent_of_failure(report)));
+  }
+  for (const auto& [tensor, message, hint, nans, infinities] : report.problems) {
+    print_line(fmt::format("  {}{}", tensor.empty() ? "" : "tensor " + quote(tensor) + ": ",
+                           printable_lines(message)));
   }
   if (!report.ok() && !report.problems.front().hint.empty())
     say(Voice::hint, report.problems.front().hint);
@@ -55,10 +69,12 @@ void write_report(JsonWriter& json, const std::string& path, const VerifyReport&
   json.key("bytes").integer(report.bytes);
   json.key("checksummed").integer(report.checksummed);
   json.key("problems").begin_array();
-  for (const auto& [tensor, message, hint] : report.problems) {
+  for (const auto& [tensor, message, hint, nans, infinities] : report.problems) {
     json.begin_object().key("tensor");
     tensor.empty() ? json.null() : json.text(tensor);
-    json.key("message").text(message).key("hint").text(hint).end_object();
+    json.key("message").text(message).key("hint").text(hint);
+    if (nans + infinities > 0) json.key("nans").integer(nans).key("infinities").integer(infinities);
+    json.end_object();
   }
   json.end_array().key("notes").texts(report.notes).end_object();
 }
@@ -72,10 +88,12 @@ int run(const Verify& command, const Common& common) {
   for (const std::string& given : command.paths) {
     const std::string path = without_secrets(given);
     try {
-      const VerifyReport report = with_progress(
-          "verifying", common.threads,
-          [&](const Execution& execution) { return verify(given, common.limits, execution); });
-      common.json ? write_report(json, path, report, true) : print_report(path, report);
+      const VerifyReport report =
+          with_progress("verifying", common.threads, [&](const Execution& execution) {
+            return verify(given, common.limits, execution, command.finite);
+          });
+      common.json ? write_report(json, path, report, true)
+                  : print_report(path, report, command.finite);
       if (!report.ok()) status = std::max(status, kFound);
     } catch (const Error& error) {
       complain(error);

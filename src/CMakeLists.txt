@@ -1,5 +1,10 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-add_library(anyweights STATIC ${sources})
+file(GLOB page_files CONFIGURE_DEPENDS report/page/*)
+add_custom_command(OUTPUT page_files.cpp
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}/report/page -DOUTPUT=page_files.cpp
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS ${page_files} ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+add_library(anyweights STATIC ${sources} page_files.cpp)
 add_library(anyweights::anyweights ALIAS anyweights)
 
 target_compile_features(anyweights PUBLIC cxx_std_20)

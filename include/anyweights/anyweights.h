@@ -9,6 +9,7 @@
 #include "anyweights/value.h"       // what a model holds besides tensors
 #include "anyweights/files.h"       // open and save
 #include "anyweights/convert.h"     // select, rename, cast, convert
-#include "anyweights/check.h"       // verify, scan, hash, diff
+#include "anyweights/check.h"       // verify, scan, hash, statistics, diff
+#include "anyweights/report.h"      // the same as web pages
 #include "anyweights/edit.h"
 // clang-format on

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -16,6 +18,9 @@ struct VerifyReport {
     std::string tensor;  ///< Empty if the fault is the file's as a whole.
     std::string message;
     std::string hint;
+    /// If either is not 0, that is all that is wrong with the tensor.
+    std::uint64_t nans = 0;
+    std::uint64_t infinities = 0;
   };
 
   std::string format;  ///< Empty if the file is too damaged to open.
@@ -31,8 +36,35 @@ struct VerifyReport {
 
 /// Checks the structure, reads every tensor and compares every checksum. Damage goes into the
 /// report; only a failure to check at all, such as a missing file, throws.
+/// With `finite`, a tensor that holds a NaN or an infinity is a problem too.
 VerifyReport verify(const std::string& path, const Limits& limits = {},
-                    const Execution& execution = {});
+                    const Execution& execution = {}, bool finite = false);
+
+/// Bin `i` counts the values from `start + i * width` up to, but not including, the next bin.
+/// `width` is the smallest power of two at whose multiples 32 bins can hold every finite value.
+struct Histogram {
+  double start = 0;
+  double width = 0;
+  std::vector<std::uint64_t> counts{};  ///< From the bin of the minimum to that of the maximum.
+};
+
+struct Statistics {
+  std::uint64_t count = 0;  ///< Of all values. A complex element is two.
+  std::uint64_t zeros = 0;
+  std::uint64_t nans = 0;
+  std::uint64_t infinities = 0;
+  /// These describe the finite values, and are NaN if there are none.
+  double minimum = std::numeric_limits<double>::quiet_NaN();
+  double maximum = minimum;
+  double mean = minimum;
+  double deviation = minimum;  ///< Of the population, as `numpy.std` gives it.
+  Histogram histogram{};
+};
+
+/// Describes each tensor's `data` in one pass, with block types as the floats that they stand for.
+/// Empty for a tensor whose values cannot be had. No bit of the result depends on `execution`.
+std::vector<std::optional<Statistics>> statistics(std::span<const Tensor> tensors,
+                                                  const Execution& execution = {});
 
 struct ScanReport {
   enum class Verdict : std::uint8_t { data_only, would_run_code, not_read_in_full };

@@ -9,6 +9,7 @@ from anyweights._errors import (
     UnsupportedError,
     UsageError,
 )
+from anyweights._inspecting import Histogram, Statistics, report, statistics
 from anyweights._integrity import EditReport, digest, edit
 from anyweights._model import Model, Slicer, TensorInfo, load, open
 from anyweights._operations import (
@@ -38,6 +39,7 @@ __all__ = [
     "EditReport",
     "Error",
     "Finding",
+    "Histogram",
     "LimitError",
     "LossWarning",
     "Model",
@@ -46,6 +48,7 @@ __all__ = [
     "ScanReport",
     "ScanResult",
     "Slicer",
+    "Statistics",
     "Symbol",
     "Team",
     "TensorDiff",
@@ -60,8 +63,10 @@ __all__ = [
     "edit",
     "load",
     "open",
+    "report",
     "safetensors",
     "save",
     "scan",
+    "statistics",
     "verify",
 ]

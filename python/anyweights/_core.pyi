@@ -80,6 +80,9 @@ class Model:
     def find_stored(self, name: str, /) -> Tensor | None:
         """With its block type, where `find` gives F32."""
 
+    def did_you_mean(self, name: str, /) -> str:
+        """A sentence that suggests the nearest name, or nothing if none is near."""
+
     def tensors(self) -> list[Tensor]: ...
     @property
     def metadata(self) -> dict[str, Any] | None: ...
@@ -103,6 +106,20 @@ class Writer:
     def add(self, name: str, tensor: Tensor, /) -> None: ...
     def finish(self, metadata: Mapping[str, str] | None) -> list[str]: ...
 
+class ReportFile:
+    def __init__(self, path: bytes, force: bool, /) -> None: ...
+    def write(
+        self,
+        path: bytes,
+        limits: Limits,
+        selection: Selection,
+        dequantize: bool,
+        stats: bool,
+        threads: int,
+        /,
+    ) -> None: ...
+
+def statistics(model: Model, threads: int, /) -> dict[str, dict[str, Any] | None]: ...
 def open(path: bytes, limits: Limits, selection: Selection, dequantize: bool, /) -> Model: ...
 def without_secrets(path: bytes) -> str: ...
 def open_safetensors(path: bytes, /) -> Model:
@@ -181,7 +198,7 @@ def convert(
     /,
 ) -> dict[str, Any]: ...
 def scan(path: bytes, limits: Limits, threads: int, /) -> list[dict[str, Any]]: ...
-def verify(path: bytes, limits: Limits, threads: int, /) -> dict[str, Any]: ...
+def verify(path: bytes, limits: Limits, threads: int, finite: bool, /) -> dict[str, Any]: ...
 def diff(
     a: bytes,
     b: bytes,
@@ -191,5 +208,6 @@ def diff(
     rtol: float,
     by_value: bool,
     threads: int,
+    page: ReportFile | None,
     /,
 ) -> dict[str, Any]: ...

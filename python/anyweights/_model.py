@@ -24,6 +24,22 @@ class TensorInfo:
     nbytes: int
 
 
+class MissingTensor(KeyError):
+    """It looks for the nearest name only when it is shown, so a miss that is caught stays cheap."""
+
+    def __init__(self, name: object, model: _core.Model | None = None) -> None:
+        super().__init__(name)
+        self._model = model
+
+    def __str__(self) -> str:
+        name = self.args[0]
+        hint = self._model.did_you_mean(name) if self._model and isinstance(name, str) else ""
+        return super().__str__() + (f"; {hint}" if hint else "")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KeyError, self.args
+
+
 class Slicer:
     """Indexing this reads only the bytes of that part of a tensor."""
 
@@ -67,7 +83,7 @@ class Model(Mapping[str, Any]):
     def info(self, name: str) -> TensorInfo:
         """Reads no values."""
         if not isinstance(name, str) or (tensor := self._model.find_stored(name)) is None:
-            raise KeyError(name)
+            raise MissingTensor(name, self._opened)
         return TensorInfo(name, tensor.dtype, tuple(tensor.shape), tensor.nbytes)
 
     def slice(self, name: str) -> Slicer:
@@ -116,7 +132,7 @@ class Model(Mapping[str, Any]):
 
     def _tensor(self, name: str) -> _core.Tensor:
         if not isinstance(name, str) or (tensor := self._model.find(name)) is None:
-            raise KeyError(name)
+            raise MissingTensor(name, self._opened)
         return tensor
 
 

@@ -42,6 +42,9 @@ class Problem:
     """None if the fault is the file's as a whole."""
     message: str
     hint: str
+    nans: int = 0
+    """With `finite`: if this or `infinities` is not 0, nothing else is wrong with the tensor."""
+    infinities: int = 0
 
 
 @dataclass(frozen=True)
@@ -205,12 +208,15 @@ def convert(
     return report
 
 
-def verify(path: Path, *, threads: int = 0, limits: Limits = None) -> VerifyReport:
+def verify(
+    path: Path, *, finite: bool = False, threads: int = 0, limits: Limits = None
+) -> VerifyReport:
     """Checks the structure, reads every tensor and compares every checksum.
 
     Damage goes into the report. Only a failure to check at all, such as a missing file, raises.
+    With `finite`, a tensor that holds a NaN or an infinity is a problem too.
     """
-    fields = _core.verify(os.fsencode(path), _options.limits(limits), threads)
+    fields = _core.verify(os.fsencode(path), _options.limits(limits), threads, finite)
     fields["problems"] = [Problem(**problem) for problem in fields["problems"]]
     return VerifyReport(**fields)
 
@@ -230,6 +236,8 @@ def diff(
     atol: float = 0,
     rtol: float = 0,
     by: Literal["name", "value"] = "name",
+    html: Path | None = None,
+    force: bool = False,
     root: str = "",
     select: Globs = (),
     exclude: Globs = (),
@@ -237,7 +245,10 @@ def diff(
     threads: int = 0,
     limits: Limits = None,
 ) -> DiffReport:
-    """Compares values across formats and dtypes. They agree if |a - b| <= atol + rtol * |b|."""
+    """Compares values across formats and dtypes. They agree if |a - b| <= atol + rtol * |b|.
+
+    `html` is where to write a web page of the result. With `force` it may replace any file.
+    """
     fields = _core.diff(
         os.fsencode(a),
         os.fsencode(b),
@@ -247,6 +258,7 @@ def diff(
         rtol,
         _options.is_second("by", by, "name", "value"),
         threads,
+        None if html is None else _core.ReportFile(os.fsencode(html), force),
     )
     fields["tensors"] = [TensorDiff(**pair) for pair in fields["tensors"]]
     return DiffReport(**fields)

@@ -55,6 +55,12 @@ auto without_gil(const Work& work) {
   return work();
 }
 
+/// A dict, from arguments such as `"name"_a = value`.
+template <class... Fields>
+nb::object fields(Fields&&... named) {
+  return nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(std::forward<Fields>(named)...);
+}
+
 /// Paths cross as bytes, since they need not be UTF-8.
 inline std::string from_python(const nb::bytes& path) { return {path.c_str(), path.size()}; }
 nb::str path_to_python(const std::string& path);
@@ -84,6 +90,7 @@ void bind_state(nb::module_& module);
 void bind_saving(nb::module_& module);
 void bind_integrity(nb::module_& module);
 void bind_operations(nb::module_& module);
+void bind_inspecting(nb::module_& module);
 void bind_distributed(nb::module_& module);
 
 }  // namespace anyweights::bindings

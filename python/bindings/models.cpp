@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bindings.h"
+#include "core/suggest.h"
 #include "formats/safetensors/safetensors.h"
 #include "io/file.h"
 #include "views/blocks.h"
@@ -118,6 +119,10 @@ void bind_models(nb::module_& module) {
       .def("names", names_of, "sorted"_a)
       .def("find", &Model::find, nb::rv_policy::copy)
       .def("find_stored", &Model::find_stored, nb::rv_policy::copy)
+      .def("did_you_mean",
+           [](const Model& model, std::string_view name) {
+             return did_you_mean(name, model.sorted(), {}, name_of);
+           })
       .def("tensors", [](const Model& model) { return model.checkpoint().tensors; })
       .def_prop_ro("metadata", metadata_of)
       .def_prop_ro("format", [](const Model& model) { return model.checkpoint().format; })

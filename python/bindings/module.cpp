@@ -2,6 +2,7 @@
 
 #include "bindings.h"
 #include "core/errors.h"
+#include "core/suggest.h"
 #include "core/text.h"
 
 namespace anyweights::bindings {
@@ -53,7 +54,7 @@ nb::str path_to_python(const std::string& path) {
 
 DType dtype_from(std::string_view name) {
   if (const auto dtype = parse_dtype(name)) return *dtype;
-  throw misuse(quote(name) + " is not a dtype that a model can hold");
+  throw misuse(quote(name) + " is not a dtype that a model can hold", did_you_mean_dtype(name));
 }
 
 Borrowed::Borrowed(nb::handle object, bool writable) {
@@ -81,5 +82,6 @@ NB_MODULE(_core, module) {
   bind_saving(module);
   bind_integrity(module);
   bind_operations(module);
+  bind_inspecting(module);
   bind_distributed(module);
 }

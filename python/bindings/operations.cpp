@@ -10,11 +10,6 @@ namespace {
 
 using namespace nb::literals;
 
-template <class... Fields>
-nb::object fields(Fields&&... named) {
-  return nb::handle(reinterpret_cast<PyObject*>(&PyDict_Type))(std::forward<Fields>(named)...);
-}
-
 nb::object run_convert(const nb::bytes& input, const nb::bytes& output, const Limits& limits,
                        const Selection& selection, const std::string& dtype, bool skip_unsupported,
                        const SaveOptions& save_options, bool as_reals, const GgufOptions& gguf,
@@ -37,14 +32,15 @@ nb::object run_convert(const nb::bytes& input, const nb::bytes& output, const Li
                 "lost"_a = report.lost);
 }
 
-nb::object run_verify(const nb::bytes& path, const Limits& limits, unsigned threads) {
+nb::object run_verify(const nb::bytes& path, const Limits& limits, unsigned threads, bool finite) {
   const std::string name = from_python(path);
   const Execution execution = interruptible(threads);
-  const VerifyReport report = without_gil([&] { return verify(name, limits, execution); });
+  const VerifyReport report = without_gil([&] { return verify(name, limits, execution, finite); });
   nb::list problems;
-  for (const auto& [tensor, message, hint] : report.problems) {
+  for (const auto& [tensor, message, hint, nans, infinities] : report.problems) {
     problems.append(fields("tensor"_a = tensor.empty() ? std::nullopt : std::optional(tensor),
-                           "message"_a = message, "hint"_a = hint));
+                           "message"_a = message, "hint"_a = hint, "nans"_a = nans,
+                           "infinities"_a = infinities));
   }
   return fields("format"_a = report.format.empty() ? std::nullopt : std::optional(report.format),
                 "tensors"_a = report.tensors, "bytes"_a = report.bytes,
@@ -87,14 +83,16 @@ void make_into_options(IntoOptions* self, const nb::bytes& model, bool match_dty
 
 nb::object run_diff(const nb::bytes& path_a, const nb::bytes& path_b, const Limits& limits,
                     const Selection& selection, double atol, double rtol, bool by_value,
-                    unsigned threads) {
+                    unsigned threads, const ReportFile* page) {
   const DiffOptions options{atol, rtol, by_value ? DiffOptions::By::value : DiffOptions::By::name,
                             interruptible(threads)};
   const std::string first = from_python(path_a);
   const std::string second = from_python(path_b);
   const DiffReport report = without_gil([&] {
     const auto [a, b] = select_both(open(first, {limits}), open(second, {limits}), selection);
-    return diff(a, b, options);
+    DiffReport result = diff(a, b, options);
+    if (page != nullptr) page->write(result, first, second);
+    return result;
   });
   nb::list pairs;
   for (const TensorDiff& pair : report.pairs) {
@@ -118,7 +116,8 @@ void bind_operations(nb::module_& module) {
   module.def("scan", run_scan);
   module.def("convert", run_convert);
   module.def("verify", run_verify);
-  module.def("diff", run_diff);
+  module.def("diff", run_diff, "a"_a, "b"_a, "limits"_a, "selection"_a, "atol"_a, "rtol"_a,
+             "by_value"_a, "threads"_a, "page"_a.none());
 }
 
 }  // namespace anyweights::bindings

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/errors.h"
+#include "core/suggest.h"
 #include "core/text.h"
 
 namespace anyweights {
@@ -30,8 +31,9 @@ void Metadata::erase(std::string_view key) {
 
 const Tensor& Checkpoint::at(std::string_view name) const {
   const auto tensor = std::ranges::find(tensors, name, &Tensor::name);
-  if (tensor == tensors.end()) throw misuse(printable(path) + " has no tensor " + quote(name));
-  return *tensor;
+  if (tensor != tensors.end()) return *tensor;
+  throw misuse(printable(path) + " has no tensor " + quote(name),
+               did_you_mean(name, tensors, {}, &Tensor::name));
 }
 
 void Checkpoint::require_weights() const {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/errors.h"
+#include "core/suggest.h"
 #include "core/text.h"
 
 namespace anyweights {
@@ -32,17 +33,24 @@ std::string_view limit_name(std::uint64_t Limits::* limit) {
   return std::ranges::find(kLimits, limit, &NamedLimit::field)->name;
 }
 
+std::vector<std::string> limit_names() {
+  std::vector<std::string> names;
+  names.reserve(kLimits.size());
+  for (const NamedLimit& limit : kLimits) names.emplace_back(limit.name);
+  return names;
+}
+
 void Limits::set(std::string_view name, std::uint64_t value) {
-  std::vector<std::string> known;
   for (const NamedLimit& limit : kLimits) {
     if (limit.name == name) {
       this->*limit.field = value;
       return;
     }
-    known.emplace_back(limit.name);
   }
-  throw misuse("there is no limit named " + quote(name),
-               "the limits are " + quote_some(known, known.size()) + ".");
+  const std::vector<std::string> known = limit_names();
+  throw misuse(
+      "there is no limit named " + quote(name),
+      did_you_mean(name, known, "the limits are " + quote_some(known, known.size()) + "."));
 }
 
 }  // namespace anyweights

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "core/errors.h"
+#include "core/suggest.h"
 #include "core/text.h"
 #include "formats/routes.h"
 #include "formats/safetensors/aliases.h"
@@ -32,8 +33,12 @@ const Format& format_named(const std::string& name) {
   const auto found = std::ranges::find(formats, lowercase(name),
                                        [](const Format& format) { return format.info.name; });
   if (found == formats.end() || found->write == nullptr) {
+    Nearest nearest(name);
+    for (const Format& format : formats) {
+      if (format.write != nullptr) nearest.consider(format.info.name);
+    }
     throw misuse(quote(name) + " is not a format that this version writes",
-                 "`anyweights formats` lists them.");
+                 nearest.hint("`anyweights formats` lists them."));
   }
   return *found;
 }

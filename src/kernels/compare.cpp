@@ -66,11 +66,6 @@ Comparison compare_carefully(Elements a, Elements b, std::size_t count, Toleranc
   return sums;
 }
 
-Elements advance(Elements elements, std::size_t count) {
-  const DTypeInfo& type = info(elements.dtype);
-  return {elements.dtype, elements.data + (count / type.block_elements * type.block_bytes)};
-}
-
 bool exact_as_double(DType dtype) { return dtype != DType::I64 && dtype != DType::U64; }
 
 // A number in [-1, 1) that looks random, by a multiplicative hash.
@@ -115,8 +110,8 @@ Comparison compare(Elements a, Elements b, std::size_t count, Tolerance toleranc
   for (std::size_t done = 0; done < count; done += kWidenBlock) {
     const std::size_t block = std::min(kWidenBlock, count - done);
     if (quick) {
-      widen(a.dtype, advance(a, done).data, std::span(xs).first(block), isa);
-      widen(b.dtype, advance(b, done).data, std::span(ys).first(block), isa);
+      widen(a.dtype, a.after(done).data, std::span(xs).first(block), isa);
+      widen(b.dtype, b.after(done).data, std::span(ys).first(block), isa);
       std::size_t padded = block;
       for (; padded % kLanes != 0; ++padded) xs[padded] = ys[padded] = 0;
       const Comparison part =
@@ -126,7 +121,7 @@ Comparison compare(Elements a, Elements b, std::size_t count, Tolerance toleranc
         continue;
       }
     }
-    sums += compare_carefully(advance(a, done), advance(b, done), block, tolerance);
+    sums += compare_carefully(a.after(done), b.after(done), block, tolerance);
   }
   return sums;
 }
@@ -135,7 +130,7 @@ void add_to_sketch(Sketch& sketch, Elements values, std::uint64_t first, std::si
   alignas(64) std::array<double, kWidenBlock> wide;
   for (std::size_t done = 0; done < count; done += kWidenBlock) {
     std::size_t block = std::min(kWidenBlock, count - done);
-    widen(values.dtype, advance(values, done).data, std::span(wide).first(block));
+    widen(values.dtype, values.after(done).data, std::span(wide).first(block));
     while (block % sketch.size() != 0) wide[block++] = 0;
     dispatch<project>(best_isa(), sketch.data(), wide.data(), (first + done) / sketch.size(),
                       block / sketch.size());

@@ -13,6 +13,12 @@ namespace anyweights::kernels {
 struct Elements {
   DType dtype;
   const std::byte* data;
+
+  /// Those that follow the first `count`, which fill whole bytes.
+  Elements after(std::size_t count) const {
+    const DTypeInfo& type = info(dtype);
+    return {dtype, data + (count / type.block_elements * type.block_bytes)};
+  }
 };
 
 struct Tolerance {

@@ -14,29 +14,23 @@ void convert(const std::byte* __restrict in, Out* __restrict out, std::size_t co
   for (std::size_t i = 0; i < count; ++i) out[i] = static_cast<Out>(load<In>(in, i));
 }
 
-template <class In>
-void convert_with(Isa isa, const std::byte* in, std::span<double> out) {
-  dispatch<convert<In, double>>(isa, in, out.data(), out.size());
+template <class In, class Out>
+void convert_with(Isa isa, const std::byte* in, std::span<Out> out) {
+  dispatch<convert<In, Out>>(isa, in, out.data(), out.size());
 }
 
 // Two to a byte, the first in the low half.
-void widen_f4(const std::byte* in, std::span<double> out) {
-  constexpr std::array<double, 8> kMagnitudes = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+template <class Out>
+void widen_f4(const std::byte* in, std::span<Out> out) {
+  constexpr std::array<Out, 8> kMagnitudes = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
   for (std::size_t i = 0; i < out.size(); ++i) {
     const auto code = std::to_integer<unsigned>(in[i / 2] >> (i % 2 * 4));
     out[i] = (code & 8U) != 0 ? -kMagnitudes[code & 7U] : kMagnitudes[code & 7U];
   }
 }
 
-}  // namespace
-
-bool is_widenable(DType dtype) {
-  const DTypeInfo::Kind kind = info(dtype).kind;
-  return kind == DTypeInfo::Kind::boolean || kind == DTypeInfo::Kind::integer ||
-         dtype == DType::F4 || is_castable(dtype);
-}
-
-void widen(DType dtype, const std::byte* in, std::span<double> out, Isa isa) {
+template <class Out>
+void widen_to(DType wide, DType dtype, const std::byte* in, std::span<Out> out, Isa isa) {
   switch (dtype) {
     case DType::BOOL:
       for (std::size_t i = 0; i < out.size(); ++i) out[i] = in[i] != std::byte{0} ? 1 : 0;
@@ -50,8 +44,26 @@ void widen(DType dtype, const std::byte* in, std::span<double> out, Isa isa) {
     case DType::U64: convert_with<std::uint64_t>(isa, in, out); break;
     case DType::I64: convert_with<std::int64_t>(isa, in, out); break;
     case DType::F4: widen_f4(in, out); break;
-    default: cast(dtype, in, DType::F64, std::as_writable_bytes(out).data(), out.size(), isa);
+    default: cast(dtype, in, wide, std::as_writable_bytes(out).data(), out.size(), isa);
   }
+}
+
+}  // namespace
+
+bool is_widenable(DType dtype) {
+  const DTypeInfo::Kind kind = info(dtype).kind;
+  return kind == DTypeInfo::Kind::boolean || kind == DTypeInfo::Kind::integer ||
+         dtype == DType::F4 || is_castable(dtype);
+}
+
+bool fits_float(DType dtype) { return dtype == DType::F32 || info(dtype).block_bytes <= 2; }
+
+void widen(DType dtype, const std::byte* in, std::span<float> out, Isa isa) {
+  widen_to(DType::F32, dtype, in, out, isa);
+}
+
+void widen(DType dtype, const std::byte* in, std::span<double> out, Isa isa) {
+  widen_to(DType::F64, dtype, in, out, isa);
 }
 
 void widen(DType dtype, const std::byte* in, std::span<long double> out) {

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/errors.h"
+#include "core/suggest.h"
 #include "core/text.h"
 #include "kernels/cast.h"
 #include "llm/keys.h"
@@ -169,6 +170,8 @@ class Mixer {
 
 }  // namespace
 
+std::span<const Mix> all_mixes() { return kMixes; }
+
 const Mix& find_mix(std::string_view name) {
   std::string names;
   for (const Mix& mix : kMixes) {
@@ -176,7 +179,8 @@ const Mix& find_mix(std::string_view name) {
     if (own == lowercase(name) || own == lowercase(name) + "_m") return mix;
     names.append(names.empty() ? "" : ", ").append(mix.name);
   }
-  throw misuse("cannot quantize to " + quote(name), "choose among " + names + ".");
+  throw misuse("cannot quantize to " + quote(name),
+               did_you_mean(name, kMixes, "choose among " + names + ".", &Mix::name));
 }
 
 bool may_be_narrowed(const Tensor& tensor, const Metadata& metadata) {

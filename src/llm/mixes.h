@@ -38,6 +38,8 @@ struct Mix {
   Choice attention_output{};
 };
 
+std::span<const Mix> all_mixes();
+
 /// Takes any case. Throws if there is no such mix.
 const Mix& find_mix(std::string_view name);
 

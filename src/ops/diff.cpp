@@ -4,13 +4,13 @@
 #include <array>
 #include <bit>
 #include <cmath>
-#include <map>
 #include <mutex>
 
 #include "anyweights/check.h"
 #include "anyweights/convert.h"
 #include "kernels/widen.h"
 #include "llm/llm.h"
+#include "ops/in_order.h"
 #include "ops/numbers.h"
 #include "ops/pairing.h"
 #include "views/blocks.h"
@@ -71,26 +71,6 @@ Comparison compare_piece(const TensorDiff& pair, const Piece& piece, Scratch& sc
   return equal ? Comparison{} : Comparison{.max_error = HUGE_VALL, .mismatches = 1};
 }
 
-// Adds pieces in their order, whichever thread finishes first, so that the sums never vary.
-class OrderedSums {
- public:
-  void add(const Piece& piece, const Comparison& sums) {
-    early_.emplace(piece.offset, std::pair(piece.size, sums));
-    while (!early_.empty() && early_.begin()->first == reached_) {
-      reached_ += early_.begin()->second.first;
-      total_ += early_.begin()->second.second;
-      early_.erase(early_.begin());
-    }
-  }
-
-  const Comparison& total() const { return total_; }
-
- private:
-  Comparison total_;
-  std::uint64_t reached_ = 0;
-  std::map<std::uint64_t, std::pair<std::size_t, Comparison>> early_;
-};
-
 void conclude(TensorDiff& pair, const Comparison& sums) {
   if (sums.max_error == 0) return;
   if (!has_numbers(pair.a)) {
@@ -117,7 +97,7 @@ void compare_values(std::vector<TensorDiff>& pairs, const DiffOptions& options) 
     open.push_back(&pair);
     jobs.push_back(job_of(pair));
   }
-  std::vector<OrderedSums> sums(jobs.size());
+  std::vector<InOrder<Comparison>> sums(jobs.size());
   std::mutex mutex;
   pump(jobs, options.execution, [&](const Piece& piece, Scratch& scratch) {
     const Comparison part =

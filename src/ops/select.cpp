@@ -9,6 +9,7 @@
 
 #include "anyweights/convert.h"
 #include "core/errors.h"
+#include "core/suggest.h"
 #include "core/text.h"
 
 namespace anyweights {
@@ -38,6 +39,62 @@ std::string top_keys_hint(const Checkpoint& checkpoint) {
   }
   if (keys.empty()) return "it has no tensors.";
   return "its names start with " + quote_some(std::vector(keys.begin(), keys.end()), 8) + ".";
+}
+
+// Calls `visit(start, end)` for each stretch of `text` between `separators`.
+template <class Visit>
+void for_each_part(std::string_view text, std::string_view separators, const Visit& visit) {
+  for (std::size_t start = 0; start < text.size();) {
+    const std::size_t end = std::min(text.find_first_of(separators, start), text.size());
+    if (end > start) visit(start, end);
+    start = end + 1;
+  }
+}
+
+std::string root_hint(const Checkpoint& checkpoint, const std::string& root) {
+  Nearest nearest(root);
+  for (const Tensor& tensor : checkpoint.tensors) {
+    const std::string_view name = tensor.name;
+    for_each_part(name, "./", [&](std::size_t /*start*/, std::size_t end) {
+      if (end < name.size()) nearest.consider(name.substr(0, end));
+    });
+  }
+  return nearest.hint(top_keys_hint(checkpoint));
+}
+
+// `glob`, with the nearest part of a name in the place of each word that no name has.
+std::string respelled(const std::string& glob, const Checkpoint& checkpoint) {
+  std::set<std::string_view> parts;
+  for (const Tensor& tensor : checkpoint.tensors) {
+    for_each_part(tensor.name, "./", [&](std::size_t start, std::size_t end) {
+      parts.insert(std::string_view(tensor.name).substr(start, end - start));
+    });
+  }
+  std::string result;
+  std::size_t copied = 0;
+  for_each_part(glob, "./*?[]", [&](std::size_t start, std::size_t end) {
+    const std::string word = glob.substr(start, end - start);
+    Nearest nearest(word);
+    for (const std::string_view part : parts) {
+      if (part.find(word) != part.npos) return;
+      nearest.consider(part);
+    }
+    result += glob.substr(copied, start - copied) + nearest.best().value_or(word);
+    copied = end;
+  });
+  return result + glob.substr(copied);
+}
+
+std::string glob_hint(const Checkpoint& checkpoint, const std::string& glob,
+                      std::string_view advice) {
+  Nearest nearest(glob);
+  if (glob.find_first_of("*?[") == glob.npos) {
+    for (const Tensor& tensor : checkpoint.tensors) nearest.consider(tensor.name);
+  } else if (const std::string other = respelled(glob, checkpoint);
+             matches_a_tensor(other, {&checkpoint, 1})) {
+    nearest.consider(other);
+  }
+  return nearest.hint(advice);
 }
 
 // Drops the tensors and extras whose names `keep` refuses. It may change the names that it keeps.
@@ -120,16 +177,20 @@ void select_in(std::span<Checkpoint> checkpoints, const Selection& selection) {
   for (Checkpoint& checkpoint : checkpoints) rooted |= !root.empty() && take_root(checkpoint, root);
   if (!rooted) {
     throw misuse(printable(first.path) + " has no tensors under " + quote(root),
-                 top_keys_hint(first));
+                 root_hint(first, root));
   }
   for (const std::string& glob : select) {
     if (matches_a_tensor(glob, checkpoints)) continue;
-    throw misuse(fmt::format("no tensor of {} matches {}", printable(first.path), quote(glob)),
-                 "a glob must match a whole name, as in 'encoder.*'; " + top_keys_hint(first));
+    throw misuse(
+        fmt::format("no tensor of {} matches {}", printable(first.path), quote(glob)),
+        glob_hint(first, glob,
+                  "a glob must match a whole name, as in 'encoder.*'; " + top_keys_hint(first)));
   }
   for (const std::string& glob : exclude) {
     if (matches_a_tensor(glob, checkpoints)) continue;
-    first.notes.push_back("nothing matches the exclusion " + quote(glob) + ".");
+    const std::string hint = glob_hint(first, glob, {});
+    first.notes.push_back("nothing matches the exclusion " + quote(glob) +
+                          (hint.empty() ? "." : "; " + hint));
   }
 
   for (Checkpoint& checkpoint : checkpoints) {

@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "core/errors.h"
+#include "core/suggest.h"
 #include "core/text.h"
 #include "formats/gguf/metadata.h"
 #include "io/pump.h"
@@ -33,7 +34,9 @@ void require_makeable(DType dtype, std::string_view name) {
   for (const DTypeInfo& type : all_dtypes()) {
     if (kernels::quantizable_range(type.dtype) > 0) names.append(", ").append(type.name);
   }
-  throw misuse("cannot give a tensor the type " + quote(name), "choose among " + names + ".");
+  const std::string advice = "choose among " + names + ".";
+  throw misuse("cannot give a tensor the type " + quote(name),
+               dtype == DType::UNKNOWN ? did_you_mean_dtype(name, advice) : advice);
 }
 
 const llm::Mix* mix_of(const Checkpoint& model, const ConvertOptions& options) {

@@ -3,8 +3,13 @@
 
 #include "anyweights/check.h"
 #include "anyweights/convert.h"
+#include "core/text.h"
 #include "formats/safetensors/state.h"
 #include "io/pump.h"
+#include "kernels/cast.h"
+#include "kernels/elementwise.h"
+#include "kernels/statistics.h"
+#include "views/blocks.h"
 
 namespace anyweights {
 namespace {
@@ -25,31 +30,85 @@ std::optional<Error> damage_in(const Work& work) {
   return std::nullopt;
 }
 
-// The first fault of each tensor. One that is damaged does not stop the others from being read.
-std::vector<std::optional<Error>> read_all(std::span<const Tensor> tensors,
-                                           const Execution& execution) {
+struct Reading {
+  std::optional<Error> fault;  // The first.
+  kernels::NonFinite non_finite;
+};
+
+// A block type as floats, if it can be decoded.
+Tensor decoded_if_possible(const Tensor& tensor) {
+  Tensor floats = decoded(tensor);
+  return floats.data->absence() == nullptr ? floats : tensor;
+}
+
+kernels::NonFinite non_finite_in(DType dtype, std::span<const std::byte> data) {
+  const DTypeInfo& type = info(kernels::component_of(dtype));
+  if (!kernels::is_castable(type.dtype)) return {};  // No other type has such values.
+  return kernels::count_non_finite({type.dtype, data.data()}, data.size() / type.block_bytes);
+}
+
+// A tensor that is damaged does not stop the others from being read.
+std::vector<Reading> read_all(std::vector<Tensor> tensors, const Execution& execution,
+                              bool finite) {
   const std::vector<std::size_t> ties = find_ties(tensors);
   std::vector<Job> jobs(tensors.size());
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    if (ties[i] == i && tensors[i].data->absence() == nullptr) jobs[i] = job_for(*tensors[i].data);
+    if (ties[i] != i || tensors[i].data->absence() != nullptr) continue;
+    if (finite) tensors[i] = decoded_if_possible(tensors[i]);
+    jobs[i] = job_for(*tensors[i].data);
   }
-  std::vector<std::optional<Error>> faults(tensors.size());
+  std::vector<Reading> readings(tensors.size());
   std::mutex mutex;
   pump(jobs, execution, [&](const Piece& piece, Scratch& scratch) {
-    if (const std::scoped_lock lock(mutex); faults[piece.job]) return;
-    auto fault = damage_in([&] { read_piece(*tensors[piece.job].data, piece, scratch); });
-    if (const std::scoped_lock lock(mutex); fault) faults[piece.job] = std::move(fault);
+    const Tensor& tensor = tensors[piece.job];
+    Reading& reading = readings[piece.job];
+    if (const std::scoped_lock lock(mutex); reading.fault) return;
+    kernels::NonFinite found;
+    auto fault = damage_in([&] {
+      const std::span<const std::byte> data = read_piece(*tensor.data, piece, scratch);
+      if (finite) found = non_finite_in(tensor.dtype, data);
+    });
+    const std::scoped_lock lock(mutex);
+    reading.non_finite += found;
+    if (fault) reading.fault = std::move(fault);
   });
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    if (!faults[i])
-      faults[i] = ties[i] == i ? damage_in([&] { tensors[i].data->verify(); }) : faults[ties[i]];
+    if (ties[i] != i) {
+      readings[i] = readings[ties[i]];
+    } else if (!readings[i].fault) {
+      readings[i].fault = damage_in([&] { tensors[i].data->verify(); });
+    }
   }
-  return faults;
+  return readings;
+}
+
+VerifyReport::Problem problem_from(const Tensor& tensor, kernels::NonFinite found) {
+  const auto [nans, infinities] = found;
+  std::string held = nans == 0 ? "" : counted(nans, "NaN");
+  if (infinities > 0) held += (nans == 0 ? "" : " and ") + counted(infinities, "infinite value");
+  return {tensor.name, "it holds " + held + ".",
+          "training may have diverged, or a cast overflowed. `inspect --stats` shows more.", nans,
+          infinities};
+}
+
+void note_unseen_values(const Checkpoint& checkpoint, std::vector<std::string>& notes) {
+  std::vector<std::string> names;
+  for (const Tensor& tensor : checkpoint.tensors) {
+    if (tensor.data->absence() != nullptr) continue;  // That is a problem already.
+    if (tensor.dtype == DType::UNKNOWN || decoded(tensor).data->absence() != nullptr)
+      names.push_back(tensor.name);
+  }
+  if (checkpoint.sealed) notes.emplace_back(checkpoint.sealed->what());
+  if (names.empty()) return;
+  notes.push_back("the values of " + quote_some(names) +
+                  " cannot be read as numbers, so a NaN "
+                  "among them would not show.");
 }
 
 }  // namespace
 
-VerifyReport verify(const std::string& path, const Limits& limits, const Execution& execution) {
+VerifyReport verify(const std::string& path, const Limits& limits, const Execution& execution,
+                    bool finite) {
   VerifyReport report;
   Checkpoint checkpoint;
   try {
@@ -63,16 +122,19 @@ VerifyReport verify(const std::string& path, const Limits& limits, const Executi
   report.tensors = checkpoint.tensors.size();
   for (const Error& fault : checkpoint.faults) report.problems.push_back(problem_from({}, fault));
 
-  const std::vector<std::optional<Error>> faults = read_all(checkpoint.tensors, execution);
+  const std::vector<Reading> readings = read_all(checkpoint.tensors, execution, finite);
   std::set<std::string> blamed;
-  for (std::size_t i = 0; i < faults.size(); ++i) {
+  for (std::size_t i = 0; i < readings.size(); ++i) {
     const Tensor& tensor = checkpoint.tensors[i];
     report.bytes += tensor.data->size();
     // An empty tensor has no value that could change.
     report.checksummed += tensor.data->traits().checksummed || tensor.data->size() == 0 ? 1 : 0;
-    if (const auto& fault = faults[i]) {
+    const auto& [fault, non_finite] = readings[i];
+    if (fault) {
       report.problems.push_back(problem_from(tensor.name, *fault));
       blamed.insert(fault->what());
+    } else if (non_finite.nans + non_finite.infinities > 0) {
+      report.problems.push_back(problem_from(tensor, non_finite));
     }
   }
   for (const BytesPtr& member : checkpoint.members) {
@@ -82,6 +144,7 @@ VerifyReport verify(const std::string& path, const Limits& limits, const Executi
   }
   if (report.ok()) safetensors::confirm_ties(checkpoint, execution);
   report.notes = checkpoint.notes;
+  if (finite) note_unseen_values(checkpoint, report.notes);
   return report;
 }
 

@@ -7,6 +7,12 @@ function(run)
 endfunction()
 
 run(${CMAKE_COMMAND} --install ${BUILD} --prefix ${work}/prefix)
+run(${CMAKE_COMMAND} -E cat ${work}/prefix/share/man/man1/anyweights.1
+    ${work}/prefix/share/bash-completion/completions/anyweights
+    ${work}/prefix/share/zsh/site-functions/_anyweights)
+if(NOT output MATCHES "^.TH ANYWEIGHTS.*complete -F.*#compdef")
+  message(FATAL_ERROR "The man page or a completion is wrong:\n${output}")
+endif()
 run(${CMAKE_COMMAND} -S ${SOURCE}/examples/cpp -B ${work}/build -DCMAKE_PREFIX_PATH=${work}/prefix)
 run(${CMAKE_COMMAND} --build ${work}/build)
 run(${work}/build/to_bf16 ${SOURCE}/examples/checkpoint.pt ${work}/out.safetensors)

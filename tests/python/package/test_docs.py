@@ -7,7 +7,7 @@ import pytest
 from support import ROOT, python
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/inspecting.md"])
 def test_examples_run(tmp_path, page):
     examples = re.findall(
         r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE

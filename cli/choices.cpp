@@ -1,0 +1,36 @@
+#include "choices.h"
+
+#include "anyweights/files.h"
+#include "core/limits.h"
+#include "core/text.h"
+#include "kernels/cast.h"
+#include "llm/mixes.h"
+
+namespace anyweights::cli {
+
+std::vector<std::string> choices_for(std::string_view placeholder) {
+  std::vector<std::string> words;
+  if (placeholder == "DTYPE") {
+    for (const DTypeInfo& type : all_dtypes()) {
+      if (kernels::is_castable(type.dtype)) words.push_back(lowercase(type.name));
+    }
+  } else if (placeholder == "MIX") {
+    for (const llm::Mix& mix : llm::all_mixes()) words.emplace_back(mix.name);
+  } else if (placeholder == "FORMAT") {
+    for (const FormatInfo& format : formats()) {
+      if (format.writable) words.emplace_back(format.name);
+    }
+  } else if (placeholder == "NAME=N") {
+    for (const std::string& name : limit_names()) words.push_back(name + "=");
+  } else if (const std::size_t bar = placeholder.find('|'); bar != placeholder.npos) {
+    words.emplace_back(placeholder.substr(0, bar));
+    words.emplace_back(placeholder.substr(bar + 1));
+  }
+  return words;
+}
+
+bool stands_for_a_path(std::string_view placeholder) {
+  return placeholder == "FILE" || placeholder == "MODEL";
+}
+
+}  // namespace anyweights::cli

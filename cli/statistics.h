@@ -1,0 +1,20 @@
+// The statistics of tensors, as `inspect` shows them.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "anyweights/check.h"
+#include "codecs/json_writer.h"
+
+namespace anyweights::cli {
+
+/// For each tensor, or else empty.
+using AllStatistics = std::span<const std::optional<Statistics>>;
+
+/// A table with a row for each tensor, and a warning if any value is not finite.
+void print_statistics(std::span<const Tensor> tensors, AllStatistics all);
+
+void write_statistics(JsonWriter& json, const std::optional<Statistics>& values);
+
+}  // namespace anyweights::cli

@@ -1,0 +1,100 @@
+// The page of `diff --html`.
+
+const STATUS_TEXTS = { equal: "equal", close: "within tolerance", shape: "shapes differ" };
+const either = (a, b) => (a === b ? a : `${a} → ${b}`);
+
+function pairFrom([name, dtype, shape, nameB, dtypeB, shapeB, status, mismatches, ...rest]) {
+  const [maxError, relativeError, cosine, remark] = rest;
+  const differing = status === "different" && `${humanCount(mismatches)} differ${mismatches === 1 ? "s" : ""}`;
+  return {
+    name,
+    names: either(name, nameB),
+    dtypes: either(dtype, dtypeB),
+    shapes: either(shapeText(shape), shapeText(shapeB)),
+    elements: shape.reduce((product, size) => product * size, 1),
+    status,
+    verdict: [differing || STATUS_TEXTS[status], remark].filter(Boolean).join(", "),
+    maxError,
+    relativeError,
+    cosine,
+  };
+}
+
+function unpaired(names, verdict) {
+  return names.map((name) => ({ name, names: name, dtypes: "", shapes: "", status: "", verdict }));
+}
+
+const pairs = data.pairs.map(pairFrom);
+const alone = [...unpaired(data.onlyInA, "only in the first"), ...unpaired(data.onlyInB, "only in the second")];
+const agrees = ({ status }) => status === "equal" || status === "close";
+const isMeasured = ({ maxError }) => Number.isFinite(maxError);
+const changed = pairs
+  .filter((pair) => isMeasured(pair) && pair.relativeError > 0)
+  .sort((a, b) => compare(a.relativeError, b.relativeError));
+const largestError = changed.findLast((pair) => pair.relativeError < Infinity)?.relativeError;
+
+function showFacts() {
+  const count = (status) => pairs.filter((pair) => pair.status === status).length;
+  const differing = pairs.length - count("equal") - count("close");
+  const unmeasured = pairs.filter((pair) => !isMeasured(pair)).length;
+  addFact("Verdict", data.same ? "Same" : "Different",
+    alone.length ? `${counted(alone.length, "tensor")} on one side only` : "every tensor has a partner",
+    data.same ? "good" : "bad");
+  addFact("Tensors that differ", `${grouped(differing)} of ${grouped(pairs.length)}`,
+    `${grouped(count("equal"))} equal${count("close") ? `, ${grouped(count("close"))} within tolerance` : ""}`);
+  if (changed.length) {
+    const [median, worst] = [changed[changed.length >> 1], changed.at(-1)];
+    const text = ({ relativeError: error }) => (error < 1e-3 ? numberText(error) : percent(error));
+    addFact("Median relative error", text(median), "of the tensors that are not equal");
+    addFact("Largest relative error", text(worst), worst.name);
+  }
+  if (unmeasured) addFact("No measure", counted(unmeasured, "tensor"), "other shapes, or a NaN on one side", "bad");
+}
+
+function meter({ relativeError }) {
+  if (!relativeError) return "";
+  const bar = element("div", "meter");
+  bar.style.width = `${100 * Math.min(1, relativeError / (largestError ?? 1))}%`;
+  return bar;
+}
+
+function describe(pair) {
+  const errors = `relative error ${numberText(pair.relativeError)}, largest ${numberText(pair.maxError)}`;
+  return [pair.names, `${pair.dtypes} ${pair.shapes}`, errors, pair.verdict];
+}
+
+showHeading(`${data.a} → ${data.b}`);
+showFacts();
+
+const verdictColumn = textColumn("status", 130, (pair) => pair.verdict);
+const table = new Table(
+  [...pairs, ...alone],
+  [
+    textColumn("name", 0, (pair) => pair.names),
+    textColumn("dtype", 126, (pair) => pair.dtypes),
+    textColumn("shape", 126, (pair) => pair.shapes),
+    numberColumn("largest error", 104, (pair) => pair.maxError),
+    numberColumn("cosine", 86, (pair) => pair.cosine, (cosine) => cosine?.toFixed(6) ?? "–"),
+    numberColumn("relative error", 110, (pair) => pair.relativeError),
+    { title: "", width: 80, cell: meter },
+    { ...verdictColumn, cell: (pair) => element("span", agrees(pair) ? "good" : "", pair.verdict) },
+  ],
+  {
+    textOf: (pair) => `${pair.names} ${pair.dtypes} ${pair.status} ${pair.verdict}`,
+    notable: (pair) => !agrees(pair),
+  },
+);
+
+let measure = byId("measure").value;
+byId("measure").addEventListener("change", (event) => {
+  measure = event.target.value;
+  repaint();
+});
+byId("by-layer").hidden = !pairs.length;
+if (pairs.length) {
+  new LayerPlot(pairs, {
+    errorOf: (pair) => (isMeasured(pair) ? (pair[measure] ?? Infinity) : Infinity),
+    describe,
+    enter: (pair) => table.search(pair.name),
+  }).paint();
+}

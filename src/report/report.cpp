@@ -1,0 +1,155 @@
+// The data of the pages. Their scripts, page/model.js and page/diff.js, are its only readers.
+
+#include "anyweights/report.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "codecs/json_writer.h"
+#include "core/errors.h"
+#include "core/text.h"
+#include "io/output.h"
+#include "io/remote.h"
+#include "io/sink.h"
+#include "report/page.h"
+
+namespace anyweights {
+namespace {
+
+// Control characters are spelled out, since some would reorder the text around them.
+JsonWriter& shown(JsonWriter& json, std::string_view text) { return json.text(printable(text)); }
+
+void shown(JsonWriter& json, std::span<const std::string> texts) {
+  json.begin_array();
+  for (const std::string& text : texts) shown(json, text);
+  json.end_array();
+}
+
+// To the digits that a page shows. JSON has no infinity, but this number is read as one.
+JsonWriter& rounded(JsonWriter& json, double value) {
+  if (std::isnan(value)) return json.null();
+  return json.plain(value == HUGE_VAL ? "1e999" : fmt::format("{:.7g}", value));
+}
+
+void write_values(JsonWriter& json, const Statistics& values) {
+  json.begin_array().integer(values.count).integer(values.zeros);
+  json.integer(values.nans).integer(values.infinities);
+  for (const double number : {values.minimum, values.maximum, values.mean, values.deviation})
+    rounded(json, number);
+  json.real(values.histogram.start).real(values.histogram.width);
+  json.integers(values.histogram.counts).end_array();
+}
+
+void write_tensors(JsonWriter& json, std::span<const Tensor> tensors,
+                   std::span<const std::optional<Statistics>> values) {
+  const std::vector<std::size_t> ties = find_ties(tensors);
+  json.key("tensors").begin_array();
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const Tensor& tensor = tensors[i];
+    shown(json.begin_array(), tensor.name).text(info(tensor.dtype).name).integers(tensor.shape);
+    json.integer(tensor.data->size());
+    ties[i] == i ? json.null() : json.integer(ties[i]);
+    const std::optional<Statistics> none;
+    if (const auto& known = values.empty() ? none : values[i]) write_values(json, *known);
+    json.end_array();
+  }
+  json.end_array();
+}
+
+void write_metadata(JsonWriter& json, const Checkpoint& model) {
+  constexpr std::size_t kLongestText = 4000;  // A vocabulary takes megabytes.
+  const auto add = [&](std::string_view key, std::string_view text) {
+    std::size_t end = std::min(text.size(), kLongestText);
+    while (end < text.size() && (text[end] & 0xC0) == 0x80) ++end;
+    const std::string rest = end < text.size() ? "... (" + human_bytes(text.size()) + ")" : "";
+    shown(shown(json.begin_array(), key), std::string(text.substr(0, end)) + rest).end_array();
+  };
+  json.key("metadata").begin_array();
+  if (model.graph) {
+    if (!model.graph->producer.empty()) add("producer", model.graph->producer);
+    for (const auto& [name, type] : model.graph->inputs) add("input " + name, type);
+    for (const auto& [name, type] : model.graph->outputs) add("output " + name, type);
+  }
+  for (const Metadata::Entry& entry : model.metadata.entries) add(entry.key, entry.text);
+  json.end_array();
+}
+
+std::vector<ScanReport> scan_or_say_why(const std::string& path, const Limits& limits,
+                                        const Execution& execution) {
+  try {
+    return scan(path, limits, execution);
+  } catch (const Error& error) {
+    return {{without_secrets(path), {}, {{Finding::Kind::unread, {}, error.what()}}}};
+  }
+}
+
+void write_scans(JsonWriter& json, std::span<const ScanReport> scans) {
+  json.key("scans").begin_array();
+  for (const ScanReport& report : scans) {
+    shown(json.begin_object().key("path"), report.path);
+    json.key("verdict").text(name_of(report.verdict())).key("findings").begin_array();
+    for (const auto& [kind, name, what] : report.findings)
+      shown(shown(json.begin_array(), name), what).end_array();
+    json.end_array().end_object();
+  }
+  json.end_array();
+}
+
+bool may_replace(const std::string& path) {
+  constexpr std::size_t kHead = 256;
+  if (!would_replace(path)) return true;
+  const std::string head = read_string(*open_file(path).bytes, 0, kHead);
+  return head.empty() || report::is_page(head);
+}
+
+void publish(const std::string& path, bool replace, std::string page) {
+  const Output output{{{path, {{0, own_bytes(std::move(page))}}}}, {}};
+  write_output(output, {.force = replace || may_replace(path)});
+}
+
+}  // namespace
+
+ReportFile::ReportFile(std::string path, bool force) : path_(std::move(path)), replace_(force) {
+  if (path_.empty()) throw misuse("the path of the report is empty");
+  if (!force && !may_replace(path_)) throw already_exists(path_);
+}
+
+void ReportFile::write(const std::string& source, const Checkpoint& model,
+                       std::span<const std::optional<Statistics>> values, const Limits& limits,
+                       const Execution& execution) const {
+  if (!values.empty() && values.size() != model.tensors.size())
+    throw misuse("there must be statistics for each tensor, or for none");
+  std::vector<std::string> notes = model.notes;
+  if (model.sealed) notes.emplace_back(model.sealed->what());
+  if (!model.extras.empty()) notes.push_back("it also holds " + quote_some(model.extras, 8) + ".");
+
+  JsonWriter json(JsonWriter::Style::compact);
+  shown(json.begin_object().key("path"), model.path);
+  shown(json.key("format").text(model.format).key("layout"), model.layout);
+  write_tensors(json, model.tensors, values);
+  write_metadata(json, model);
+  write_scans(json, scan_or_say_why(source, limits, execution));
+  shown(json.key("notes"), notes);
+  publish(path_, replace_, report::assemble("model", json.end_object().take()));
+}
+
+void ReportFile::write(const DiffReport& report, const std::string& a, const std::string& b) const {
+  JsonWriter json(JsonWriter::Style::compact);
+  shown(shown(json.begin_object().key("a"), without_secrets(a)).key("b"), without_secrets(b));
+  json.key("same").boolean(report.same()).key("pairs").begin_array();
+  for (const TensorDiff& pair : report.pairs) {
+    json.begin_array();
+    for (const Tensor* tensor : {&pair.a, &pair.b})
+      shown(json, tensor->name).text(info(tensor->dtype).name).integers(tensor->shape);
+    json.text(name_of(pair.status)).integer(pair.mismatches);
+    rounded(rounded(json, pair.max_error), pair.relative_error).real(pair.cosine);
+    shown(json, pair.transposed ? "once transposed" : pair.reason).end_array();
+  }
+  shown(json.end_array().key("onlyInA"), report.only_in_a);
+  shown(json.key("onlyInB"), report.only_in_b);
+  shown(json.key("notes"), report.notes);
+  publish(path_, replace_, report::assemble("diff", json.end_object().take()));
+}
+
+}  // namespace anyweights
