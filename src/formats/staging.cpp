@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
+#include <ranges>
 #include <set>
 
 #include "core/errors.h"
@@ -68,9 +69,9 @@ void flush_folder_of(const std::string& path) {
 bool is_shard(const OutputFile& file) { return ShardName::parse(base_name(file.path)).has_value(); }
 
 Staging::Staging(const Output& output, std::string key) : output_(output), key_(std::move(key)) {
-  // A sidecar may be named like a shard too, but those come first.
-  const std::string& path =
-      std::find_if(output.files.rbegin(), output.files.rend(), is_shard)->path;
+  // A sidecar may be named like a shard too, but those come before the shards.
+  const auto shards_first = std::views::reverse(output.files);
+  const std::string& path = std::ranges::find_if(shards_first, is_shard)->path;
   const ShardName name = ShardName::parse(base_name(path)).value_or(ShardName());
   folder_ = fmt::format("{}.{}{}.unfinished", parent_of(path), name.stem, name.extension);
 }

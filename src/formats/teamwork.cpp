@@ -53,9 +53,9 @@ std::string digest_of_layout(const Output& output) {
 
 class Share {
  public:
-  Share(const Output& output, const SaveOptions& options, Crew& crew, const Provenance& provenance)
-      : output_(output), options_(options), crew_(crew), provenance_(provenance) {
-    options_.team.reset();
+  Share(const Output& output, SaveOptions options, Crew& crew, const Provenance& provenance)
+      : output_(output), options_(std::move(options)), crew_(crew), provenance_(provenance) {
+    options_.team.reset();  // What this process writes, it writes alone.
     for (const OutputFile& file : output.files) result_.files.push_back({file.path, file.size()});
   }
 

@@ -66,8 +66,10 @@ void SharedConversion::reads_from(const Checkpoint& model,
   if (model.files.empty()) return;
   Texts paths = model.files;
   if (!options_.gguf.imatrix.empty()) paths.push_back(remote::Visit().enter(options_.gguf.imatrix));
-  for (const std::string& name : folder ? Folder(*folder).list() : Texts()) {
-    if (name.ends_with("config.json")) paths.push_back(join_path(*folder, name));
+  if (folder) {
+    for (const std::string& name : Folder(*folder).list()) {
+      if (name.ends_with("config.json")) paths.push_back(join_path(*folder, name));
+    }
   }
   Texts stamps;
   for (const std::string& path : paths) {

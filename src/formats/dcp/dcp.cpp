@@ -1,6 +1,7 @@
 #include "formats/dcp/dcp.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <set>
 
@@ -10,6 +11,7 @@
 #include "formats/dcp/chunks.h"
 #include "formats/dcp/nesting.h"
 #include "formats/dcp/safetensors_shards.h"
+#include "formats/detect.h"
 #include "formats/torch/objects.h"
 #include "formats/torch/types.h"
 
@@ -208,6 +210,19 @@ Checkpoint read(const ModelFile& file, const OpenOptions& options) {
   return checkpoint;
 }
 
+// Trainers keep some of their state in files of their own, such as Megatron's common.pt.
+Checkpoint with_note_on_others(Checkpoint checkpoint, std::span<const std::string> members) {
+  std::vector<std::string> others;
+  std::ranges::copy_if(members, std::back_inserter(others), [](const std::string& member) {
+    return has_model_extension(member) && !is_data_file(member) && !is_safetensors_shard(member);
+  });
+  if (!others.empty()) {
+    checkpoint.notes.push_back("passed over what lies beside the distributed checkpoint: " +
+                               quote_some(others) + ". Give its path to open it.");
+  }
+  return checkpoint;
+}
+
 // A file of chunks looks like its first chunk, so only its name can tell.
 bool probe(const ModelFile& file) {
   return looks_like_catalog(file.head) || (file.directory != nullptr && is_data_file(file.member));
@@ -242,13 +257,15 @@ std::optional<Checkpoint> read_among(const Directory& directory,
                       "unpack it, and give the folder of one.");
   }
   const std::string& member = found.begin()->second;
-  if (!is_safetensors_shard(member)) return read(ModelFile::in(directory, member), options);
+  if (!is_safetensors_shard(member)) {
+    return with_note_on_others(read(ModelFile::in(directory, member), options), members);
+  }
   // The shards of a single process hold whole tensors, and open as any others do.
   const auto process_of = [](const std::string& name) {
     return name.substr(0, name.rfind("-model-"));
   };
   if (process_of(shards.back()).ends_with("shard-00001")) return std::nullopt;
-  return read_safetensors_shards(directory, shards, options);
+  return with_note_on_others(read_safetensors_shards(directory, shards, options), members);
 }
 
 }  // namespace anyweights::dcp

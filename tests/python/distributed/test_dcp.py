@@ -115,6 +115,11 @@ def test_any_of_its_files_or_an_archive_opens_it(folder, written, entry):
     assert_same(converted(folder / entry), torch.load(written / "case_weights/expected.pt"))
 
 
+def test_another_model_in_the_folder_is_named(folder):
+    torch.save({"seed": torch.ones(1)}, folder / "common.pt")
+    assert "beside the distributed checkpoint: 'common.pt'" in run("inspect", folder).stderr
+
+
 def test_opening_reads_no_chunk(folder):
     anyweights.open(folder)
     before = io_counter("rchar")
