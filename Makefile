@@ -72,6 +72,7 @@ lint: build-tests package .venv/lint.installed
 	@scripts/install-packages lint
 	@clang-format-22 --dry-run --Werror $(CXX_FILES)
 	@$(BIN)/python scripts/tidy.py $(filter %.cpp,$(CXX_FILES))
+	$(BIN)/python scripts/check_layers.py
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "core/errors.h"
+#include "core/holding.h"
 #include "core/text.h"
 
 namespace anyweights {
@@ -119,12 +120,7 @@ bool looks_like_json_object(std::string_view head) {
 }
 
 Json::Json(const Source& source, const Limits& limits) {
-  const std::uint64_t size = source.bytes->size();
-  if (size > limits.header_bytes) {
-    throw over_limit(source.name, "it is " + human_bytes(size) + " of JSON", limits,
-                     &Limits::header_bytes);
-  }
-  const std::string text = to_plain_utf8(read_string(*source.bytes, 0, size));
+  const std::string text = to_plain_utf8(read_text(source, limits));
   if (text.size() > limits.objects && count_objects(text) > limits.objects) {
     throw over_limit(source.name, "its JSON has too many objects", limits, &Limits::objects);
   }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "codecs/packing.h"
+#include "io/pieces.h"
 #include "views/joined.h"
 
 namespace anyweights::protobuf {
@@ -32,27 +33,16 @@ std::uint64_t widened(const char* bytes, const NumberStyle& style) {
 
 }  // namespace
 
-std::string integer_field(std::uint32_t number, std::uint64_t value) {
-  std::string field = tag_of(number, Wire::varint);
-  append_varint(field, value);
-  return field;
-}
-
-std::string text_field(std::uint32_t number, std::string_view text) {
-  return header_of(number, text.size()).append(text);
-}
-
 BytesPtr bytes_field(std::uint32_t number, const BytesPtr& payload) {
   return joined({own_bytes(header_of(number, payload->size())), payload});
 }
 
 BytesPtr numbers_field(const NumberStyle& style, const BytesPtr& values) {
-  constexpr std::uint64_t kStep = 256 << 10;
   if (style.packed && style.element != Wire::varint) return bytes_field(style.number, values);
   const std::string tag = style.packed ? "" : tag_of(style.number, style.element);
   std::string out;
-  for (std::uint64_t offset = 0; offset < values->size(); offset += kStep) {
-    const std::string piece = read_string(*values, offset, kStep);
+  for_each_piece(*values, [&](std::uint64_t, std::span<const std::byte> bytes) {
+    const std::string_view piece(reinterpret_cast<const char*>(bytes.data()), bytes.size());
     for (std::size_t at = 0; at < piece.size(); at += style.width) {
       out += tag;
       if (style.element == Wire::varint) {
@@ -61,7 +51,7 @@ BytesPtr numbers_field(const NumberStyle& style, const BytesPtr& values) {
         out.append(piece, at, style.width);
       }
     }
-  }
+  });
   values->verify();
   const BytesPtr encoded = own_bytes(std::move(out));
   return style.packed ? bytes_field(style.number, encoded) : encoded;

@@ -14,8 +14,6 @@ namespace anyweights::protobuf {
 /// The libraries refuse a larger message.
 constexpr std::uint64_t kLargestMessage = (std::uint64_t{1} << 31) - 1;
 
-std::string integer_field(std::uint32_t number, std::uint64_t value);
-std::string text_field(std::uint32_t number, std::string_view text);
 BytesPtr bytes_field(std::uint32_t number, const BytesPtr& payload);
 
 /// How a repeated numeric field is written.

@@ -18,8 +18,6 @@ namespace {
 
 using namespace zip;
 
-constexpr std::uint64_t kBestDeflateRatio = 1032;
-
 struct Entry {
   std::string name;
   std::uint16_t flags = 0;

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "core/errors.h"
-#include "core/tensor_limit.h"
+#include "core/holding.h"
 #include "core/text.h"
 #include "formats/format.h"
 #include "formats/impostors.h"
@@ -13,9 +13,7 @@
 namespace anyweights {
 
 Shape Collector::shape_of(std::span<const std::int64_t> dimensions) const {
-  if (dimensions.size() > limits().rank) {
-    throw over_limit(file_, "a tensor has too many dimensions", limits(), &Limits::rank);
-  }
+  hold_rank(file_, dimensions.size(), limits());
   if (std::ranges::any_of(dimensions, [](std::int64_t dimension) { return dimension < 0; })) {
     throw damaged(file_, "a tensor has a negative dimension");
   }
@@ -55,11 +53,7 @@ void Collector::note(std::string text) {
 }
 
 void Collector::allow_growth(std::uint64_t stored, std::uint64_t size) const {
-  if (size <= stored || size <= limits().expanded_bytes) return;
-  throw over_limit(
-      file_,
-      fmt::format("{} that it stores would grow to {}", human_bytes(stored), human_bytes(size)),
-      limits(), &Limits::expanded_bytes);
+  hold_growth(file_, stored, size, limits());
 }
 
 // Names may repeat one long scope, so their sum is not bounded by the size of the file.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/errors.h"
 #include "io/compression.h"
 
 namespace anyweights {
@@ -31,6 +32,12 @@ ModelFile unpacked(const ModelFile& file, const Limits& limits, const Allowance&
   content.directory = file.directory;
   content.member = file.member;
   return content;
+}
+
+void hold_wrappers(const std::string& file, int wrappers) {
+  constexpr int kMostWrappers = 6;
+  if (wrappers <= kMostWrappers) return;
+  throw unsupported(file, "lies inside too many archives", "unpack it first.");
 }
 
 }  // namespace anyweights

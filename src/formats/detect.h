@@ -18,4 +18,7 @@ bool has_model_extension(const std::string& name);
 /// The content of a compressed file, with the same neighbours.
 ModelFile unpacked(const ModelFile& file, const Limits& limits, const Allowance& around);
 
+/// Throws if `file` is the innermost of too many archives and compressed files.
+void hold_wrappers(const std::string& file, int wrappers);
+
 }  // namespace anyweights

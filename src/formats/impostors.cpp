@@ -82,4 +82,9 @@ std::optional<Error> identify_impostor(const Source& source) {
   return std::nullopt;
 }
 
+Error misnamed(const Source& source, std::string_view what) {
+  return unsupported(source.name, fmt::format("is not {}, nor in any other known format", what),
+                     "`anyweights formats` lists what can be read.");
+}
+
 }  // namespace anyweights

@@ -10,4 +10,7 @@ namespace anyweights {
 /// LFS pointer or an error page, or a format that is known but not read.
 std::optional<Error> identify_impostor(const Source& source);
 
+/// For a file that only has the extension of `what`, as in "an ONNX model".
+Error misnamed(const Source& source, std::string_view what);
+
 }  // namespace anyweights

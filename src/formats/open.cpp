@@ -10,8 +10,8 @@
 #include "codecs/tar.h"
 #include "codecs/zip.h"
 #include "core/errors.h"
+#include "core/holding.h"
 #include "core/names.h"
-#include "core/tensor_limit.h"
 #include "core/text.h"
 #include "formats/dcp/dcp.h"
 #include "formats/detect.h"
@@ -28,8 +28,6 @@ namespace anyweights {
 namespace {
 
 using Names = std::vector<std::string>;
-
-constexpr int kMostWrappers = 6;
 
 // The names that Hugging Face libraries look for, in their order.
 constexpr auto kUsualNames = std::to_array<std::string_view>({
@@ -110,9 +108,7 @@ class Opener {
   }
 
   Opener inside(const Source& wrapper) const {
-    if (wrappers_ == kMostWrappers) {
-      throw unsupported(wrapper.name, "lies inside too many archives", "unpack it first.");
-    }
+    hold_wrappers(wrapper.name, wrappers_ + 1);
     return Opener(options_, wrappers_ + 1, allowance_.entering(wrapper, options_.limits));
   }
 

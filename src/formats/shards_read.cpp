@@ -8,7 +8,7 @@
 
 #include "codecs/json.h"
 #include "core/errors.h"
-#include "core/tensor_limit.h"
+#include "core/holding.h"
 #include "core/text.h"
 #include "formats/shards.h"
 

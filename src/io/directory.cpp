@@ -5,6 +5,7 @@
 #include <system_error>
 
 #include "core/errors.h"
+#include "core/patterns.h"
 #include "core/text.h"
 #include "io/file.h"
 #include "io/remote.h"
@@ -40,10 +41,7 @@ fs::path cache_around(const fs::path& folder) {
   return folder;
 }
 
-bool leaves(const std::string& member) {
-  return ("/" + member + "/").find("/../") != std::string::npos || member.starts_with('/') ||
-         member.find('\0') != std::string::npos || is_url(member);
-}
+bool leaves(const std::string& member) { return leaves_its_folder(member) || is_url(member); }
 
 }  // namespace
 

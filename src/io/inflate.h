@@ -12,6 +12,9 @@
 
 namespace anyweights {
 
+/// No deflate stream unpacks to more times its size.
+constexpr std::uint64_t kBestDeflateRatio = 1032;
+
 /// The `size` bytes that a raw deflate stream holds.
 BytesPtr inflate_raw(Source compressed, std::uint64_t size);
 

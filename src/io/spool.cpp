@@ -10,6 +10,7 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "io/directory.h"
+#include "io/pieces.h"
 
 namespace anyweights {
 namespace {
@@ -82,12 +83,8 @@ Source seekable(Source source) {
   const Bytes& bytes = *source.bytes;
   if (!bytes.traits().forward_only) return source;
   Spool spool(source.name);
-  Scratch scratch;
-  while (spool.size() < bytes.size()) {
-    const std::span<std::byte> piece = scratch.take(std::min(kStep, bytes.size() - spool.size()));
-    bytes.read(spool.size(), piece);
-    spool.append(piece);
-  }
+  for_each_piece(bytes,
+                 [&](std::uint64_t, std::span<const std::byte> piece) { spool.append(piece); });
   bytes.verify();
   return {source.name, std::move(spool).finish(bytes.traits().checksummed)};
 }

@@ -7,6 +7,7 @@
 
 #include "codecs/json_writer.h"
 #include "core/errors.h"
+#include "core/spelling.h"
 #include "core/text.h"
 
 namespace anyweights::llm {
@@ -96,10 +97,7 @@ void Fields::set_text(std::string_view field, std::string_view text) {
 }
 
 void Fields::set_real(std::string_view field, double value, bool single) {
-  std::string text =
-      single ? fmt::format("{}", static_cast<float>(value)) : fmt::format("{}", value);
-  if (text.find_first_of(".en") == std::string::npos) text += ".0";
-  set(field, std::move(text));
+  set(field, single ? real_text(static_cast<float>(value)) : real_text(value));
 }
 
 std::string Fields::spelled() const {

@@ -12,6 +12,8 @@
 
 namespace anyweights::llm {
 
+constexpr std::uint64_t kMostLayers = 4096;
+
 class Config {
  public:
   /// Throws if the architecture is not in the table. `name` stands for it in messages.

@@ -46,11 +46,12 @@ Entries read_older_form(const Source& source) {
 
 }  // namespace
 
-ImportanceMatrix::ImportanceMatrix(const std::string& path, const Limits& limits) : path_(path) {
+ImportanceMatrix::ImportanceMatrix(const std::string& path, const Limits& limits) {
   const Source source = open_given(path);
+  path_ = source.name;
   const bool is_gguf = read_string(*source.bytes, 0, gguf::kMagic.size()) == gguf::kMagic;
   entries_ = is_gguf ? read_gguf_form(source, limits) : read_older_form(source);
-  if (entries_.empty()) throw unsupported(path, "is not an importance matrix", kHint);
+  if (entries_.empty()) throw unsupported(path_, "is not an importance matrix", kHint);
 }
 
 std::vector<float> ImportanceMatrix::of(const Tensor& tensor) const {

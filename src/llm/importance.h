@@ -22,6 +22,7 @@ class ImportanceMatrix {
   std::vector<float> of(const Tensor& tensor) const;
 
   bool covers(const Tensor& tensor) const { return entries_.contains(tensor.name); }
+  const std::string& path() const { return path_; }
 
   /// Says in `metadata` what the model was quantized with.
   void describe(Metadata& metadata) const;

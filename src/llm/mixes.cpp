@@ -185,9 +185,7 @@ const Mix& find_mix(std::string_view name) {
 
 bool may_be_narrowed(const Tensor& tensor, const Metadata& metadata) {
   const std::string& name = tensor.name;
-  if (tensor.shape.size() < 2 ||
-      !(kernels::is_castable(tensor.dtype) || is_block_type(tensor.dtype)))
-    return false;
+  if (tensor.shape.size() < 2 || !is_real(tensor.dtype)) return false;
   if (architecture_name(metadata).empty()) return true;
   const auto rows = std::span(tensor.shape).first(tensor.shape.size() - 1);
   return name.ends_with("weight") && std::ranges::count(rows, 1) < std::ssize(rows) &&

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "core/errors.h"
+#include "core/holding.h"
 #include "core/text.h"
 #include "io/remote.h"
 
@@ -19,12 +20,7 @@ std::optional<std::string> ModelFolder::text(const std::string& member) const {
     throw unsupported(source.name, "is a link out of the model's folder",
                       "if you trust it, put a copy of the file in the place of the link.");
   }
-  const std::uint64_t size = source.bytes->size();
-  if (size > limits_.header_bytes) {
-    throw over_limit(source.name, "it is " + human_bytes(size) + " of text", limits_,
-                     &Limits::header_bytes);
-  }
-  const std::string raw = to_plain_utf8(read_string(*source.bytes, 0, size));
+  const std::string raw = to_plain_utf8(read_text(source, limits_));
   if (!is_utf8(raw)) throw damaged(source.name, "it is not UTF-8 text", "save it as UTF-8.");
   std::string text;
   for (std::size_t i = 0; i < raw.size(); ++i) {

@@ -17,7 +17,6 @@ namespace {
 // Says which it was, where llama.cpp has one name for several architectures.
 constexpr std::string_view kModelTypeKey = "anyweights.model_type.v1";
 constexpr std::string_view kPeriodKey = "attention.sliding_window_pattern";
-constexpr std::uint64_t kMostLayers = 4096;
 
 void check_assumptions(const Config& config) {
   for (const auto& [field, accepted] : Json::parse(config.architecture().assumed).members()) {

@@ -70,7 +70,6 @@ std::vector<Slot> slots_of(const Config& config) {
     }
   };
   add(false, 0);
-  constexpr std::uint64_t kMostLayers = 4096;
   const std::uint64_t layers = std::min(config.count("num_hidden_layers"), kMostLayers);
   for (std::uint64_t layer = 0; layer < layers; ++layer) add(true, layer);
   return slots;

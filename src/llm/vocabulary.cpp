@@ -3,12 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "codecs/protobuf.h"
 #include "core/errors.h"
+#include "core/spelling.h"
 #include "core/text.h"
 
 namespace anyweights::llm {
@@ -243,9 +243,7 @@ class VocabularyReader {
     for (const auto& [text, id] : folder_.json("added_tokens.json").members())
       add(id.count(), text, {});
     for (const auto& [key, token] : files_.config["added_tokens_decoder"].members()) {
-      std::uint64_t id = 0;
-      const bool valid = std::from_chars(key.data(), key.data() + key.size(), id).ec == std::errc();
-      add(valid ? std::optional(id) : std::nullopt, token["content"].text().value_or(""), token);
+      add(parse_whole<std::uint64_t>(key), token["content"].text().value_or(""), token);
     }
     for (const Json& token : files_.tokenizer["added_tokens"].items()) {
       add(token["id"].count(), token["content"].text().value_or(""), token);

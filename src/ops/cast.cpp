@@ -22,7 +22,7 @@ void require_cast_target(DType dtype) {
 
 Tensor cast(const Tensor& tensor, DType dtype) {
   require_cast_target(dtype);
-  if (!kernels::is_castable(tensor.dtype) && !is_block_type(tensor.dtype)) {
+  if (!is_real(tensor.dtype)) {
     throw misuse(fmt::format("cannot cast tensor {}, which is {}", quote(tensor.name),
                              info(tensor.dtype).name));
   }

@@ -10,13 +10,12 @@
 #include "core/reversible.h"
 #include "core/text.h"
 #include "io/equality.h"
+#include "io/pieces.h"
 #include "kernels/cast.h"
 #include "views/blocks.h"
 
 namespace anyweights {
 namespace {
-
-constexpr std::uint64_t kStep = 1 << 20;
 
 // Everything that is wrong, so that it need not be found out one run at a time.
 class Complaints {
@@ -45,8 +44,6 @@ class Complaints {
 std::string type_text(const Tensor& tensor) {
   return fmt::format("{} {}", info(tensor.dtype).name, shape_text(tensor.shape));
 }
-
-bool is_real(DType dtype) { return kernels::is_castable(dtype) || is_block_type(dtype); }
 
 std::string_view hint_for(const Tensor& given, const Tensor& wanted) {
   if (given.shape != wanted.shape) {
@@ -223,7 +220,7 @@ std::vector<ConvertReport::Overflow> Fitting::overflows() const {
   for (const auto& [source, dtype, counter] : casts_) {
     if (counter->exchange(0) == 0) continue;
     const BytesPtr values = cast_view(source.data, source.dtype, dtype, counter);
-    for (std::uint64_t at = 0; at < values->size(); at += kStep) read_string(*values, at, kStep);
+    for_each_piece(*values, [](std::uint64_t, std::span<const std::byte>) {});
     overflows.push_back({source.name, *counter});
   }
   return overflows;

@@ -25,8 +25,6 @@ namespace {
 
 using Verdict = ScanReport::Verdict;
 
-constexpr int kMostWrappers = 6;
-
 // The report on one path, as it grows.
 class Case {
  public:
@@ -184,9 +182,7 @@ class Scanner {
     const bool zip = looks_like_zip(file.head);
     const bool tar = looks_like_tar(file.head);
     if (!zip && !tar && !compression_of(file.head)) return false;
-    if (++place.wrappers > kMostWrappers) {
-      throw unsupported(file.name, "lies inside too many archives", "unpack it first.");
-    }
+    hold_wrappers(file.name, ++place.wrappers);
     place.allowance = place.allowance.entering(file, limits_);
     if (!zip && !tar) {
       const ModelFile content = unpacked(file, limits_, place.allowance);

@@ -1,5 +1,4 @@
 #include <fmt/core.h>
-#include <fnmatch.h>
 #include <re2/re2.h>
 
 #include <algorithm>
@@ -9,6 +8,7 @@
 
 #include "anyweights/convert.h"
 #include "core/errors.h"
+#include "core/patterns.h"
 #include "core/suggest.h"
 #include "core/text.h"
 
@@ -17,16 +17,13 @@ namespace {
 
 using Globs = std::vector<std::string>;
 
-bool matches(const std::string& glob, const std::string& name) {
-  return glob == name || ::fnmatch(glob.c_str(), name.c_str(), 0) == 0;
-}
-
 bool matches_any(const Globs& globs, const std::string& name) {
-  return std::ranges::any_of(globs, [&](const std::string& glob) { return matches(glob, name); });
+  return std::ranges::any_of(globs,
+                             [&](const std::string& glob) { return matches_glob(glob, name); });
 }
 
 bool matches_a_tensor(const std::string& glob, std::span<const Checkpoint> checkpoints) {
-  const auto matching = [&](const Tensor& tensor) { return matches(glob, tensor.name); };
+  const auto matching = [&](const Tensor& tensor) { return matches_glob(glob, tensor.name); };
   return std::ranges::any_of(checkpoints, [&](const Checkpoint& checkpoint) {
     return std::ranges::any_of(checkpoint.tensors, matching);
   });

@@ -5,11 +5,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 #include "codecs/json.h"
 #include "core/errors.h"
+#include "core/holding.h"
+#include "core/kinds.h"
+#include "core/spelling.h"
 #include "core/text.h"
 #include "core/words.h"
 #include "formats/gguf/metadata.h"
@@ -54,15 +56,6 @@ Json json_or_nothing(const std::string& text) {
   }
 }
 
-template <class T>
-std::optional<T> number_in(const Json& json) {
-  const std::string text = json.spelled();
-  T value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc{} || end != text.data() + text.size()) return std::nullopt;
-  return value;
-}
-
 template <class T, class Read>
 std::optional<TypedValue::Items> read_all(std::span<const Json> items, const Read& read) {
   std::vector<T> values;
@@ -88,11 +81,11 @@ std::optional<TypedValue::Items> items_as(DType dtype, std::span<const Json> ite
   const unsigned spare = 64 - (8 * info(dtype).block_bytes);
   const auto within_width = [&]<class T>(T /*type*/) {
     return read_all<T>(items, [&](const Json& item) {
-      const std::optional<T> value = number_in<T>(item);
+      const std::optional<T> value = parse_whole<T>(item.spelled());
       return value && *value << spare >> spare == *value ? value : std::nullopt;
     });
   };
-  return gguf::is_signed(dtype) ? within_width(std::int64_t{}) : within_width(std::uint64_t{});
+  return is_signed_integer(dtype) ? within_width(std::int64_t{}) : within_width(std::uint64_t{});
 }
 
 // As llama.cpp has them: a count is u32, and a list of integers i32.
@@ -136,12 +129,7 @@ Setting Setting::parse(std::string_view rule) {
 }
 
 Setting Setting::with_file(const Limits& limits) const {
-  const Source file = open_given(value);
-  if (file.bytes->size() > limits.header_bytes) {
-    throw over_limit(file.name, "it has " + human_bytes(file.bytes->size()), limits,
-                     &Limits::header_bytes);
-  }
-  return {key, to_plain_utf8(read_string(*file.bytes, 0, file.bytes->size())), type, true};
+  return {key, to_plain_utf8(read_text(open_given(value), limits)), type, true};
 }
 
 Metadata::Entry typed_entry_for(const Setting& setting, const Metadata::Entry* old) {

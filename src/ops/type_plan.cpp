@@ -1,13 +1,13 @@
 #include "ops/type_plan.h"
 
 #include <fmt/core.h>
-#include <fnmatch.h>
 
 #include <algorithm>
 #include <cmath>
 #include <mutex>
 
 #include "core/errors.h"
+#include "core/patterns.h"
 #include "core/suggest.h"
 #include "core/text.h"
 #include "formats/gguf/metadata.h"
@@ -22,10 +22,6 @@ namespace {
 
 bool is_gguf_float(DType dtype) {
   return dtype == DType::F32 || dtype == DType::F16 || dtype == DType::BF16;
-}
-
-bool has_real_values(const Tensor& tensor) {
-  return kernels::is_castable(tensor.dtype) || is_block_type(tensor.dtype);
 }
 
 void require_makeable(DType dtype, std::string_view name) {
@@ -62,7 +58,7 @@ TensorType TensorType::parse(std::string_view rule) {
 Tensor quantize(const Tensor& tensor, DType dtype, std::vector<float> importance) {
   require_makeable(dtype, info(dtype).name);
   const Shape& shape = tensor.shape;
-  if (!has_real_values(tensor) || shape.empty() || shape.back() % info(dtype).block_elements != 0 ||
+  if (!is_real(tensor.dtype) || shape.empty() || shape.back() % info(dtype).block_elements != 0 ||
       byte_count(tensor.dtype, shape) != tensor.data->size()) {
     throw misuse(fmt::format("cannot quantize tensor {}, which is {} {}, to {}", quote(tensor.name),
                              info(tensor.dtype).name, shape_text(shape), info(dtype).name),
@@ -120,9 +116,9 @@ TypePlan::TypePlan(const Checkpoint& model, const ConvertOptions& options, bool 
     return importance_ && importance_->covers(tensor);
   };
   if (importance_ && std::ranges::none_of(model.tensors, is_covered)) {
-    throw misuse(printable(options.gguf.imatrix) + " has no entry for any tensor of " +
-                     printable(model.path),
-                 "make one for this model with llama-imatrix.");
+    throw misuse(
+        printable(importance_->path()) + " has no entry for any tensor of " + printable(model.path),
+        "make one for this model with llama-imatrix.");
   }
 }
 
@@ -142,8 +138,7 @@ void TypePlan::follow_override(const TensorType& rule, std::vector<bool>& settle
   bool matched = false;
   for (std::size_t i = 0; i < steps_.size(); ++i) {
     const Tensor& tensor = model_.tensors[i];
-    if (rule.glob != tensor.name && ::fnmatch(rule.glob.c_str(), tensor.name.c_str(), 0) != 0)
-      continue;
+    if (!matches_glob(rule.glob, tensor.name)) continue;
     if (!llm::may_be_narrowed(tensor, model_.metadata)) continue;
     matched = true;
     if (!settled[i]) choose(i, rule.dtype);
@@ -156,7 +151,7 @@ void TypePlan::follow_override(const TensorType& rule, std::vector<bool>& settle
 }
 
 Tensor TypePlan::convert(const Tensor& tensor, DType dtype) const {
-  if (!has_real_values(tensor) ||
+  if (!is_real(tensor.dtype) ||
       (dtype == tensor.dtype && (mix_ == nullptr || !is_gguf_float(dtype))))
     return tensor;
   if (dtype == DType::F32 && mix_ == nullptr) return as_floats(tensor);

@@ -125,6 +125,8 @@ class Encoded final : public BlockView {
 
 bool is_block_type(DType dtype) { return info(dtype).kind == DTypeInfo::Kind::quantized; }
 
+bool is_real(DType dtype) { return kernels::is_castable(dtype) || is_block_type(dtype); }
+
 Tensor decoded(Tensor tensor) {
   if (!is_block_type(tensor.dtype)) return tensor;
   if (kernels::is_dequantizable(tensor.dtype)) {

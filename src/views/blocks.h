@@ -9,6 +9,9 @@ namespace anyweights {
 
 bool is_block_type(DType dtype);
 
+/// Whether `as_floats` takes it: a block type, or a floating one of 8 bits or more.
+bool is_real(DType dtype);
+
 /// A tensor of a block type as F32, with absent data if the type cannot be decoded. Any other
 /// tensor comes back as it is.
 Tensor decoded(Tensor tensor);

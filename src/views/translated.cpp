@@ -2,29 +2,15 @@
 
 #include "core/bytes.h"
 #include "core/reversible.h"
+#include "views/elementwise.h"
 #include "views/packed.h"
 
 namespace anyweights {
-namespace {
-
-class Translated final : public View {
- public:
-  Translated(const BytesPtr& source, const ByteTable& table)
-      : View(source, source->size()), table_(table) {}
-
- private:
-  void fetch(std::uint64_t offset, std::span<std::byte> out) const override {
-    source().read(offset, out);
-    for (std::byte& value : out) value = std::byte{table_[std::to_integer<std::size_t>(value)]};
-  }
-
-  ByteTable table_;
-};
-
-}  // namespace
 
 BytesPtr translated(const BytesPtr& source, const ByteTable& table) {
-  return std::make_shared<Translated>(source, table);
+  return changed(source, DType::U8, [table](std::span<std::byte> values) {
+    for (std::byte& value : values) value = std::byte{table[std::to_integer<std::size_t>(value)]};
+  });
 }
 
 BytesPtr extended(const BytesPtr& source, unsigned bits, DType dtype) {

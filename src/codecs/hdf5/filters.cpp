@@ -10,6 +10,7 @@
 #include "core/text.h"
 #include "io/fuzzing.h"
 #include "io/inflate.h"
+#include "io/pieces.h"
 #include "views/joined.h"
 #include "views/strided.h"
 
@@ -18,19 +19,6 @@ namespace {
 
 constexpr std::uint64_t kChecksumBytes = 4;
 constexpr std::uint64_t kZlibHeaderBytes = 2;
-constexpr std::uint64_t kBestDeflateRatio = 1032;
-
-// Passes all of `bytes` to `take`, in pieces of an even size.
-template <class Take>
-void stream(const Bytes& bytes, const Take& take) {
-  constexpr std::uint64_t kStep = 256 << 10;
-  Scratch scratch;
-  for (std::uint64_t at = 0; at < bytes.size(); at += kStep) {
-    const std::span<std::byte> piece = scratch.take(std::min(kStep, bytes.size() - at));
-    bytes.read(at, piece);
-    take(std::span(reinterpret_cast<const unsigned char*>(piece.data()), piece.size()));
-  }
-}
 
 std::uint32_t last_word(const Bytes& bytes) {
   std::uint32_t word = 0;
@@ -45,9 +33,10 @@ BytesPtr without_fletcher32(const BytesPtr& stored) {
   const BytesPtr content = subrange(stored, 0, stored->size() - kChecksumBytes);
   std::uint64_t sum = 0;
   std::uint64_t sum_of_sums = 0;
-  stream(*content, [&](std::span<const unsigned char> piece) {
+  for_each_piece(*content, [&](std::uint64_t, std::span<const std::byte> piece) {
     for (std::size_t at = 0; at < piece.size(); at += 2) {
-      sum += (piece[at] * 256U) + (at + 1 < piece.size() ? piece[at + 1] : 0U);
+      sum += std::to_integer<std::uint64_t>(piece[at]) << 8;
+      if (at + 1 < piece.size()) sum += std::to_integer<std::uint64_t>(piece[at + 1]);
       sum_of_sums += sum;
     }
     sum %= kModulus;
@@ -80,8 +69,8 @@ BytesPtr inflated(const std::string& file, const BytesPtr& stored, std::uint64_t
   const BytesPtr content =
       inflate_raw({file, subrange(stored, kZlibHeaderBytes, stored->size() - framing)}, size);
   std::uint32_t adler = 1;
-  stream(*content, [&](std::span<const unsigned char> piece) {
-    adler = isal_adler32(adler, piece.data(), piece.size());
+  for_each_piece(*content, [&](std::uint64_t, std::span<const std::byte> piece) {
+    adler = isal_adler32(adler, reinterpret_cast<const unsigned char*>(piece.data()), piece.size());
   });
   return adler == __builtin_bswap32(last_word(*stored)) ? content : nullptr;
 }

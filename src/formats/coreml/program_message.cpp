@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/errors.h"
+#include "core/kinds.h"
 #include "core/reversible.h"
 #include "formats/coreml/program.h"
 #include "formats/coreml/schema.h"
@@ -49,7 +50,7 @@ BytesPtr read_items(const Field& list, DType dtype) {
     default:
       if (type.kind == DTypeInfo::Kind::floating) return nullptr;
       return items.numbers(field::value::kItems, Wire::varint, std::max(type.block_bytes, 1U),
-                           dtype == DType::I8 || dtype == DType::I16 || dtype == DType::I32);
+                           is_signed_integer(dtype));
   }
 }
 

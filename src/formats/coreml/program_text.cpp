@@ -12,20 +12,14 @@
 #include <charconv>
 
 #include "core/errors.h"
+#include "core/holding.h"
+#include "core/spelling.h"
 #include "formats/coreml/program.h"
 #include "formats/coreml/tokens.h"
 #include "views/elementwise.h"
 
 namespace anyweights::coreml {
 namespace {
-
-template <class T, class... Base>
-std::optional<T> parse_whole(std::string_view text, Base... base) {
-  T value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base...);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(value)
-                                                                  : std::nullopt;
-}
 
 std::optional<double> parse_real(std::string_view text) {
   const bool negative = text.starts_with('-');
@@ -65,7 +59,7 @@ class Parser {
   Parser(const ModelFile& file, const std::string& scope, Reading& reading)
       : file_(file),
         reading_(reading),
-        tokens_(file.name, read_string(*file.bytes, 0, file.bytes->size())),
+        tokens_(file.name, read_text(file, reading.options.limits)),
         program_(file, scope, reading) {}
 
   void parse() {
@@ -241,10 +235,6 @@ class Parser {
 }  // namespace
 
 void read_program_text(const ModelFile& file, const std::string& scope, Reading& reading) {
-  if (const Limits& limits = reading.options.limits; file.bytes->size() > limits.header_bytes) {
-    throw over_limit(file.name, "it is " + human_bytes(file.bytes->size()) + " of text", limits,
-                     &Limits::header_bytes);
-  }
   Parser(file, scope, reading).parse();
 }
 

@@ -1,7 +1,7 @@
 #include "formats/coreml/reading.h"
 
 #include "core/errors.h"
-#include "core/tensor_limit.h"
+#include "core/holding.h"
 
 namespace anyweights::coreml {
 

@@ -7,7 +7,7 @@
 #include <unordered_set>
 
 #include "core/errors.h"
-#include "core/tensor_limit.h"
+#include "core/holding.h"
 #include "core/text.h"
 #include "formats/gguf/metadata.h"
 #include "formats/gguf/types.h"

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "codecs/json_writer.h"
+#include "core/kinds.h"
 #include "formats/gguf/types.h"
 
 namespace anyweights::gguf {
@@ -18,7 +19,7 @@ Metadata::Entry number_entry(std::string_view key, DType dtype, double value) {
     const double stored = dtype == DType::F32 ? static_cast<float>(value) : value;
     return typed_entry(key, {dtype, false, std::vector{stored}});
   }
-  if (is_signed(dtype)) {
+  if (is_signed_integer(dtype)) {
     return typed_entry(key, {dtype, false, std::vector{static_cast<std::int64_t>(value)}});
   }
   return typed_entry(key, {dtype, false, std::vector{static_cast<std::uint64_t>(value)}});

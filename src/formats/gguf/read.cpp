@@ -6,7 +6,8 @@
 
 #include "core/checked.h"
 #include "core/errors.h"
-#include "core/tensor_limit.h"
+#include "core/holding.h"
+#include "core/kinds.h"
 #include "core/text.h"
 #include "formats/gguf/gguf.h"
 #include "formats/gguf/metadata.h"
@@ -139,7 +140,7 @@ class Reader {
       return each([&] { return double{std::bit_cast<float>(number<std::uint32_t>())}; });
     }
     const std::size_t width = info(dtype).block_bytes;
-    if (!is_signed(dtype)) return each([&] { return bits(width); });
+    if (!is_signed_integer(dtype)) return each([&] { return bits(width); });
     const std::size_t spare = 64 - (8 * width);
     return each([&] { return static_cast<std::int64_t>(bits(width) << spare) >> spare; });
   }

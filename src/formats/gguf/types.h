@@ -58,8 +58,4 @@ inline bool has_whole_rows(DType dtype, const Shape& shape) {
   return block <= 1 || (!shape.empty() && shape.back() % block == 0);
 }
 
-inline bool is_signed(DType dtype) {
-  return dtype == DType::I8 || dtype == DType::I16 || dtype == DType::I32 || dtype == DType::I64;
-}
-
 }  // namespace anyweights::gguf

@@ -8,6 +8,7 @@
 #include "codecs/zip_writer.h"
 #include "core/errors.h"
 #include "io/file.h"
+#include "io/pieces.h"
 #include "io/spool.h"
 
 namespace anyweights::keras {
@@ -30,7 +31,6 @@ bool has_new_filtered_chunks(const Splices& archive, Splices::Range member, cons
 }  // namespace
 
 BytesPtr uncompressed_archive(const std::string& path, const Limits& limits) {
-  constexpr std::uint64_t kStep = 1 << 20;
   std::vector<ZipMember> members;
   for (const auto& [name, content] : read_zip(open_file(path), limits)) {
     members.push_back({name, {content}});
@@ -39,11 +39,10 @@ BytesPtr uncompressed_archive(const std::string& path, const Limits& limits) {
   std::ranges::stable_sort(archive.parts, {}, &OutputFile::Part::offset);
   Spool spool(path);
   for (const OutputFile::Part& part : archive.parts) {
-    for (std::uint64_t at = 0; at < part.data->size(); at += kStep) {
-      const std::string piece = read_string(*part.data, at, kStep);
-      if (part.crc) part.crc->add(at, std::as_bytes(std::span(piece)));
-      spool.append(std::as_bytes(std::span(piece)));
-    }
+    for_each_piece(*part.data, [&](std::uint64_t offset, std::span<const std::byte> piece) {
+      if (part.crc) part.crc->add(offset, piece);
+      spool.append(piece);
+    });
     part.data->verify();
   }
   spool.flush();

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <string>
 
+#include "core/words.h"
+
 namespace anyweights::keras {
 namespace {
 
@@ -84,15 +86,6 @@ constexpr std::string_view kTensorFlowFunctions =
     "roll shape slice split squeeze stack stop_gradient strided_slice tile transpose unstack "
     "where zeros zeros_like";
 
-bool is_listed(std::string_view words, std::string_view word) {
-  while (!words.empty()) {
-    const std::size_t end = std::min(words.find(' '), words.size());
-    if (words.substr(0, end) == word) return true;
-    words.remove_prefix(std::min(end + 1, words.size()));
-  }
-  return false;
-}
-
 bool is_within_keras(std::string_view module) {
   return module.empty() || module == "keras" || module.starts_with("keras.");
 }
@@ -108,24 +101,23 @@ std::string without_rank(std::string name) {
 }  // namespace
 
 bool is_plain_class(std::string_view module, std::string_view name) {
-  if (is_listed(kOperationModules, module)) {
+  if (has_word(kOperationModules, module)) {
     return !name.empty() && name.front() >= 'A' && name.front() <= 'Z';
   }
-  return is_within_keras(module) &&
-         (is_listed(kValueTags, name) || is_listed(kOtherClasses, name) ||
-          is_listed(kLayers, without_rank(std::string(name))));
+  return is_within_keras(module) && (has_word(kValueTags, name) || has_word(kOtherClasses, name) ||
+                                     has_word(kLayers, without_rank(std::string(name))));
 }
 
 bool is_plain_function(std::string_view module, std::string_view name) {
-  return (module == "builtins" || is_within_keras(module)) && is_listed(kFunctions, name);
+  return (module == "builtins" || is_within_keras(module)) && has_word(kFunctions, name);
 }
 
 bool is_plain_tensorflow_function(std::string_view name) {
   for (const std::string_view prefix : {"compat.v1.", "compat.v2."}) {
     if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
   }
-  return is_listed(kTensorFlowFunctions, name) ||
-         is_listed(kTensorFlowModules, name.substr(0, name.find('.')));
+  return has_word(kTensorFlowFunctions, name) ||
+         has_word(kTensorFlowModules, name.substr(0, name.find('.')));
 }
 
 }  // namespace anyweights::keras

@@ -9,6 +9,7 @@
 #include "codecs/json.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "formats/impostors.h"
 #include "formats/keras/config.h"
 #include "formats/keras/weights.h"
 
@@ -79,8 +80,7 @@ std::map<std::string, std::vector<std::string>> groups_by_shard(const ModelFile&
 
 Checkpoint open_index(const ModelFile& index, const OpenOptions& options) {
   if (!looks_like_json_object(index.head)) {
-    throw unsupported(index.name, "is not a Keras model, nor in any other known format",
-                      "`anyweights formats` lists what can be read.");
+    throw misnamed(index, "a Keras model");
   }
   Checkpoint whole;
   whole.format = kKerasName;
@@ -136,6 +136,14 @@ void add_metadata(const Source& json, const Limits& limits, Metadata& metadata) 
 }
 
 void add_description(const Directory& directory, const OpenOptions& options, Checkpoint& model) {
+  // Their text goes into the metadata, and from there into whatever is written.
+  for (const char* member : {kMetadata, kConfig}) {
+    if (directory.contains(member) &&
+        directory.strays(member, weights_member(directory).value_or(""))) {
+      throw unsupported(join_path(directory.name(), member), "is a link out of the model's folder",
+                        "if you trust it, put a copy of the file in the place of the link.");
+    }
+  }
   if (directory.contains(kMetadata)) {
     add_metadata(directory.open(kMetadata), options.limits, model.metadata);
   }

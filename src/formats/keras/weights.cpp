@@ -7,8 +7,8 @@
 
 #include "codecs/hdf5/hdf5.h"
 #include "core/errors.h"
+#include "core/holding.h"
 #include "core/names.h"
-#include "core/tensor_limit.h"
 #include "core/text.h"
 #include "formats/keras/config.h"
 

@@ -8,6 +8,7 @@
 #include "codecs/packing.h"
 #include "codecs/zip_writer.h"
 #include "core/errors.h"
+#include "core/patterns.h"
 #include "core/text.h"
 #include "formats/numpy/header.h"
 #include "formats/numpy/numpy.h"
@@ -15,26 +16,6 @@
 
 namespace anyweights::numpy {
 namespace {
-
-using enum DType;
-using Code = std::pair<DType, std::string_view>;
-
-constexpr auto kCodes = std::to_array<Code>({
-    {BOOL, "|b1"},
-    {U8, "|u1"},
-    {I8, "|i1"},
-    {U16, "<u2"},
-    {I16, "<i2"},
-    {U32, "<u4"},
-    {I32, "<i4"},
-    {U64, "<u8"},
-    {I64, "<i8"},
-    {F16, "<f2"},
-    {F32, "<f4"},
-    {F64, "<f8"},
-    {C64, "<c8"},
-    {C128, "<c16"},
-});
 
 constexpr std::size_t kLargestRank = 64;
 
@@ -46,9 +27,9 @@ std::string header_of(const Tensor& tensor) {
   }
   std::string shape;
   for (const std::uint64_t dimension : tensor.shape) shape += fmt::format("{}, ", dimension);
-  std::string text =
-      fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}), }}",
-                  std::ranges::find(kCodes, tensor.dtype, &Code::first)->second, shape);
+  std::string text = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
+                                 info(tensor.dtype).block_bytes == 1 ? '|' : '<',
+                                 python::code_of(tensor.dtype), shape);
   std::string header = std::string(kMagic).append(kVersion);
   text.append(-(header.size() + sizeof(std::uint16_t) + text.size() + 1) % kAlignment, ' ') += '\n';
   append_number<std::uint16_t>(header, text.size());
@@ -57,9 +38,8 @@ std::string header_of(const Tensor& tensor) {
 
 // A name is a path in the archive, which tools would change, or follow out of their folder.
 void check_name(const std::string& name) {
-  const std::string path = "/" + name;
-  if (name.starts_with('/') || name.starts_with("./") || path.find("/../") != std::string::npos ||
-      name.find_first_of(std::string_view("\\\0", 2)) != std::string::npos) {
+  if (leaves_its_folder(name + ".npy") || name.starts_with("./") ||
+      name.find('\\') != std::string::npos) {
     throw unsupported("the name " + quote(name), "is not a path that an .npz file should hold",
                       "change it, as with --rename '^/='.");
   }
@@ -67,7 +47,7 @@ void check_name(const std::string& name) {
 
 }  // namespace
 
-bool holds(DType dtype) { return std::ranges::count(kCodes, dtype, &Code::first) > 0; }
+bool holds(DType dtype) { return !python::code_of(dtype).empty(); }
 
 Output write_archive(const Checkpoint& checkpoint, const Destination& destination,
                      const SaveOptions& options) {

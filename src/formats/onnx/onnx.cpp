@@ -7,8 +7,9 @@
 #include <set>
 
 #include "core/errors.h"
-#include "core/tensor_limit.h"
+#include "core/holding.h"
 #include "core/text.h"
+#include "formats/impostors.h"
 #include "formats/onnx/operators.h"
 #include "formats/onnx/quantization.h"
 #include "formats/onnx/schema.h"
@@ -256,8 +257,7 @@ bool looks_like_model(const ModelFile& file) {
 
 Checkpoint read_model(const ModelFile& file, const OpenOptions& options) {
   if (protobuf::glimpse(file.head).empty()) {
-    throw unsupported(file.name, "is not an ONNX model, nor in any other known format",
-                      "`anyweights formats` lists what can be read.");
+    throw misnamed(file, "an ONNX model");
   }
   return ModelReader(file, options).read(Message(file, options.limits));
 }

@@ -6,6 +6,7 @@
 #include <array>
 #include <map>
 
+#include "codecs/packing.h"
 #include "codecs/protobuf_editing.h"
 #include "core/errors.h"
 #include "core/names.h"
@@ -74,14 +75,13 @@ struct Weight {
 };
 
 std::string external_fields(const std::string& location, const Weight& weight) {
-  using protobuf::text_field;
   const auto entry = [](std::string_view key, const std::string& value) {
-    return text_field(field::tensor::kExternalData, text_field(field::entry::kKey, key) +
-                                                        text_field(field::entry::kValue, value));
+    return bytes_field(field::tensor::kExternalData, bytes_field(field::entry::kKey, key) +
+                                                         bytes_field(field::entry::kValue, value));
   };
   return entry("location", location) + entry("offset", std::to_string(weight.offset)) +
          entry("length", std::to_string(weight.stored.data->size())) +
-         protobuf::integer_field(field::tensor::kDataLocation, kExternal);
+         varint_field(field::tensor::kDataLocation, kExternal);
 }
 
 class Arranger {

@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
 #include "codecs/protobuf_editing.h"
 #include "core/checked.h"
 #include "core/errors.h"
 #include "core/reversible.h"
+#include "core/spelling.h"
 #include "core/text.h"
 #include "formats/onnx/schema.h"
 #include "views/elementwise.h"
@@ -52,13 +52,6 @@ ElementType type_of(const Message& tensor) { return ElementType::numbered(tensor
 ElementType unpaired(ElementType type) {
   if (type.dtype == DType::F4) type.dtype = DType::F8_E4M3;
   return type;
-}
-
-std::optional<std::uint64_t> parse_count(std::string_view text) {
-  std::uint64_t count = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return count;
 }
 
 // Each index is `extents.size()` coordinates.
@@ -206,8 +199,8 @@ BytesPtr TensorReader::external_values(const Message& tensor, std::uint64_t size
     keys[entry.text(field::entry::kKey)] = entry.text(field::entry::kValue);
   }
   const Source& file = external_file(keys["location"]);
-  const auto offset = parse_count(keys["offset"]);
-  const auto length = parse_count(keys["length"]);
+  const auto offset = parse_whole<std::uint64_t>(keys["offset"]);
+  const auto length = parse_whole<std::uint64_t>(keys["length"]);
   if (!offset || !length) {
     throw damaged(model_.name, "the offset or length of its external data is not a number");
   }

@@ -9,6 +9,7 @@
 
 #include "core/bytes.h"
 #include "core/names.h"
+#include "core/spelling.h"
 #include "core/text.h"
 #include "formats/python/children.h"
 
@@ -40,16 +41,12 @@ Number scalar_in(const Tensor& tensor) {
   return number;
 }
 
-std::string real_text(const std::string& shortest) {
-  return shortest.find_first_of(".en") == std::string::npos ? shortest + ".0" : shortest;
-}
-
 // A search over a grid leaves NumPy's scalars among the parameters.
 std::string array_text(const Tensor& tensor) {
   switch (tensor.shape.empty() && tensor.data->absence() == nullptr ? tensor.dtype
                                                                     : DType::UNKNOWN) {
-    case DType::F64: return real_text(fmt::format("{}", scalar_in<double>(tensor)));
-    case DType::F32: return real_text(fmt::format("{}", scalar_in<float>(tensor)));
+    case DType::F64: return real_text(scalar_in<double>(tensor));
+    case DType::F32: return real_text(scalar_in<float>(tensor));
     case DType::I64: return std::to_string(scalar_in<std::int64_t>(tensor));
     case DType::I32: return std::to_string(scalar_in<std::int32_t>(tensor));
     default: return fmt::format("<{} {}>", info(tensor.dtype).name, shape_text(tensor.shape));
@@ -59,7 +56,7 @@ std::string array_text(const Tensor& tensor) {
 std::string plain_text(const Value& value) {
   if (const auto* text = value.as<std::string>()) return quote(*text);
   if (const auto* number = value.as<std::int64_t>()) return std::to_string(*number);
-  if (const auto* real = value.as<double>()) return real_text(fmt::format("{}", *real));
+  if (const auto* real = value.as<double>()) return real_text(*real);
   if (const auto* flag = value.as<bool>()) return *flag ? "True" : "False";
   if (const auto* symbol = value.as<Value::Symbol>()) return as_utf8(symbol->name);
   if (const auto* array = value.as<Value::Array>()) return array_text(*array->tensor);

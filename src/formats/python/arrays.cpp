@@ -6,6 +6,7 @@
 #include "core/bytes.h"
 #include "core/checked.h"
 #include "core/errors.h"
+#include "core/holding.h"
 #include "core/text.h"
 #include "views/elementwise.h"
 
@@ -52,10 +53,7 @@ Value::Array array_of(DType dtype, Shape shape, BytesPtr data) {
 }  // namespace
 
 std::uint64_t ArrayMaker::size_of(const ElementType& type, const Shape& shape) const {
-  if (shape.size() > arena_.limits().rank) {
-    throw over_limit(arena_.file(), "a NumPy array has too many dimensions", arena_.limits(),
-                     &Limits::rank);
-  }
+  hold_rank(arena_.file(), shape.size(), arena_.limits());
   const Checked size = checked_multiply(element_count(shape), type.size);
   if (!size) {
     throw damaged(arena_.file(),

@@ -6,6 +6,7 @@
 
 #include "core/arena.h"
 #include "core/bytes.h"
+#include "core/spelling.h"
 #include "core/text.h"
 
 namespace anyweights::python {
@@ -24,10 +25,7 @@ std::optional<std::string> scalar_text(const Value& key) {
   if (const auto* symbol = key.as<Value::Symbol>()) return as_utf8(symbol->name);
   if (const auto* blob = key.as<Value::Blob>())
     return as_utf8(read_string(*blob->data, 0, kLongestKey));
-  if (const auto* real = key.as<double>()) {
-    const std::string text = fmt::format("{}", *real);
-    return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
-  }
+  if (const auto* real = key.as<double>()) return real_text(*real);
   return std::nullopt;
 }
 

@@ -162,6 +162,11 @@ std::optional<ElementType> from_pickle(const Value* node, Arena& arena, int dept
 ElementType::ElementType(Kind of_kind, std::string with_code, std::uint64_t of_size)
     : kind(of_kind), code(std::move(with_code)), size(of_size) {}
 
+std::string_view code_of(DType dtype) {
+  const auto* found = std::ranges::find(kNumberCodes, dtype, &NumberCode::dtype);
+  return found != kNumberCodes.end() ? found->code : "";
+}
+
 std::optional<ElementType> pickled_type(const Value* dtype, Arena& arena) {
   return from_pickle(dtype, arena, 0);
 }

@@ -40,6 +40,9 @@ struct ElementType::Field {
   ElementType type;
 };
 
+/// "f4". Empty if NumPy has no such type of its own.
+std::string_view code_of(DType dtype);
+
 /// From a pickled `numpy.dtype`. Empty if it is not one that we understand.
 std::optional<ElementType> pickled_type(const Value* dtype, Arena& arena);
 

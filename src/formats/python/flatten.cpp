@@ -7,8 +7,8 @@
 #include <unordered_set>
 
 #include "core/errors.h"
+#include "core/holding.h"
 #include "core/names.h"
-#include "core/tensor_limit.h"
 #include "core/text.h"
 #include "formats/python/children.h"
 #include "formats/python/unfolding.h"

@@ -4,6 +4,8 @@
 #include <array>
 #include <string>
 
+#include "core/words.h"
+
 namespace anyweights::python {
 namespace {
 
@@ -116,11 +118,6 @@ constexpr auto kFrameworkPackages = std::to_array<Names>({
     {"xgboost", "core sklearn"},
     {"lightgbm", "basic sklearn"},
 });
-
-bool has_word(std::string_view words, std::string_view word) {
-  if (word.empty() || word.find(' ') != std::string_view::npos) return false;
-  return (" " + std::string(words) + " ").find(" " + std::string(word) + " ") != std::string::npos;
-}
 
 template <class Table>
 bool is_in(const Table& table, std::string_view name) {

@@ -4,7 +4,7 @@
 #include <limits>
 #include <unordered_map>
 
-#include "core/tensor_limit.h"
+#include "core/holding.h"
 #include "formats/python/children.h"
 
 namespace anyweights::python {

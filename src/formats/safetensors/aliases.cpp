@@ -4,7 +4,7 @@
 
 #include "codecs/json.h"
 #include "codecs/json_writer.h"
-#include "core/tensor_limit.h"
+#include "core/holding.h"
 #include "core/text.h"
 
 namespace anyweights::safetensors {

@@ -2,12 +2,12 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
 #include <map>
 
 #include "codecs/json.h"
 #include "codecs/json_writer.h"
 #include "core/errors.h"
+#include "core/spelling.h"
 #include "core/text.h"
 #include "io/checksum.h"
 
@@ -27,11 +27,8 @@ std::map<std::string, std::uint32_t> decode(const std::string& text, const Limit
   std::map<std::string, std::uint32_t> crcs;
   for (const auto& [name, value] : json.members()) {
     const std::string_view digits = value.text().value_or("");
-    std::uint32_t crc = 0;
-    if (digits.size() == kDigits &&
-        std::from_chars(digits.begin(), digits.end(), crc, 16).ptr == digits.end()) {
-      crcs.emplace(name, crc);
-    }
+    const auto crc = parse_whole<std::uint32_t>(digits, 16);
+    if (crc && digits.size() == kDigits) crcs.emplace(name, *crc);
   }
   return crcs;
 }

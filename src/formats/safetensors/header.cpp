@@ -11,7 +11,7 @@
 #include <unordered_set>
 
 #include "core/errors.h"
-#include "core/tensor_limit.h"
+#include "core/holding.h"
 #include "core/text.h"
 #include "formats/safetensors/safetensors.h"
 

@@ -7,6 +7,7 @@
 #include "codecs/json_writer.h"
 #include "core/arena.h"
 #include "core/bytes.h"
+#include "core/spelling.h"
 #include "core/text.h"
 #include "formats/safetensors/aliases.h"
 #include "formats/safetensors/state.h"
@@ -70,8 +71,7 @@ class Encoder {
     } else if (const auto* integer = node.as<std::int64_t>()) {
       json_.plain(std::to_string(*integer));
     } else if (const auto* real = node.as<double>(); real != nullptr && std::isfinite(*real)) {
-      const std::string text = fmt::format("{}", *real);
-      json_.plain(text.find_first_of(".e") == std::string::npos ? text + ".0" : text);
+      json_.plain(real_text(*real));
     } else if (const auto* text = node.as<std::string>(); text != nullptr && is_utf8(*text)) {
       json_.text(*text);
     } else {

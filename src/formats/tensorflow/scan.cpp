@@ -7,6 +7,7 @@
 #include <map>
 
 #include "codecs/json.h"
+#include "core/patterns.h"
 #include "core/text.h"
 #include "core/words.h"
 #include "formats/keras/config.h"
@@ -47,8 +48,7 @@ std::set<std::string> scan_assets(const Message& meta_graph, const OpenOptions& 
   for (const Message& asset : assets) {
     nodes.insert(node_of(asset.child(field::asset::kTensor).text(field::tensor_info::kName)));
     const std::string path = asset.text(field::asset::kFileName);
-    if (path.starts_with('/') || path.find_first_of(":\\") != std::string::npos ||
-        ("/" + path + "/").find("/../") != std::string::npos) {
+    if (leaves_its_folder(path) || path.find_first_of(":\\") != std::string::npos) {
       report_finding(options,
                      {Finding::Kind::code, as_utf8(path), "an asset outside the model's folder"});
     }

@@ -62,11 +62,6 @@ bool is_saved_model(const ModelFile& file) {
   });
 }
 
-Error not_tensorflow(const ModelFile& file, std::string_view what) {
-  return unsupported(file.name, "is not " + std::string(what) + ", nor in any other known format",
-                     "`anyweights formats` lists what can be read.");
-}
-
 class ModelReader {
  public:
   ModelReader(const ModelFile& file, const OpenOptions& options) : collector_(file.name, options) {}
@@ -192,7 +187,7 @@ Checkpoint open_checkpoint(const ModelFile& file, const OpenOptions& options) {
     throw damaged(file.name, "it holds values, but the .index file that names them is missing",
                   "a checkpoint is several files, and must be downloaded or copied whole.");
   } else if (!beside && !is_table(file) && !file.head.starts_with('\0')) {
-    throw not_tensorflow(file, "a TensorFlow checkpoint");
+    throw misnamed(file, "a TensorFlow checkpoint");
   }
   const ModelFile table = beside ? neighbour_of(file, *beside) : file;
   // The graph is not needed for the weights, so it is read only if it is asked for.
@@ -213,7 +208,7 @@ Checkpoint open_graph(const ModelFile& file, const OpenOptions& options) {
   } else if (conforms(glimpse(file.head), "ddvdd")) {
     reader.read_bare_graph(reader.parse(file));
   } else {
-    throw not_tensorflow(file, "a TensorFlow graph");
+    throw misnamed(file, "a TensorFlow graph");
   }
   if (reader.has_variables()) {
     reader.note("this graph is not frozen: the values of its variables are in a checkpoint.");

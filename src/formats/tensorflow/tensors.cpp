@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/kinds.h"
 #include "formats/tensorflow/schema.h"
 #include "views/translated.h"
 
@@ -91,11 +92,8 @@ BytesPtr stored_values(const Message& tensor, const ElementType& type) {
       const auto values = tensor.find(kFloat8s);
       return values ? values->bytes() : own_bytes({});
     }
-    default: {
-      const bool is_signed =
-          type.dtype == DType::I8 || type.dtype == DType::I16 || type.dtype == DType::I32;
-      return tensor.numbers(type.field, Wire::varint, type.bytes(), is_signed);
-    }
+    default:
+      return tensor.numbers(type.field, Wire::varint, type.bytes(), is_signed_integer(type.dtype));
   }
 }
 

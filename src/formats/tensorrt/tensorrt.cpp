@@ -7,6 +7,7 @@
 
 #include "core/errors.h"
 #include "core/text.h"
+#include "formats/impostors.h"
 #include "formats/tensorrt/plan.h"
 #include "views/joined.h"
 
@@ -96,8 +97,7 @@ Checkpoint describe(const Plan& plan) {
 Checkpoint open_engine(const ModelFile& file, const OpenOptions& options) {
   const std::optional<std::uint64_t> start = plan_start(file);
   if (!start) {
-    throw unsupported(file.name, "is not a TensorRT engine, nor in any other known format",
-                      "`anyweights formats` lists what can be read.");
+    throw misnamed(file, "a TensorRT engine");
   }
   const BytesPtr bytes = subrange(file.bytes, *start, file.bytes->size() - *start);
   if (options.on_finding) report_native_code(*bytes, options);

@@ -7,6 +7,7 @@
 
 #include "core/checked.h"
 #include "core/errors.h"
+#include "core/holding.h"
 #include "core/reversible.h"
 #include "core/text.h"
 #include "formats/tflite/schema.h"
@@ -41,10 +42,7 @@ TensorType type_of(const Table& tensor) {
 
 Shape shape_of(const Table& tensor, const Limits& limits) {
   const std::vector<std::int32_t> sizes = tensor.integers(slot::tensor::kShape);
-  if (sizes.size() > limits.rank) {
-    throw over_limit(tensor.file(), "a tensor has " + counted(sizes.size(), "dimension"), limits,
-                     &Limits::rank);
-  }
+  hold_rank(tensor.file(), sizes.size(), limits);
   Shape shape(sizes.begin(), sizes.end());
   if (!checked_multiply(element_count(shape), info(DType::C128).block_bytes)) {
     throw damaged(tensor.file(), "a constant has a negative or impossible size");
@@ -159,10 +157,7 @@ BytesPtr Constants::read_values(const Table& table, const Tensor& tensor, unsign
 
   if (const auto sparsity = table.table(slot::tensor::kSparsity)) {
     if (bits != 0) throw unsupported(file, "stores it sparse in fewer than 8 bits");
-    if (size > limits_.expanded_bytes) {
-      throw over_limit(file, "a sparse tensor would grow to " + human_bytes(size), limits_,
-                       &Limits::expanded_bytes);
-    }
+    hold_growth(file, stored->size(), size, limits_);
     return reversible(densify({{}, tensor.dtype, tensor.shape, stored}, *sparsity), Place{stored});
   }
   const std::uint64_t needed = bits == 0 ? size : packed_bytes(size, bits);

@@ -6,9 +6,10 @@
 
 #include "codecs/zip.h"
 #include "core/errors.h"
+#include "core/holding.h"
 #include "core/names.h"
-#include "core/tensor_limit.h"
 #include "core/text.h"
+#include "formats/impostors.h"
 #include "formats/tflite/constants.h"
 #include "formats/tflite/operators.h"
 #include "formats/tflite/schema.h"
@@ -159,8 +160,7 @@ class ModelReader {
 
 Checkpoint open_model(const ModelFile& file, const OpenOptions& options) {
   if (!is_tflite(file)) {
-    throw unsupported(file.name, "is not a TFLite model, nor in any other known format",
-                      "`anyweights formats` lists what can be read.");
+    throw misnamed(file, "a TFLite model");
   }
   return ModelReader(file, options).read();
 }

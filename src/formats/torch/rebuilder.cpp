@@ -7,6 +7,7 @@
 
 #include "codecs/pickle/pickle.h"
 #include "core/errors.h"
+#include "core/holding.h"
 #include "core/text.h"
 #include "formats/python/numpy.h"
 #include "formats/torch/layouts.h"
@@ -132,10 +133,7 @@ const Tensor& Rebuilder::tensor_in(Value* node) {
 
 Shape Rebuilder::shape_in(const Value* node) const {
   if (const auto* size = record_of(node, "torch.Size")) node = item(size->arguments, 0);
-  if (items_of(node).size() > arena_.limits().rank) {
-    throw over_limit(arena_.file(), "a tensor has too many dimensions", arena_.limits(),
-                     &Limits::rank);
-  }
+  hold_rank(arena_.file(), items_of(node).size(), arena_.limits());
   const std::optional<Shape> shape = counts_of(node);
   if (!shape) throw misdescribed("the shape or strides of a tensor");
   return *shape;

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "core/errors.h"
+#include "core/holding.h"
 #include "core/text.h"
 #include "formats/format.h"
 
@@ -50,13 +51,7 @@ void report_script_code(const Directory& directory, const OpenOptions& options) 
   for (const std::string& member : directory.list()) {
     if (extension_of(member) != ".py") continue;
     ++files;
-    const Source source = directory.open(member);
-    const std::uint64_t size = source.bytes->size();
-    if (size > options.limits.header_bytes) {
-      throw over_limit(source.name, "it is " + human_bytes(size) + " of code", options.limits,
-                       &Limits::header_bytes);
-    }
-    report_highlights(read_string(*source.bytes, 0, size), options);
+    report_highlights(read_text(directory.open(member), options.limits), options);
   }
   report_finding(options, {Finding::Kind::code, "TorchScript",
                            counted(files, "file") + " of code for torch's interpreter"});

@@ -5,6 +5,7 @@
 #include "core/bytes.h"
 #include "core/checked.h"
 #include "core/errors.h"
+#include "core/holding.h"
 #include "core/text.h"
 #include "views/elementwise.h"
 
@@ -30,22 +31,19 @@ Tensor valueless_tensor(DType dtype, Shape shape, const std::string& file) {
 }
 
 Tensor within_expansion_limit(Tensor tensor, std::uint64_t stored_bytes, const Arena& arena) {
-  const std::uint64_t size = tensor.data->size();
-  if (size <= stored_bytes || size <= arena.limits().expanded_bytes) return tensor;
-  const std::string detail = fmt::format("{} that it stores would grow to {}",
-                                         human_bytes(stored_bytes), human_bytes(size));
-  return absent_tensor(tensor.dtype, tensor.shape,
-                       over_limit(arena.file(), detail, arena.limits(), &Limits::expanded_bytes));
+  try {
+    hold_growth(arena.file(), stored_bytes, tensor.data->size(), arena.limits());
+  } catch (const Error& error) {
+    return absent_tensor(tensor.dtype, tensor.shape, error);
+  }
+  return tensor;
 }
 
 Value::Array array_of(Tensor tensor) { return {std::make_shared<Tensor>(std::move(tensor))}; }
 
 Tensor Windows::open(const BytesPtr& storage, const Window& window) {
   const Layout& layout = window.layout;
-  if (layout.shape.size() > arena_.limits().rank) {
-    throw over_limit(arena_.file(), "a tensor has too many dimensions", arena_.limits(),
-                     &Limits::rank);
-  }
+  hold_rank(arena_.file(), layout.shape.size(), arena_.limits());
   // Torch's element is our block: its 4-bit floats come in pairs.
   const DTypeInfo& type = info(window.dtype);
   Shape shape = layout.shape;

@@ -1,6 +1,7 @@
 #include "formats/torch/torch.h"
 
 #include "core/errors.h"
+#include "formats/impostors.h"
 #include "formats/torch/layouts.h"
 #include "formats/torch/objects.h"
 #include "formats/torch/script_code.h"
@@ -24,8 +25,7 @@ Checkpoint read_with(std::string_view format, const std::string& file, const Ope
 
 Checkpoint open_stream(const ModelFile& source, const OpenOptions& options) {
   if (!looks_like_legacy_stream(source.head)) {
-    throw unsupported(source.name, "is not a PyTorch checkpoint, nor in any other known format",
-                      "`anyweights formats` lists what can be read.");
+    throw misnamed(source, "a PyTorch checkpoint");
   }
   std::vector<Error> faults;
   Checkpoint checkpoint = read_with(kCheckpointName, source.name, options, [&](Rebuilder& with) {

@@ -3,6 +3,7 @@
 #include <re2/re2.h>
 
 #include "core/errors.h"
+#include "core/patterns.h"
 #include "core/text.h"
 
 namespace anyweights::remote {
@@ -53,10 +54,8 @@ std::string HubAddress::root() const {
 
 bool is_tidy_path(std::string_view path) {
   const std::string framed = "/" + std::string(path) + "/";
-  for (const std::string_view flaw : {"//", "/./", "/../"}) {
-    if (framed.find(flaw) != std::string::npos) return false;
-  }
-  return framed.find('\0') == std::string::npos;
+  return !leaves_its_folder(path) && framed.find("//") == std::string::npos &&
+         framed.find("/./") == std::string::npos;
 }
 
 }  // namespace anyweights::remote

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "core/checked.h"
+#include "core/spelling.h"
 #include "core/text.h"
 
 namespace anyweights::remote {
@@ -20,23 +22,21 @@ struct Extent {
   std::optional<std::uint64_t> total{};
 };
 
-std::optional<std::uint64_t> number_in(const std::string& text) {
-  std::int64_t number = 0;
-  return RE2::FullMatch(text, "([0-9]+)", &number) ? std::optional<std::uint64_t>(number)
-                                                   : std::nullopt;
+std::optional<std::uint64_t> size_in(std::string_view text) {
+  return checked_add(parse_whole<std::uint64_t>(text), 0);
 }
 
 std::optional<Extent> extent_of(const Reply& reply) {
   const std::string range(reply.header("content-range"));
   // Some servers say 200 where they mean 206.
   if (reply.status == kWhole && range.empty()) {
-    return Extent{0, number_in(std::string(reply.header("content-length")))};
+    return Extent{0, size_in(reply.header("content-length"))};
   }
   static const RE2 pattern(R"((?i)bytes[ =]([0-9]+)-[0-9]+/([0-9]{1,18}|\*))");
   Extent extent;
   std::string total;
   if (!RE2::FullMatch(range, pattern, &extent.start, &total)) return std::nullopt;
-  extent.total = number_in(total);
+  extent.total = size_in(total);
   return extent;
 }
 

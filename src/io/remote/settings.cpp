@@ -1,10 +1,10 @@
 #include "io/remote/settings.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cstdlib>
 
 #include "core/errors.h"
+#include "core/spelling.h"
 #include "core/text.h"
 #include "core/words.h"
 #include "io/directory.h"
@@ -34,12 +34,8 @@ std::string path_in(std::initializer_list<const char*> names, std::string_view o
 
 std::uint64_t number_in(const char* name, std::uint64_t otherwise) {
   const std::string text = variable({name}, std::to_string(otherwise));
-  std::uint64_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || *end != '\0') {
-    throw misuse(std::string(name) + " is " + quote(text) + ", which is not a whole number");
-  }
-  return number;
+  if (const auto number = parse_whole<std::uint64_t>(text)) return *number;
+  throw misuse(std::string(name) + " is " + quote(text) + ", which is not a whole number");
 }
 
 // Only visible ASCII, so that it cannot add a line to a request.

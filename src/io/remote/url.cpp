@@ -2,8 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
-
+#include "core/spelling.h"
 #include "core/text.h"
 
 namespace anyweights::remote {
@@ -60,12 +59,11 @@ std::string percent_encoded(std::string_view text, std::string_view kept) {
 std::string percent_decoded(std::string_view text) {
   std::string decoded;
   for (std::size_t i = 0; i < text.size(); ++i) {
-    unsigned char code = 0;
-    const char* digits = text.data() + i + 1;
-    const bool is_escape = text[i] == '%' && i + 2 < text.size() &&
-                           std::from_chars(digits, digits + 2, code, 16).ptr == digits + 2;
-    decoded += is_escape ? static_cast<char>(code) : text[i];
-    if (is_escape) i += 2;
+    const bool may_escape = text[i] == '%' && i + 2 < text.size();
+    const auto code =
+        may_escape ? parse_whole<std::uint8_t>(text.substr(i + 1, 2), 16) : std::nullopt;
+    decoded += code ? static_cast<char>(*code) : text[i];
+    if (code) i += 2;
   }
   return decoded;
 }

@@ -174,3 +174,12 @@ def test_scan_reads_the_configuration_of_an_archive_with_no_weights(tmp_path):
     with zipfile.ZipFile(tmp_path / "model.keras", "w") as archive:
         archive.writestr("config.json", '{"class_name": "Lambda"}')
     assert findings(tmp_path / "model.keras") == {"Lambda": "code", "": "unread"}
+
+
+@pytest.mark.parametrize("member", ["config.json", "metadata.json"])
+def test_a_description_that_links_out_of_the_folder_is_refused(tmp_path, member):
+    folder = tmp_path / "folder"
+    dense_stack("float32").save(folder, zipped=False)
+    (folder / member).rename(tmp_path / "private.json")
+    (folder / member).symlink_to(tmp_path / "private.json")
+    assert "link out of" in failure("inspect", folder)

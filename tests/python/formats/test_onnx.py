@@ -180,6 +180,32 @@ def test_dequantize_equals_the_reference(tmp_path, kind, scales, real, attribute
     assert_holds(output_for(path), {"w": expected}, and_more=True)
 
 
+@pytest.mark.parametrize("operator", ["MatMul", "Conv", "DynamicMatMul"])
+def test_dequantize_gives_the_weights_that_onnxruntime_computes_with(tmp_path, operator):
+    """The input is the identity, so the output is the weights, with a scale for each channel."""
+    tail = (1, 1) if operator == "Conv" else ()
+    identity = np.eye(4).reshape(4, 4, *tail)
+    arrays = {
+        "w": np.arange(16, dtype=np.int8).reshape(4, 4, *tail),
+        "scale": np.float32([1, 2, 3, 4]),
+        "zero": np.zeros(4, np.int8),
+        "one": np.array(1, np.float32),
+        "none": np.array(0, np.uint8),
+    }
+    if operator == "DynamicMatMul":
+        arrays["x"] = identity.astype(np.float32)
+        inputs, domain, name = "x w scale zero", "com.microsoft", "DynamicQuantizeMatMul"
+    else:
+        arrays["x"] = identity.astype(np.uint8)
+        inputs, domain, name = "x one none w scale zero one none", "", f"QLinear{operator}"
+    node = helper.make_node(name, inputs.split(), ["y"], domain=domain)
+    path = saved(tmp_path, graph_of([node], initializers(arrays), ["y"]))
+    (output,) = onnxruntime.InferenceSession(path).run(None, {})
+    run("convert", path, output_for(path), "--dequantize")
+    found = safetensors.numpy.load_file(output_for(path))["w"]
+    np.testing.assert_allclose(found, output.swapaxes(0, 1) if tail else output, rtol=1e-6)
+
+
 def test_dequantize_leaves_a_tensor_that_two_nodes_read_differently(tmp_path):
     arrays = {"w": np.ones(3, np.int8), "a": np.float32([2]), "b": np.float32([3])}
     nodes = [helper.make_node("DequantizeLinear", ["w", scale], [scale * 2]) for scale in "ab"]

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import struct
 import subprocess
 import tarfile
 
@@ -243,6 +244,22 @@ def test_passwords_and_queries_stay_out_of_what_is_printed(nginx, tmp_path):
             runs.append(run("diff", source, other, *flags, status=status or 1))
             assert "s3cret" not in "".join(done.stdout + done.stderr for done in runs)
     assert "s3cret" not in repr(anyweights.open(url))
+
+
+@pytest.mark.parametrize("entry", ["blk.0.ffn_up.weight", "other"])
+def test_the_password_of_an_importance_matrix_is_not_recorded(nginx, tmp_path, entry):
+    model = write(tmp_path / "model.pt", {"blk.0.ffn_up.weight": torch.randn(4, 32)})
+    matrix, output = tmp_path / "imatrix.dat", tmp_path / "out.gguf"
+    figures = struct.pack("<2I32f", 1, 32, *[1] * 32)
+    matrix.write_bytes(struct.pack("<2I", 1, len(entry)) + entry.encode() + figures)
+    url = nginx.at(matrix, "/private").replace("://", "://reader:s3cret@") + "?signature=s3cret"
+    flags = ("--quantize", "Q4_0", "--imatrix", url)
+    if entry == "other":
+        text = failure("convert", model, output, *flags).encode()
+    else:
+        run("convert", model, output, *flags)
+        text = output.read_bytes()
+    assert b"imatrix.dat" in text and b"s3cret" not in text
 
 
 def test_a_file_that_is_replaced_is_an_error(nginx, tmp_path):
