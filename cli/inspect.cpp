@@ -4,6 +4,7 @@
 #include <map>
 
 #include "commands.h"
+#include "core/beginning.h"
 #include "core/text.h"
 #include "listing.h"
 #include "progress.h"
@@ -48,11 +49,9 @@ void print_metadata(const Metadata& metadata, bool all) {
       all ? metadata.entries.size() : std::min(metadata.entries.size(), kMostEntries);
   for (std::size_t i = 0; i < shown; ++i) {
     const auto& [key, text, typed] = metadata.entries[i];
-    std::size_t end = all ? text.size() : std::min(text.size(), kLongestText);
-    while (end < text.size() && (text[end] & 0xC0) == 0x80) ++end;
-    print_field(i == 0 ? "metadata" : "",
-                printable(fmt::format("{} = {}", key, text.substr(0, end))) +
-                    (end < text.size() ? "..." : ""));
+    const std::string_view start = beginning_of(text, all ? text.size() : kLongestText);
+    print_field(i == 0 ? "metadata" : "", printable(fmt::format("{} = {}", key, start)) +
+                                              (start.size() < text.size() ? "..." : ""));
   }
   if (shown < metadata.entries.size()) {
     print_field("", fmt::format("and {} more (see --all)", metadata.entries.size() - shown));
@@ -209,7 +208,11 @@ int run(const Inspect& command, const Common& common) {
       return statistics(checkpoint.tensors, execution);
     });
   }
-  if (page) page->write(command.path, checkpoint, values, common.limits, {common.threads});
+  if (page) {
+    with_progress("scanning", common.threads, [&](const Execution& execution) {
+      page->write(command.path, checkpoint, values, common.limits, execution);
+    });
+  }
   if (is_stdout(command.page.path.value_or(""))) return kFine;
 
   std::vector<std::string> hashes;

@@ -16,14 +16,13 @@ using Verdict = ScanReport::Verdict;
 
 struct Section {
   Finding::Kind kind;
-  std::string_view key;
   std::string_view heading;
 };
 
 constexpr auto kSections = std::to_array<Section>({
-    {Finding::Kind::code, "code", "would run or reach"},
-    {Finding::Kind::framework_code, "framework_code", "well-known framework classes"},
-    {Finding::Kind::unread, "unread", "not read"},
+    {Finding::Kind::code, "would run or reach"},
+    {Finding::Kind::framework_code, "well-known framework classes"},
+    {Finding::Kind::unread, "not read"},
 });
 
 void print_report(const ScanReport& report) {
@@ -47,7 +46,7 @@ void write_report(JsonWriter& json, const ScanReport& report) {
   report.format.empty() ? json.null() : json.text(report.format);
   json.key("verdict").text(name_of(report.verdict())).key("findings").begin_array();
   for (const auto& [kind, name, what] : report.findings) {
-    json.begin_object().key("kind").text(std::ranges::find(kSections, kind, &Section::kind)->key);
+    json.begin_object().key("kind").text(name_of(kind));
     json.key("name").text(name).key("what").text(what).end_object();
   }
   json.end_array().end_object();

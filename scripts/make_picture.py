@@ -42,7 +42,9 @@ def main() -> None:
     both = Image.new("RGB", (upper.width, upper.height + lower.height))
     both.paste(upper)
     both.paste(lower, (0, upper.height))
-    both.quantize(256, Image.Quantize.FASTOCTREE).save(ROOT / "docs/report.png", optimize=True)
+    both.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=2).save(
+        ROOT / "docs/report.png", optimize=True
+    )
 
 
 if __name__ == "__main__":

@@ -77,6 +77,9 @@ struct ScanReport {
   Verdict verdict() const;
 };
 
+/// "code", "framework_code" or "unread".
+std::string_view name_of(Finding::Kind kind);
+
 /// "data only", "would run code" or "could not be read in full".
 std::string_view name_of(ScanReport::Verdict verdict);
 

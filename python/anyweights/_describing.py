@@ -6,14 +6,8 @@ import types
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from anyweights import _core, _frameworks
+from anyweights import _core, _frameworks, _kinds
 from anyweights._state import Record, Symbol
-
-# As in the kinds of the library's Value.
-_TENSOR, _PARAMETER, _NUMPY_ARRAY, _NUMPY_SCALAR = range(4)
-_LISTS = (list, tuple, set, frozenset)
-_BLOBS = (bytes, bytearray)
-_DICT, _ORDERED, _COUNTER = range(3)
 
 Description = tuple[Any, ...]
 
@@ -44,11 +38,11 @@ class Describer:
         if identity not in self._tensors:
             self._tensors[identity] = framework.describe(array)
         classes = {_name_of(base) for base in type(array).__mro__}
-        kind = _TENSOR
+        kind = _kinds.TENSOR
         if "torch.nn.parameter.Parameter" in classes:
-            kind = _PARAMETER
+            kind = _kinds.PARAMETER
         elif framework.name == "numpy":
-            kind = _NUMPY_ARRAY if "numpy.ndarray" in classes else _NUMPY_SCALAR
+            kind = _kinds.NUMPY_ARRAY if "numpy.ndarray" in classes else _kinds.NUMPY_SCALAR
         return "array", kind, self._tensors[identity], getattr(array, "requires_grad", 0) is True
 
     @staticmethod
@@ -65,7 +59,7 @@ class Describer:
             if -(1 << 63) <= value < 1 << 63:
                 return "int", int(value)
             return "big", value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True)
-        for kind, blob in enumerate(_BLOBS):
+        for kind, blob in enumerate(_kinds.BLOBS):
             if isinstance(value, blob):
                 return "blob", kind, bytes(value)
         return None
@@ -73,11 +67,11 @@ class Describer:
     @staticmethod
     def _container(value: Any) -> Description | None:
         if isinstance(value, collections.OrderedDict):
-            return "map", _ORDERED, dict(value), vars(value) or None
+            return "map", _kinds.ORDERED, dict(value), vars(value) or None
         if isinstance(value, Mapping):
-            kind = _COUNTER if isinstance(value, collections.Counter) else _DICT
+            kind = _kinds.COUNTER if isinstance(value, collections.Counter) else _kinds.DICT
             return "map", kind, dict(value), None
-        for kind, container in enumerate(_LISTS):
+        for kind, container in enumerate(_kinds.LISTS):
             if isinstance(value, container) and _name_of(type(value)) != "torch.Size":
                 return "list", kind, list(value)
         return None

@@ -1,17 +1,12 @@
 """The objects around the tensors of a pickled checkpoint."""
 
-import collections
 import dataclasses
 import reprlib
 from collections.abc import Callable
 from typing import Any
 
-from anyweights import _core, _frameworks
+from anyweights import _core, _frameworks, _kinds
 from anyweights._reader import Reader
-
-# As in the library's Value::Array::Kind and Value::Map::Kind.
-_TENSOR, _PARAMETER, _NUMPY_ARRAY, _NUMPY_SCALAR = range(4)
-_MAPPINGS = (dict, collections.OrderedDict, collections.Counter)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +90,7 @@ class Builder:
 
     @staticmethod
     def mapping(kind: int) -> Any:
-        return _MAPPINGS[kind]()
+        return _kinds.MAPPINGS[kind]()
 
     @staticmethod
     def set_attributes(target: Any, attributes: Any) -> None:
@@ -111,9 +106,11 @@ class Builder:
 
     def arrays(self, requests: list[tuple[_core.Tensor, int, bool]]) -> list[Any]:
         """What was saved from NumPy comes back as NumPy's, as from `torch.load`."""
-        from_numpy = [tensor for tensor, kind, _ in requests if kind >= _NUMPY_ARRAY]
+        from_numpy = [tensor for tensor, kind, _ in requests if kind >= _kinds.NUMPY_ARRAY]
         native = [
-            tensor for tensor, kind, _ in requests if kind < _NUMPY_ARRAY and not tensor.is_meta
+            tensor
+            for tensor, kind, _ in requests
+            if kind < _kinds.NUMPY_ARRAY and not tensor.is_meta
         ]
         numpy_reader = dataclasses.replace(self._reader, framework="numpy", device=None)
         numpy_arrays, native_arrays = (
@@ -123,14 +120,14 @@ class Builder:
 
         arrays = []
         for tensor, kind, requires_grad in requests:
-            if kind >= _NUMPY_ARRAY:
+            if kind >= _kinds.NUMPY_ARRAY:
                 array = next(numpy_arrays)
-                arrays.append(array[()] if kind == _NUMPY_SCALAR else array)
+                arrays.append(array[()] if kind == _kinds.NUMPY_SCALAR else array)
                 continue
             array = self._placeholder(tensor) if tensor.is_meta else next(native_arrays)
             if tensor.quantization:
                 array = self._quantized(array, tensor.quantization)
-            arrays.append(self._framework.trainable(array, kind == _PARAMETER, requires_grad))
+            arrays.append(self._framework.trainable(array, kind == _kinds.PARAMETER, requires_grad))
         return arrays
 
     def _placeholder(self, tensor: _core.Tensor) -> Any:

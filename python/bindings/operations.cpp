@@ -1,7 +1,5 @@
 // convert, verify, scan and diff. Each gives the fields of its report as a dict.
 
-#include <array>
-
 #include "bindings.h"
 #include "core/text.h"
 
@@ -49,15 +47,14 @@ nb::object run_verify(const nb::bytes& path, const Limits& limits, unsigned thre
 }
 
 nb::list run_scan(const nb::bytes& path, const Limits& limits, unsigned threads) {
-  constexpr auto kKinds = std::to_array<const char*>({"code", "framework_code", "unread"});
   const std::string name = from_python(path);
   const Execution execution = interruptible(threads);
   nb::list results;
   for (const ScanReport& report : without_gil([&] { return scan(name, limits, execution); })) {
     nb::list findings;
     for (const auto& [kind, found, what] : report.findings) {
-      findings.append(fields("kind"_a = kKinds.at(static_cast<std::size_t>(kind)),
-                             "name"_a = as_utf8(found), "what"_a = as_utf8(what)));
+      findings.append(
+          fields("kind"_a = name_of(kind), "name"_a = as_utf8(found), "what"_a = as_utf8(what)));
     }
     results.append(
         fields("path"_a = path_to_python(report.path),

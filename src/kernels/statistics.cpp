@@ -5,6 +5,7 @@
 #include <limits>
 #include <span>
 #include <type_traits>
+#include <utility>
 
 #include "kernels/widen.h"
 
@@ -93,11 +94,19 @@ Sums sums_of(const Real* values, std::size_t rows, double scale) {
 template <class Real>
 void find_bins(const Real* __restrict values, std::size_t count, int exponent, std::int64_t first,
                std::uint8_t* __restrict bins) {
+  const auto offset = static_cast<Integer<Real>>(first);
+  if (exponent <= 0 && exponent >= std::numeric_limits<Real>::min_exponent) {
+    const Real factor = std::ldexp(Real{1}, -exponent);
+    for (std::size_t i = 0; i < count; ++i) {
+      const auto whole = static_cast<Integer<Real>>(std::floor(values[i] * factor));
+      bins[i] = static_cast<std::uint8_t>(whole - offset);
+    }
+    return;
+  }
+  // Here 1 / width may be too large a number, or a product so small that it loses its sign.
   const Real width = std::ldexp(Real{1}, exponent);
-  // In two factors, since 1 / width may be too large a number.
   const Real one_factor = std::ldexp(Real{1}, -exponent / 2);
   const Real other_factor = std::ldexp(Real{1}, -exponent - (-exponent / 2));
-  const auto offset = static_cast<Integer<Real>>(first);
   for (std::size_t i = 0; i < count; ++i) {
     const auto truncated = static_cast<Integer<Real>>(values[i] * one_factor * other_factor);
     const bool rounded_up = static_cast<Real>(truncated) * width > values[i];
@@ -105,28 +114,47 @@ void find_bins(const Real* __restrict values, std::size_t count, int exponent, s
   }
 }
 
-// With so few bins, comparing whole rows with each is faster than one increment for each value.
+constexpr std::size_t kAtOnce = 4;
+using Lanes = std::array<std::uint8_t, kRow>;
+
+// For several ceilings from `lowest` up, the sum of min(bin, ceiling) in each lane, modulo 256.
+// In this order of loops, g++ keeps the sums in registers.
+std::array<Lanes, kAtOnce> sums_of_capped(const std::uint8_t* bins, std::size_t rows,
+                                          std::size_t lowest) {
+  const auto add = [lowest](std::uint8_t& sum, std::uint8_t bin, std::size_t step) {
+    const auto ceiling = static_cast<std::uint8_t>(lowest + step);
+    sum = static_cast<std::uint8_t>(sum + (bin < ceiling ? bin : ceiling));
+  };
+  std::array<Lanes, kAtOnce> sums;
+  for (std::size_t lane = 0; lane < kRow; ++lane) {
+    std::array<std::uint8_t, kAtOnce> running{};
+    std::size_t row = 0;
+    do {
+      for (std::size_t i = 0; i < kAtOnce; ++i) add(running[i], bins[(row * kRow) + lane], i);
+    } while (++row < rows);
+    for (std::size_t i = 0; i < kAtOnce; ++i) sums[i][lane] = running[i];
+  }
+  return sums;
+}
+
+// With so few bins, a sweep over whole rows for each is faster than one increment for each value.
+// The sum of min(bin, ceiling) grows from one ceiling to the next by the number of values above
+// the first. In each lane that number fits a byte, so it does no harm that the sums wrap.
 void count_bins(const std::uint8_t* bins, std::size_t rows, std::size_t first, std::size_t last,
                 Distribution* distribution) {
   static_assert(kStatisticsBlock / kRow <= std::numeric_limits<std::uint8_t>::max());
-  for (std::size_t bin = first; bin <= last; bin += 2) {
-    const auto even = static_cast<std::uint8_t>(bin);
-    const auto odd = static_cast<std::uint8_t>(bin + 1);
-    std::array<std::uint8_t, kRow> evens{};
-    std::array<std::uint8_t, kRow> odds{};
-    for (const std::uint8_t* row = bins; row < bins + (rows * kRow); row += kRow) {
-      for (std::size_t lane = 0; lane < kRow; ++lane) {
-        evens[lane] = static_cast<std::uint8_t>(evens[lane] + (row[lane] == even ? 1 : 0));
-        odds[lane] = static_cast<std::uint8_t>(odds[lane] + (row[lane] == odd ? 1 : 0));
-      }
+  Lanes previous;
+  previous.fill(static_cast<std::uint8_t>(rows * first));
+  std::size_t at_or_above = rows * kRow;
+  for (std::size_t bin = first; bin <= last;) {
+    const std::array<Lanes, kAtOnce> sums = sums_of_capped(bins, rows, bin + 1);
+    for (std::size_t i = 0; i < kAtOnce && bin <= last; ++i, ++bin) {
+      std::uint16_t above = 0;
+      for (std::size_t lane = 0; lane < kRow; ++lane)
+        above += static_cast<std::uint8_t>(sums[i][lane] - previous[lane]);
+      (*distribution)[bin] += std::exchange(at_or_above, above) - above;
+      previous = sums[i];
     }
-    const auto total = [](const auto& lanes) {
-      std::uint16_t sum = 0;
-      for (const std::uint8_t lane : lanes) sum += lane;
-      return sum;
-    };
-    (*distribution)[bin] += total(evens);
-    if (bin < last) (*distribution)[bin + 1] += total(odds);
   }
 }
 

@@ -6,6 +6,11 @@
 
 #include "kernels/cast.h"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#include <immintrin.h>
+#endif
+
 namespace anyweights::kernels {
 namespace {
 
@@ -48,6 +53,28 @@ void widen_to(DType wide, DType dtype, const std::byte* in, std::span<Out> out, 
   }
 }
 
+#ifdef __x86_64__
+bool has_f16c() {
+  std::array<unsigned, 4> registers{};
+  auto& [a, b, c, d] = registers;
+  return __get_cpuid(1, &a, &b, &c, &d) != 0 && (c & bit_F16C) != 0;
+}
+
+// Both take whole vectors only, and return how many elements that is.
+[[gnu::target("avx2,f16c")]] std::size_t halves_by_8(const std::byte* in, std::span<float> out) {
+  for (std::size_t i = 0; i < out.size() / 8; ++i)
+    _mm256_storeu_ps(out.data() + (i * 8), _mm256_cvtph_ps(load<__m128i>(in, i)));
+  return out.size() / 8 * 8;
+}
+
+[[gnu::target("avx512f")]] std::size_t halves_by_16(const std::byte* in, std::span<float> out) {
+  const auto* vectors = reinterpret_cast<const __m256i*>(in);
+  for (std::size_t i = 0; i < out.size() / 16; ++i)
+    _mm512_storeu_ps(out.data() + (i * 16), _mm512_cvtph_ps(_mm256_loadu_si256(vectors + i)));
+  return out.size() / 16 * 16;
+}
+#endif
+
 }  // namespace
 
 bool is_widenable(DType dtype) {
@@ -59,6 +86,14 @@ bool is_widenable(DType dtype) {
 bool fits_float(DType dtype) { return dtype == DType::F32 || info(dtype).block_bytes <= 2; }
 
 void widen(DType dtype, const std::byte* in, std::span<float> out, Isa isa) {
+#ifdef __x86_64__
+  static const bool in_hardware = has_f16c();
+  if (dtype == DType::F16 && isa != Isa::baseline && in_hardware) {
+    const std::size_t done = isa == Isa::avx512 ? halves_by_16(in, out) : halves_by_8(in, out);
+    in += done * info(dtype).block_bytes;
+    out = out.subspan(done);
+  }
+#endif
   widen_to(DType::F32, dtype, in, out, isa);
 }
 

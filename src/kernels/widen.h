@@ -17,7 +17,7 @@ bool is_widenable(DType dtype);
 /// Whether a float holds every value of a widenable type.
 bool fits_float(DType dtype);
 
-/// Reads the elements of such a type as floats.
+/// Reads the elements of such a type as floats. Which NaN a NaN becomes is up to the CPU.
 void widen(DType dtype, const std::byte* in, std::span<float> out, Isa isa = best_isa());
 
 /// Reads elements as doubles, which is exact for all but the 64-bit integers.

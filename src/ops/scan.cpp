@@ -249,6 +249,11 @@ Verdict ScanReport::verdict() const {
   return findings.empty() ? Verdict::data_only : Verdict::would_run_code;
 }
 
+std::string_view name_of(Finding::Kind kind) {
+  constexpr auto kNames = std::to_array<std::string_view>({"code", "framework_code", "unread"});
+  return kNames.at(static_cast<std::size_t>(kind));
+}
+
 std::string_view name_of(Verdict verdict) {
   constexpr auto kNames =
       std::to_array<std::string_view>({"data only", "would run code", "could not be read in full"});

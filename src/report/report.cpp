@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "codecs/json_writer.h"
+#include "core/beginning.h"
 #include "core/errors.h"
 #include "core/text.h"
 #include "io/output.h"
@@ -60,10 +61,9 @@ void write_tensors(JsonWriter& json, std::span<const Tensor> tensors,
 void write_metadata(JsonWriter& json, const Checkpoint& model) {
   constexpr std::size_t kLongestText = 4000;  // A vocabulary takes megabytes.
   const auto add = [&](std::string_view key, std::string_view text) {
-    std::size_t end = std::min(text.size(), kLongestText);
-    while (end < text.size() && (text[end] & 0xC0) == 0x80) ++end;
-    const std::string rest = end < text.size() ? "... (" + human_bytes(text.size()) + ")" : "";
-    shown(shown(json.begin_array(), key), std::string(text.substr(0, end)) + rest).end_array();
+    std::string start(beginning_of(text, kLongestText));
+    if (start.size() < text.size()) start += "... (" + human_bytes(text.size()) + ")";
+    shown(shown(json.begin_array(), key), start).end_array();
   };
   json.key("metadata").begin_array();
   if (model.graph) {

@@ -15,6 +15,7 @@
 #include "kernels/elementwise.h"
 #include "kernels/gather.h"
 #include "kernels/quantize.h"
+#include "kernels/statistics.h"
 #include "kernels/widen.h"
 
 namespace anyweights::kernels {
@@ -129,11 +130,26 @@ void print_arithmetic() {
   print("accumulate", "F32", a);
 }
 
+// The moments too end in `long double`.
+void print_statistics(const DTypeInfo& type, const Memory& bits) {
+  const Summary found = summarize({type.dtype, bits.data()}, kCount);
+  std::vector<std::uint64_t> counts = {found.zeros, found.non_finite.nans,
+                                       found.non_finite.infinities};
+  for (std::size_t bin = 0; bin < Distribution::kMostBins; ++bin)
+    counts.push_back(found.distribution[bin]);
+  print("histogram", type.name, counts);
+  std::vector<float> moments;
+  for (const Moments& block : found.blocks)
+    moments.push_back(static_cast<float>(std::sqrt(block.squared_deviations)));
+  print("deviations", type.name, moments);
+}
+
 void print_all() {
   const Memory bits = any_bits();
   for (const DTypeInfo& type : all_dtypes()) {
     if (is_castable(type.dtype)) print_casts(type, bits);
     if (is_widenable(type.dtype)) print_elementwise(type, bits);
+    if (is_widenable(type.dtype)) print_statistics(type, bits);
     if (quantizable_range(type.dtype) > 0) print_quantized(type);
     if (!is_dequantizable(type.dtype)) continue;
     std::vector<float> values(kCount);

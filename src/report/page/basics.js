@@ -55,7 +55,9 @@ function placeOf(name) {
   if (at < 0) return { stack: null, layer: null, role: name };
   const [, digits, rest] = /^(\d+).?(.*)$/s.exec(name.slice(at));
   const stack = name.slice(0, at);
-  return { stack, layer: Number(digits), role: rest.replace(LAYER_NUMBER, "*") || `${stack}*` };
+  const saysEnough = /[^\d./_]/.test(withoutWeight(rest));
+  const role = (saysEnough ? rest : name).replace(LAYER_NUMBER, "*");
+  return { stack, layer: Number(digits), role };
 }
 
 const withoutWeight = (role) => role.replace(/[./](weight|kernel)$/, "");

@@ -5,7 +5,8 @@ const either = (a, b) => (a === b ? a : `${a} → ${b}`);
 
 function pairFrom([name, dtype, shape, nameB, dtypeB, shapeB, status, mismatches, ...rest]) {
   const [maxError, relativeError, cosine, remark] = rest;
-  const differing = status === "different" && `${humanCount(mismatches)} differ${mismatches === 1 ? "s" : ""}`;
+  const verb = mismatches === 1 ? "differs" : "differ";
+  const differing = status === "different" && `${humanCount(mismatches)} ${verb}`;
   return {
     name,
     names: either(name, nameB),
@@ -25,7 +26,10 @@ function unpaired(names, verdict) {
 }
 
 const pairs = data.pairs.map(pairFrom);
-const alone = [...unpaired(data.onlyInA, "only in the first"), ...unpaired(data.onlyInB, "only in the second")];
+const alone = [
+  ...unpaired(data.onlyInA, "only in the first"),
+  ...unpaired(data.onlyInB, "only in the second"),
+];
 const agrees = ({ status }) => status === "equal" || status === "close";
 const isMeasured = ({ maxError }) => Number.isFinite(maxError);
 const changed = pairs
@@ -37,18 +41,22 @@ function showFacts() {
   const count = (status) => pairs.filter((pair) => pair.status === status).length;
   const differing = pairs.length - count("equal") - count("close");
   const unmeasured = pairs.filter((pair) => !isMeasured(pair)).length;
-  addFact("Verdict", data.same ? "Same" : "Different",
-    alone.length ? `${counted(alone.length, "tensor")} on one side only` : "every tensor has a partner",
-    data.same ? "good" : "bad");
+  const partners = alone.length
+    ? `${counted(alone.length, "tensor")} on one side only`
+    : "every tensor has a partner";
+  const close = count("close") ? `, ${grouped(count("close"))} within tolerance` : "";
+  addFact("Verdict", data.same ? "Same" : "Different", partners, data.same ? "good" : "bad");
   addFact("Tensors that differ", `${grouped(differing)} of ${grouped(pairs.length)}`,
-    `${grouped(count("equal"))} equal${count("close") ? `, ${grouped(count("close"))} within tolerance` : ""}`);
+    `${grouped(count("equal"))} equal${close}`);
   if (changed.length) {
     const [median, worst] = [changed[changed.length >> 1], changed.at(-1)];
     const text = ({ relativeError: error }) => (error < 1e-3 ? numberText(error) : percent(error));
     addFact("Median relative error", text(median), "of the tensors that are not equal");
     addFact("Largest relative error", text(worst), worst.name);
   }
-  if (unmeasured) addFact("No measure", counted(unmeasured, "tensor"), "other shapes, or a NaN on one side", "bad");
+  if (unmeasured) {
+    addFact("No measure", counted(unmeasured, "tensor"), "other shapes, or a stray NaN", "bad");
+  }
 }
 
 function meter({ relativeError }) {
@@ -59,7 +67,8 @@ function meter({ relativeError }) {
 }
 
 function describe(pair) {
-  const errors = `relative error ${numberText(pair.relativeError)}, largest ${numberText(pair.maxError)}`;
+  const [relative, largest] = [numberText(pair.relativeError), numberText(pair.maxError)];
+  const errors = `relative error ${relative}, largest ${largest}`;
   return [pair.names, `${pair.dtypes} ${pair.shapes}`, errors, pair.verdict];
 }
 

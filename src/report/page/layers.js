@@ -30,7 +30,7 @@ class LayerPlot {
     painters.push(() => this.paint());
   }
 
-  /** A column for each layer, and one for each other tensor. Stacks keep the order of the file. */
+  /** A column for each layer, and some for the other tensors. Stacks keep the order of the file. */
   findColumns() {
     const stacks = new Map();
     for (const pair of this.pairs) {
@@ -40,13 +40,26 @@ class LayerPlot {
       const key = layer ?? pair.name;
       layers.get(key)?.push(pair) ?? layers.set(key, [pair]);
     }
+    const outside = stacks.get(null)?.size ?? 0;
+    const layerCount = [...stacks.values()].reduce((sum, { size }) => sum + size, -outside);
+    // Where most tensors lie in layers, the others must not take the room.
+    const roomOutside = 2 * outside > this.pairs.length ? outside : Math.max(2, layerCount / 5);
     const all = [...stacks].flatMap(([stack, layers]) => {
       const columns = [...layers].map(([layer, pairs]) => ({ stack, layer, pairs }));
-      return stack === null ? columns : columns.sort((a, b) => a.layer - b.layer);
+      if (stack !== null) return columns.sort((a, b) => a.layer - b.layer);
+      return LayerPlot.merged(columns, roomOutside);
     });
-    const merged = Math.ceil(all.length / LayerPlot.MOST_COLUMNS);
-    this.columns = all.filter((_, index) => index % merged === 0);
-    all.forEach(({ pairs }, index) => pairs.forEach((pair) => (pair.column = Math.floor(index / merged))));
+    this.columns = LayerPlot.merged(all, LayerPlot.MOST_COLUMNS);
+    this.columns.forEach(({ pairs }, column) => pairs.forEach((pair) => (pair.column = column)));
+  }
+
+  /** At most `most` columns, each named for the first of those that it holds. */
+  static merged(columns, most) {
+    const size = Math.ceil(columns.length / Math.floor(most));
+    return Array.from({ length: Math.ceil(columns.length / size) }, (_, index) => {
+      const parts = columns.slice(index * size, (index + 1) * size);
+      return { ...parts[0], pairs: parts.flatMap(({ pairs }) => pairs) };
+    });
   }
 
   /** A row for each role. Those that differ, and then the large ones, get their own first. */
@@ -60,7 +73,8 @@ class LayerPlot {
     const [others, outside] = [newRow("other roles"), newRow(LayerPlot.OUTSIDE)];
     for (const pair of this.pairs) {
       const { cells } = pair.role === LayerPlot.OUTSIDE ? outside : (rows.get(pair.role) ?? others);
-      if (!cells[pair.column] || errorOf(pair) > errorOf(cells[pair.column])) cells[pair.column] = pair;
+      const worst = cells[pair.column];
+      if (!worst || errorOf(pair) > errorOf(worst)) cells[pair.column] = pair;
     }
     [...rows.values()].forEach((row, rank) => {
       const differs = row.cells.some((pair) => errorOf(pair) > 0);
@@ -75,7 +89,8 @@ class LayerPlot {
     const logs = errors.filter((error) => error > 0 && error < Infinity).map(Math.log10);
     if (!logs.length) return [-3, 0];
     const high = Math.max(...logs) + 0.05;
-    return [Math.min(Math.max(Math.min(...logs) - 0.05, high - LayerPlot.MOST_DECADES), high - 0.5), high];
+    const low = Math.max(Math.min(...logs) - 0.05, high - LayerPlot.MOST_DECADES);
+    return [Math.min(low, high - 0.5), high];
   }
 
   paint() {
@@ -145,9 +160,9 @@ class LayerPlot {
     const every = Math.ceil(26 / this.step);
     context.textAlign = "center";
     let first = 0;
-    this.columns.forEach(({ stack, layer }, column) => {
+    this.columns.forEach(({ stack, layer, pairs }, column) => {
       context.fillStyle = theme.quiet;
-      if ((column - first) % every === 0) {
+      if ((column - first) % every === 0 && (stack !== null || pairs.length === 1)) {
         const label = stack === null ? fitted(context, withoutWeight(layer), this.step - 4) : layer;
         context.fillText(label, this.x(column), LayerPlot.PLOT + 10);
       }
@@ -193,7 +208,8 @@ class LayerPlot {
     cells.forEach((pair, column) => {
       const [error, left] = [this.options.errorOf(pair), this.x(column - 0.5)];
       const special = error === 0 ? theme.well : error === Infinity ? theme.accent : null;
-      fillBox(context, special ?? LayerPlot.heat(this.level(error)), left + gap / 2, top, this.step - gap, CELL - 2);
+      const heat = special ?? LayerPlot.heat(this.level(error));
+      fillBox(context, heat, left + gap / 2, top, this.step - gap, CELL - 2);
       this.marks.push({
         pair,
         holds: (x, y) => x >= left && x < left + this.step && y >= top && y < top + CELL,

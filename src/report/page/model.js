@@ -1,6 +1,7 @@
 // The page of `inspect --html`.
 
-function valuesFrom([count, zeros, nans, infinities, min, max, mean, deviation, start, width, bins]) {
+function valuesFrom([count, zeros, nans, infinities, min, max, mean, deviation, ...histogram]) {
+  const [start, width, bins] = histogram;
   return { count, zeros, nans, infinities, min, max, mean, deviation, start, width, bins };
 }
 
@@ -72,7 +73,10 @@ function smallHistogram(tensor) {
   if (!tensor.values) return element("span", "quiet", "no values");
   const canvas = element("canvas");
   const { context, width, height } = surface(canvas, 134, 20);
-  drawBins(context, tensor.values.bins, colourOf(tensor), width, height, 0.75);
+  const { bins } = tensor.values;
+  const used = Math.min(width, 10 * bins.length);
+  context.translate((width - used) / 2, 0);
+  drawBins(context, bins, colourOf(tensor), used, height, 0.75);
   return canvas;
 }
 
@@ -106,7 +110,8 @@ addTooltip(byId("histogram"), (x) => {
   const { values } = table.chosen;
   const bin = Math.floor((x / byId("histogram").clientWidth) * values.bins.length);
   if (!(bin in values.bins)) return null;
-  return [counted(values.bins[bin], "value"), `${edgeText(values, bin)} ≤ x < ${edgeText(values, bin + 1)}`];
+  const range = `${edgeText(values, bin)} ≤ x < ${edgeText(values, bin + 1)}`;
+  return [counted(values.bins[bin], "value"), range];
 });
 
 // Colours go to the roles or dtypes that take the most bytes.
@@ -143,7 +148,7 @@ function columns() {
   const always = [
     textColumn("name", 0, (tensor) => tensor.name),
     textColumn("dtype", 70, (tensor) => tensor.dtype),
-    { ...textColumn("shape", 116, ({ shape }) => shapeText(shape)), key: ({ elements }) => elements },
+    { title: "shape", width: 116, cell: (row) => shapeText(row.shape), key: (row) => row.elements },
     { ...numberColumn("size", 76, bytesOf), cell: size },
   ];
   if (!described.length) return always;

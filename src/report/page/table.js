@@ -66,7 +66,7 @@ class Table {
       (row) => this.scope(row) && (!onlyNotable || notable(row)) && words.every(matches(row)),
     );
     const [count, all] = [this.shown.length, this.rows.length];
-    byId("shown").textContent = count === all ? grouped(all) : `${grouped(count)} of ${grouped(all)}`;
+    byId("shown").textContent = (count < all ? `${grouped(count)} of ` : "") + grouped(all);
     const inView = Math.min(count, Table.ROWS_IN_VIEW);
     this.range = Math.min((count - inView) * Table.ROW_HEIGHT, Table.TALLEST);
     this.spacer.style.height = `${this.range}px`;

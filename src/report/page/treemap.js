@@ -6,7 +6,11 @@ class Branch {
     this.isLeaf = tensors.length === 1;
     this.end = this.isLeaf ? tensors[0].name.length : Branch.sharedLength(tensors, start);
     this.prefix = tensors[0]?.name.slice(0, this.end) ?? "";
-    this.label = withoutWeight(this.prefix.slice(start).replace(/[./]$/, ""));
+    // A label that says little, such as "3" or "weight", takes the part before it too.
+    const own = withoutWeight(this.prefix.slice(start).replace(/[./]$/, ""));
+    const before = this.prefix.slice(0, start).split(/[./]/).at(-2);
+    const saysLittle = before && /^([\d./]+|weight|kernel)$/.test(own);
+    this.label = saysLittle ? withoutWeight(`${before}.${own}`) : own;
   }
 
   /** Where the part of `name` that begins at `start` ends, with its separator. */
@@ -58,9 +62,8 @@ function squarify(branches, { x, y, width, height }, place) {
     };
     let end = first + 1;
     let sum = branches[first].bytes;
-    while (end < branches.length && worstRatio(sum + branches[end].bytes, end) <= worstRatio(sum, end - 1)) {
-      sum += branches[end++].bytes;
-    }
+    const improves = () => worstRatio(sum + branches[end].bytes, end) <= worstRatio(sum, end - 1);
+    while (end < branches.length && improves()) sum += branches[end++].bytes;
     const thickness = (depth * sum) / remaining;
     for (let along = 0; first < end; first++) {
       const length = (side * branches[first].bytes) / sum;
@@ -130,12 +133,13 @@ class Treemap {
       return this.drawTile(context, branch, box);
     }
     if (depth > 0 && depth <= 2 && width > 60 && height > 4 * Treemap.HEADING) {
-      fillBox(context, depth === 1 ? theme.well : theme.card, x + 1, y + 1, width - 2, height - 2, 5);
-      const label = /^\d+$/.test(branch.label) ? branch.prefix.split(/[./]/).slice(-3, -1).join(".") : branch.label;
+      const ground = depth === 1 ? theme.well : theme.card;
+      fillBox(context, ground, x + 1, y + 1, width - 2, height - 2, 5);
       context.font = `600 11px ${theme.sans}`;
       context.fillStyle = theme.text;
-      context.fillText(fitted(context, label, width - 14), x + 7, y + 11);
-      [x, y, width, height] = [x + 3, y + Treemap.HEADING + 2, width - 6, height - Treemap.HEADING - 5];
+      context.fillText(fitted(context, branch.label, width - 14), x + 7, y + 11);
+      [x, width] = [x + 3, width - 6];
+      [y, height] = [y + Treemap.HEADING + 2, height - Treemap.HEADING - 5];
     }
     squarify(branch.children, { x, y, width, height }, (child, place) =>
       this.draw(context, child, place, depth + 1),
@@ -149,8 +153,7 @@ class Treemap {
     if (width < 64 || height < 24) return;
     context.fillStyle = Treemap.INK;
     context.font = `500 11px ${theme.sans}`;
-    const label = branch.label === "weight" ? branch.parent?.label ?? "weight" : branch.label;
-    context.fillText(fitted(context, label, width - 10), x + 6, y + 12);
+    context.fillText(fitted(context, branch.label, width - 10), x + 6, y + 12);
     if (height < 36) return;
     context.globalAlpha = 0.65;
     context.fillText(humanBytes(branch.bytes), x + 6, y + 26);

@@ -244,6 +244,12 @@ def test_passwords_and_queries_stay_out_of_what_is_printed(nginx, tmp_path):
             runs.append(run("diff", source, other, *flags, status=status or 1))
             assert "s3cret" not in "".join(done.stdout + done.stderr for done in runs)
     assert "s3cret" not in repr(anyweights.open(url))
+    page = tmp_path / "page.html"
+    run("diff", url, url, "--html", page)
+    assert "s3cret" not in page.read_text()
+    run("inspect", url, "--html", page)
+    assert "s3cret" not in page.read_text()
+    assert '"verdict":"data only"' in page.read_text()
 
 
 @pytest.mark.parametrize("entry", ["blk.0.ffn_up.weight", "other"])
