@@ -14,7 +14,8 @@ namespace anyweights {
 template <class Total, class Part = Total>
 class InOrder {
  public:
-  explicit InOrder(Total start = {}) : total_(std::move(start)) {}
+  InOrder() = default;
+  explicit InOrder(Total start) : total_(std::move(start)) {}
 
   void add(const Piece& piece, Part part) {
     early_.emplace(piece.offset, std::pair(piece.size, std::move(part)));
