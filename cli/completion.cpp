@@ -57,6 +57,7 @@ fi
 
 std::vector<std::string> names_of_flags(const Usage& command) {
   std::vector<std::string> names;
+  names.reserve(command.flags.size());
   for (const Argument& flag : command.flags) names.push_back(flag.names.back());
   return names;
 }

@@ -99,7 +99,7 @@ class LayerPlot {
     this.canvas.style.height = `${PLOT + AXIS + rows.length * CELL}px`;
     const { context, width } = surface(this.canvas);
     [this.low, this.high] = this.findRange(rows);
-    this.step = (width - LEFT) / this.columns.length;
+    this.step = (width - LEFT - 4) / this.columns.length;
     this.marks = [];
     this.drawScale(context, width);
     this.drawAxis(context);

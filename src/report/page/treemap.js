@@ -43,10 +43,6 @@ class Branch {
     const keyOf = (branch) => (branch.key ??= naturalKey(branch.label));
     return this.found.sort((a, b) => b.bytes - a.bytes || compare(keyOf(a), keyOf(b)));
   }
-
-  get largest() {
-    return (this.biggest ??= this.tensors.reduce((a, b) => (b.bytes > a.bytes ? b : a)));
-  }
 }
 
 /** Cuts a box into nearly square ones, by laying strips along the shorter side of what is left. */
@@ -80,7 +76,9 @@ function squarify(branches, { x, y, width, height }, place) {
 /** `options` has `colourOf(tensor)`, `describe(branch)` for the tooltip, and `enter(branch)`. */
 class Treemap {
   static HEADING = 17;
-  static SMALLEST_DIVIDED = 150; // In square pixels. It bounds the work, whatever the model.
+  // In square pixels. They bound the work, whatever the model.
+  static SMALLEST_DIVIDED = 150;
+  static SMALLEST_PART = 40;
   static DEEPEST = 24;
   static INK = "#10131c";
 
@@ -125,13 +123,16 @@ class Treemap {
     byId("trail").replaceChildren(...(steps.length > 1 ? steps : ["Click to zoom in"]));
   }
 
+  static divides(branch, area, depth) {
+    if (branch.isLeaf || area < Treemap.SMALLEST_DIVIDED || depth > Treemap.DEEPEST) return false;
+    return depth === 0 || (area * branch.children[0].bytes) / branch.bytes >= Treemap.SMALLEST_PART;
+  }
+
   draw(context, branch, box, depth) {
     let { x, y, width, height } = box;
     if (width * height < 0.05) return;
     this.placed.push({ branch, box });
-    if (branch.isLeaf || width * height < Treemap.SMALLEST_DIVIDED || depth > Treemap.DEEPEST) {
-      return this.drawTile(context, branch, box);
-    }
+    if (!Treemap.divides(branch, width * height, depth)) return this.drawTile(context, branch, box);
     if (depth > 0 && depth <= 2 && width > 60 && height > 4 * Treemap.HEADING) {
       const ground = depth === 1 ? theme.well : theme.card;
       fillBox(context, ground, x + 1, y + 1, width - 2, height - 2, 5);
@@ -146,10 +147,15 @@ class Treemap {
     );
   }
 
+  /** A tile of many tensors has a band for each of their colours. */
   drawTile(context, branch, { x, y, width, height }) {
-    const gap = Math.min(width, height) > 4 ? 0.75 : 0;
-    const colour = this.options.colourOf(branch.largest);
-    fillBox(context, colour, x + gap, y + gap, width - 2 * gap, height - 2 * gap, 3);
+    const gap = Math.min(width, height) > 4 ? (branch.isLeaf ? 0.75 : 1.25) : 0;
+    let top = y + gap;
+    for (const [colour, bytes] of totals(branch.tensors, this.options.colourOf, (t) => t.bytes)) {
+      const band = ((height - 2 * gap) * bytes) / branch.bytes;
+      fillBox(context, colour, x + gap, top, width - 2 * gap, band, branch.isLeaf ? 3 : 0);
+      top += band;
+    }
     if (width < 64 || height < 24) return;
     context.fillStyle = Treemap.INK;
     context.font = `500 11px ${theme.sans}`;
