@@ -6,7 +6,6 @@ stopped and started again, and takes up a rebuilt program at its next turn.
 
 import argparse
 import contextlib
-import hashlib
 import json
 import os
 import re
@@ -24,7 +23,7 @@ from pathlib import Path
 from seeds import LONGEST_INPUT, write_seeds
 
 ROOT = Path(__file__).parents[1]
-TURN_CPU_SECONDS = 40
+TURN_CPU_SECONDS = 60
 # After this many crashes a target would only repeat itself, so it waits for another program.
 MOST_CRASHES = 3
 FLAGS = [
@@ -128,23 +127,18 @@ class Campaign:
         corpus, findings = self.folder / "corpus" / target, self.folder / "findings"
         corpus.mkdir(parents=True, exist_ok=True)
         findings.mkdir(exist_ok=True)
-        # What a target wants of the seeds is in its corpus once it has seen them.
-        seeds, seen = self.folder / "seeds", corpus.with_suffix(".seeded")
-        listing = hashlib.sha1(str(sorted(os.listdir(seeds))).encode()).hexdigest()
-        merging = not seen.exists() or seen.read_text() != listing
         command = ["chrt", "--idle", "0", str(self.program), f"--target={target}", *FLAGS]
-        command += [f"-artifact_prefix={findings}/{target}-", str(corpus)]
-        command += ["-merge=1", str(seeds)] if merging else []
+        command += [
+            f"-artifact_prefix={findings}/{target}-",
+            str(corpus),
+            str(self.folder / "seeds"),
+        ]
 
         began = time.monotonic()
-        status, cpu_seconds, log = self.run(command)
+        cpu_seconds, log = self.run(command)
         with self.lock:
             score = self.scores[target]
             self.running.remove(target)
-            if merging:
-                seen.write_text(listing if status == 0 else "")
-                self.crashes[target] = 0 if status == 0 else MOST_CRASHES
-                return
             score.executions += last_number("number_of_executed_units", log)
             score.edges = last_number("cov", log) or score.edges
             score.cpu_seconds += cpu_seconds
@@ -156,12 +150,15 @@ class Campaign:
                 score.findings = sorted({*score.findings, signature_of(log)})
                 score.clean_cpu_seconds = score.clean_wall_seconds = 0
                 self.crashes[target] = self.crashes.get(target, 0) + 1
+            elif "stat::" not in log and not self.stopping.is_set():
+                print(f"{target} did not run: {log[-2000:]}", flush=True)
+                self.crashes[target] = MOST_CRASHES
             saved = {name: asdict(each) for name, each in self.scores.items()}
             (self.folder / "scores.new").write_text(json.dumps(saved, indent=1))
             (self.folder / "scores.new").replace(self.folder / "scores.json")
 
-    def run(self, command: list[str]) -> tuple[int, float, str]:
-        """Gives the exit status, the CPU seconds and the log of one turn."""
+    def run(self, command: list[str]) -> tuple[float, str]:
+        """Gives the CPU seconds and the log of one turn."""
         with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch:
             log = Path(scratch, "log")
             with log.open("wb") as output:
@@ -173,7 +170,7 @@ class Campaign:
                 if cpu_seconds >= TURN_CPU_SECONDS or self.stopping.is_set():
                     process.send_signal(signal.SIGUSR1)  # It ends after the input in hand.
                 time.sleep(0.5)
-            return process.returncode, cpu_seconds, log.read_text(errors="replace")
+            return cpu_seconds, log.read_text(errors="replace")
 
 
 def main() -> int:

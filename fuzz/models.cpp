@@ -93,19 +93,17 @@ void lay_out_state(const Checkpoint& model, const std::string& folder) {
 bool run_model(std::string_view input, std::span<const std::string_view> family,
                const std::string& folder) {
   const bool packed = input.starts_with(kMark.substr(1));
-  const std::string path = folder + "/model" + usual_extension(family.front());
+  const std::string path = folder + "/model" + (packed ? "" : usual_extension(family.front()));
   std::filesystem::remove(path);
   std::ofstream(path, std::ios::binary)
       << (packed ? zip_of(input.substr(kMark.size() - 1)) : std::string(input));
 
-  const auto is_foreign = [&](const std::string& format) {
-    return !format.empty() && std::ranges::count(family, format) == 0;
-  };
   std::vector<ScanReport> reports;
   attempt([&] { reports = scan(path, kLimits, {.threads = 1}); });
-  if (!reports.empty() && std::ranges::all_of(reports, is_foreign, &ScanReport::format)) {
-    return false;
-  }
+  const bool is_ours = std::ranges::any_of(reports, [&](const ScanReport& report) {
+    return std::ranges::count(family, report.format) > 0;
+  });
+  if (!is_ours) return false;
   Checkpoint model;
   // What only a tolerant reader gives is read too, by `verify` and by `convert --salvage`.
   for (const bool tolerant : {false, true}) {
