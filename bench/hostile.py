@@ -151,7 +151,7 @@ FILES = [
         "rank",
         "safetensors shape",
         "a.safetensors",
-        lambda: empty_tensors(1, b"0," * 20_000_000 + b"0"),
+        lambda: empty_tensors(1, b"0," * 19_999_000 + b"0"),
     ),
     Hostile(
         "rank",
@@ -180,6 +180,12 @@ FILES = [
     Hostile("objects", "pickle that doubles 200 times", "a.pkl", lambda: doubling(200)),
     Hostile(
         "objects", "the same 12 times, with long keys", "a.pkl", lambda: doubling(12, "k" * 60_000)
+    ),
+    Hostile(
+        "objects",
+        "safetensors header",
+        "a.safetensors",
+        lambda: empty_tensors(1, b"0," * 49_000_000 + b"0"),
     ),
     Hostile("objects", "JSON", "a.index.json", lambda: b'{"a":[' + b"0," * 49_000_000 + b"0]}"),
     Hostile("objects", "protobuf list", "a.onnx", lambda: onnx(field(11, b"") * OBJECTS)),

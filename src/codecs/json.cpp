@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <simdjson.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -64,19 +65,6 @@ std::string without_python_numbers(std::string_view text) {
   return out;
 }
 
-// Each comma and colon outside of a string stands before one.
-std::uint64_t count_objects(std::string_view text) {
-  std::uint64_t objects = 0;
-  bool in_string = false;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const char next = text[at];
-    if (next == '\\') ++at;
-    if (next == '"') in_string = !in_string;
-    if (!in_string && (next == ',' || next == ':')) ++objects;
-  }
-  return objects;
-}
-
 // simdjson has bounded the depth.
 Value* value_of(Element element, Arena& arena) {
   using Type = simdjson::dom::element_type;
@@ -119,11 +107,27 @@ bool looks_like_json_object(std::string_view head) {
   return first != std::string::npos && text[first] == '{';
 }
 
+// Outside of a string, each of these marks stands before an object.
+void hold_json_objects(std::string_view file, std::string_view text, const Limits& limits) {
+  const auto is_mark = [](char next) { return next == ',' || next == ':' || next == '['; };
+  if (text.size() <= limits.objects ||
+      std::cmp_less_equal(std::ranges::count_if(text, is_mark), limits.objects))
+    return;
+  std::uint64_t objects = 0;
+  bool in_string = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char next = text[at];
+    if (next == '\\') ++at;
+    if (next == '"') in_string = !in_string;
+    if (!in_string && is_mark(next)) ++objects;
+  }
+  if (objects <= limits.objects) return;
+  throw over_limit(file, "its JSON has " + counted(objects, "object"), limits, &Limits::objects);
+}
+
 Json::Json(const Source& source, const Limits& limits) {
   const std::string text = to_plain_utf8(read_text(source, limits));
-  if (text.size() > limits.objects && count_objects(text) > limits.objects) {
-    throw over_limit(source.name, "its JSON has too many objects", limits, &Limits::objects);
-  }
+  hold_json_objects(source.name, text, limits);
   const auto document = std::make_shared<simdjson::dom::document>();
   simdjson::dom::parser parser;
   Element root;

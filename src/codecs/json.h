@@ -63,6 +63,9 @@ std::string to_plain_utf8(std::string text);
 /// Whether a file that starts with `head` may be a JSON object.
 bool looks_like_json_object(std::string_view head);
 
+/// Throws past `Limits::objects`. It needs no memory, where parsing needs several times the text.
+void hold_json_objects(std::string_view file, std::string_view text, const Limits& limits);
+
 /// Objects become a `Map` with text keys, in file order.
 Value* read_json(const Source& source, Arena& arena);
 

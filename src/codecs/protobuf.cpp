@@ -93,6 +93,8 @@ class Numbers final : public View {
   std::size_t width_;
 };
 
+bool ends_value(char byte) { return static_cast<std::uint8_t>(byte) < 0x80; }
+
 }  // namespace
 
 std::uint64_t read_varint(Cursor& cursor) {
@@ -141,7 +143,6 @@ struct Message::Reader {
       auto size = static_cast<std::uint32_t>(std::min<std::uint64_t>(run.end_ - at, kPieceBytes));
       std::uint64_t values = size / fixed_bytes(wire);
       if (wire == Wire::varint) {
-        const auto ends_value = [](char byte) { return static_cast<std::uint8_t>(byte) < 0x80; };
         const std::string_view text = view(at, size);
         values = static_cast<std::uint64_t>(std::ranges::count_if(text, ends_value));
         while (size > 0 && !ends_value(text[size - 1])) --size;
@@ -227,7 +228,10 @@ std::vector<std::int64_t> Message::integers(std::uint32_t number) const {
       continue;
     }
     const std::string run = field.text();
-    for (std::string_view rest = run; !rest.empty(); reader_->hold(found.size())) {
+    const auto count = static_cast<std::uint64_t>(std::ranges::count_if(run, ends_value));
+    reader_->hold(found.size() + count);
+    if (found.empty()) found.reserve(count);
+    for (std::string_view rest = run; !rest.empty();) {
       const auto value = take_varint(rest);
       if (!value) throw reader_->fault(field.offset, "ends inside a number");
       found.push_back(static_cast<std::int64_t>(*value));

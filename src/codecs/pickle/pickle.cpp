@@ -53,10 +53,11 @@ class Machine {
  private:
   // Building all that the limit allows would take over a gigabyte, only to refuse the file.
   void count_ahead() {
-    const std::uint64_t most = arena_.limits().objects - arena_.nodes().size();
+    const std::uint64_t limit = arena_.limits().objects;
+    const std::uint64_t made = std::max({arena_.nodes().size(), memo_.size(), stack_.size()});
+    const std::uint64_t most = limit - std::min(limit, made);
     if (cursor_.remaining() <= most) return;
-    if (const std::uint64_t ahead = count_objects(cursor_, most); ahead > most)
-      arena_.charge(ahead);
+    if (count_objects(cursor_, most) > most) arena_.charge(limit);
   }
 
   Opcode next() {

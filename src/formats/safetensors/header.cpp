@@ -6,10 +6,10 @@
 #include <fmt/core.h>
 #include <simdjson.h>
 
-#include <algorithm>
 #include <array>
 #include <unordered_set>
 
+#include "codecs/json.h"
 #include "core/errors.h"
 #include "core/holding.h"
 #include "core/text.h"
@@ -39,7 +39,12 @@ class Parser {
     if (document.type().value() != json::json_type::object) throw invalid("is not a JSON object");
     json::object root = document.get_object();
     const std::size_t count = root.count_fields();
-    hold_tensors(file_, count - std::min<std::size_t>(count, 1), limits_);  // One may be metadata.
+    if (count > limits_.tensors) {
+      const bool has_metadata =
+          root.find_field_unordered(kMetadataKey).error() == simdjson::SUCCESS;
+      hold_tensors(file_, count - (has_metadata ? 1 : 0), limits_);
+      root.reset().value();
+    }
     header_.tensors.reserve(count);
     header_.extents.reserve(count);
     bool seen_metadata = false;
@@ -56,7 +61,6 @@ class Parser {
     if (document.current_location().error() != simdjson::OUT_OF_BOUNDS) {
       throw invalid("goes on after the end of its JSON object");
     }
-    hold_tensors(file_, header_.tensors.size(), limits_);
     return std::move(header_);
   }
 
@@ -220,6 +224,7 @@ Header parse_header(const Source& source, std::uint64_t size, const Limits& limi
   }
   if (text.ends_with('\0'))
     throw parser.invalid("is padded with NUL bytes, not spaces", faulty_writer);
+  hold_json_objects(source.name, text, limits);
   try {
     json::parser simd;
     json::document document = simd.iterate(text.data(), text.size(), padded.size());
