@@ -66,6 +66,13 @@ def with_objects(path: Path, count: int) -> None:
     path.write_bytes(pickle.dumps({"w": np.ones(1), "words": words}))
 
 
+def with_collisions(path: Path, count: int) -> None:
+    """Its keys and memo indices are multiples of the sizes that hash tables grow through."""
+    step = 10_273 * 85_229
+    entries = b"".join(b"L%d\np%d\nN" % (i * step, i * step) for i in range(count))
+    path.write_bytes(b"\x80\x02(" + hostile.ARRAY[2:] + b"}(" + entries + b"ul.")
+
+
 def time_growth(
     report: Report,
     what: str,
@@ -108,5 +115,6 @@ def run(report: Report, folder: Path, rounds: int) -> None:
         ("tensors", with_tensors, 100_000),
         (f"shards, in and out, with {OPEN_FILES} open files", with_shards, 1_000),
         ("pickle objects", with_objects, 1_000_000),
+        ("pickle keys that collide", with_collisions, 8_000),
     ]:
         time_growth(report, what, make, count, folder / "growth", rounds)

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <iterator>
+#include <set>
 
 #include "codecs/json.h"
 #include "codecs/tar.h"
@@ -69,12 +70,6 @@ std::optional<ShardName> common_shard_name(const Names& members) {
     return shard && shard->text() == members.front();
   };
   return first && std::ranges::all_of(members, in_set) ? first : std::nullopt;
-}
-
-// A file such as an ONNX model's weights.bin is nothing by itself.
-bool is_part_of(const std::vector<Checkpoint>& models, const std::string& file) {
-  return std::ranges::any_of(
-      models, [&](const Checkpoint& model) { return std::ranges::count(model.files, file) > 0; });
 }
 
 class Opener {
@@ -230,9 +225,12 @@ class Opener {
         failures.emplace_back(join_path(directory.name(), nominee), error);
       }
     }
+    // A file such as an ONNX model's weights.bin is nothing by itself.
+    std::set<std::string_view> parts;
+    for (const Checkpoint& model : models) parts.insert(model.files.begin(), model.files.end());
     Names skipped;
     for (const auto& [file, error] : failures) {
-      if (is_part_of(models, file)) continue;
+      if (parts.contains(file)) continue;
       if (error.kind() != Error::Kind::unsupported) throw Error(error);
       skipped.emplace_back(error.what());
     }

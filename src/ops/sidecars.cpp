@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <set>
 
 #include "codecs/json.h"
 #include "core/text.h"
@@ -72,9 +73,10 @@ Sidecars gather_sidecars(const Checkpoint& checkpoint, const std::string& from,
     }
   }
 
+  const std::set<std::string> weights(checkpoint.files.begin(), checkpoint.files.end());
   std::vector<std::string> escaping;
   for (const std::string& member : members) {
-    if (std::ranges::count(checkpoint.files, join_path(from, member)) > 0) continue;
+    if (weights.contains(join_path(from, member))) continue;
     if (!is_sidecar(base_name(member))) {
       left.push_back(member);
     } else if (folder.leads_outside(member)) {

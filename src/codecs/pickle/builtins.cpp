@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <unordered_map>
 #include <variant>
 
@@ -19,6 +20,22 @@ using BlobKind = Value::Blob::Kind;
 
 // A copy of this many bytes counts as one object against the limit.
 constexpr std::uint64_t kBytesPerObject = 1024;
+
+// Every use of a key is hashed and becomes a name, though the memo stores it only once.
+constexpr std::uint64_t kKeyBytesPerObject = 16;
+
+std::uint64_t spelled_bytes(const Value* key) {
+  constexpr std::size_t kMostParts = 16;
+  const auto bytes_of_part = [](const Value* part) {
+    return as<Value::Blob>(part) != nullptr
+               ? std::min(as<Value::Blob>(part)->data->size(), kBytesPerObject)
+               : text_of(part).size() + symbol_of(part).size();
+  };
+  std::uint64_t bytes = bytes_of_part(key);
+  if (items_of(key).size() > kMostParts) return bytes;
+  for (const Value* part : items_of(key)) bytes += bytes_of_part(part);
+  return bytes;
+}
 
 // Each builder returns null if the arguments are not the usual ones, and the call stays a record.
 
@@ -120,18 +137,24 @@ Value* record_call(Value* callable, Value* arguments, Arena& arena) {
   return built != nullptr ? built : arena.make(Value::Record{callable, arguments});
 }
 
-void drop_overwritten(Value::Map& map) {
+void drop_overwritten(Value::Map& map, Arena& arena) {
+  for (const auto& entry : map.entries)
+    arena.charge(spelled_bytes(entry.first) / kKeyBytesPerObject);
   if (map.entries.size() < 2) return;
-  using Key = std::variant<std::string_view, std::int64_t, const Value*>;
-  std::unordered_map<Key, std::size_t> places;
+  std::unordered_map<std::variant<std::string_view, const Value*>, std::size_t> places;
+  std::map<std::int64_t, std::size_t> numbered;  // Chosen numbers would collide in a hash table.
   std::size_t kept = 0;
+  const auto place_of = [&](const Value* key) {
+    if (const auto* number = key->as<std::int64_t>())
+      return numbered.try_emplace(numbered.end(), *number, kept)->second;
+    if (const auto* text = key->as<std::string>())
+      return places.try_emplace(std::string_view(*text), kept).first->second;
+    return places.try_emplace(key, kept).first->second;
+  };
   for (const auto& [key, value] : map.entries) {
-    Key identity = key;
-    if (const auto* text = key->as<std::string>()) identity = std::string_view(*text);
-    if (const auto* number = key->as<std::int64_t>()) identity = *number;
-    const auto [place, fresh] = places.try_emplace(identity, kept);
-    if (fresh) map.entries[kept++].first = key;
-    map.entries[place->second].second = value;
+    const std::size_t place = place_of(key);
+    if (place == kept) map.entries[kept++].first = key;
+    map.entries[place].second = value;
   }
   map.entries.resize(kept);
 }

@@ -9,6 +9,6 @@ namespace anyweights::pickle {
 Value* record_call(Value* callable, Value* arguments, Arena& arena);
 
 /// Applies Python's rule that the last value given for a key is the one that counts.
-void drop_overwritten(Value::Map& map);
+void drop_overwritten(Value::Map& map, Arena& arena);
 
 }  // namespace anyweights::pickle

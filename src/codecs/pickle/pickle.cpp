@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <optional>
-#include <unordered_map>
 #include <vector>
 
 #include "codecs/pickle/builtins.h"
@@ -23,6 +23,28 @@ using ListKind = Value::List::Kind;
 constexpr int kNewestProtocol = 5;
 constexpr std::size_t kLongestName = 4096;
 constexpr std::size_t kManyObjects = 200'000;
+
+// Picklers count up from 0. Any other index goes into a tree, because a file could choose numbers
+// that collide in a hash table.
+class Memo {
+ public:
+  std::size_t size() const { return counted_.size() + scattered_.size(); }
+
+  void put(std::uint64_t index, Value* value) {
+    if (index == counted_.size() && !scattered_.contains(index)) counted_.push_back(value);
+    (index < counted_.size() ? counted_[index] : scattered_[index]) = value;
+  }
+
+  Value* find(std::uint64_t index) const {
+    if (index < counted_.size()) return counted_[index];
+    const auto found = scattered_.find(index);
+    return found != scattered_.end() ? found->second : nullptr;
+  }
+
+ private:
+  Values counted_;
+  std::map<std::uint64_t, Value*> scattered_;
+};
 
 class Machine {
  public:
@@ -45,7 +67,7 @@ class Machine {
       }
     }
     for (std::size_t i = first_node; i < arena_.nodes().size(); ++i) {
-      if (auto* map = arena_.nodes()[i].as<Value::Map>()) drop_overwritten(*map);
+      if (auto* map = arena_.nodes()[i].as<Value::Map>()) drop_overwritten(*map, arena_);
     }
     return pop();
   }
@@ -209,13 +231,13 @@ class Machine {
   void remember(std::uint64_t index) {
     // An honest pickle remembers a node at most once, and the node has been paid for.
     if (memo_.size() >= arena_.nodes().size()) arena_.charge(1);
-    memo_[index] = top();
+    memo_.put(index, top());
   }
 
   void recall(std::uint64_t index) {
-    const auto found = memo_.find(index);
-    if (found == memo_.end()) throw malformed(cursor_, "refers to an object that it did not store");
-    reuse(found->second);
+    Value* found = memo_.find(index);
+    if (found == nullptr) throw malformed(cursor_, "refers to an object that it did not store");
+    reuse(found);
   }
 
   // Containers
@@ -329,7 +351,7 @@ class Machine {
   std::optional<std::uint64_t> frame_end_;
   Values stack_;
   std::vector<std::size_t> marks_;
-  std::unordered_map<std::uint64_t, Value*> memo_;
+  Memo memo_;
 };
 
 }  // namespace

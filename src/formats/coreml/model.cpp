@@ -6,6 +6,7 @@
 #include <array>
 
 #include "core/errors.h"
+#include "core/repeats.h"
 #include "formats/coreml/reading.h"
 #include "formats/coreml/schema.h"
 #include "views/joined.h"
@@ -123,9 +124,10 @@ void read_description(const Message& description, Reading& reading) {
       metadata.set(key, as_utf8(text));
   }
   for (const Message& entry : stored.children(field::metadata::kUserDefined)) {
-    metadata.set(as_utf8(entry.text(field::entry::kKey)),
-                 as_utf8(entry.text(field::entry::kValue)));
+    metadata.entries.push_back(
+        {as_utf8(entry.text(field::entry::kKey)), as_utf8(entry.text(field::entry::kValue))});
   }
+  drop_repeated_keys(metadata);
   if (const std::string* version = metadata.find("com.github.apple.coremltools.version")) {
     graph.producer = "coremltools " + *version;
   }

@@ -8,6 +8,7 @@
 #include "codecs/hdf5/hdf5.h"
 #include "codecs/json.h"
 #include "core/errors.h"
+#include "core/repeats.h"
 #include "core/text.h"
 #include "formats/impostors.h"
 #include "formats/keras/config.h"
@@ -131,7 +132,9 @@ bool is_model(const Directory& directory) {
 void add_metadata(const Source& json, const Limits& limits, Metadata& metadata) {
   Arena arena(json.name, limits);
   for (const auto& [key, value] : entries_of(read_json(json, arena))) {
-    if (const auto* text = as<std::string>(value)) metadata.set(text_of(key), *text);
+    if (const auto* text = as<std::string>(value)) {
+      metadata.entries.push_back({std::string(text_of(key)), *text});
+    }
   }
 }
 
@@ -157,7 +160,7 @@ void add_description(const Directory& directory, const OpenOptions& options, Che
         "Keras quantized some layers. Their integers and scales are separate tensors, which "
         "--dequantize leaves as they are.");
   }
-  model.metadata.set(kModelConfig, std::move(text));
+  model.metadata.entries.push_back({std::string(kModelConfig), std::move(text)});
 }
 
 Checkpoint open_model(const Directory& directory, const OpenOptions& options) {
@@ -171,7 +174,8 @@ Checkpoint open_model(const Directory& directory, const OpenOptions& options) {
   model.format = kKerasName;
   model.graph = std::move(description.graph);
   append(model.notes, description.notes);
-  for (Metadata::Entry& entry : description.metadata.entries) model.metadata.set(std::move(entry));
+  append(model.metadata.entries, description.metadata.entries);
+  drop_repeated_keys(model.metadata);
   for (const std::string& name : directory.list()) {
     if (name.starts_with("assets/")) model.extras.push_back(as_utf8(name));
   }

@@ -9,6 +9,7 @@
 #include "core/errors.h"
 #include "core/holding.h"
 #include "core/names.h"
+#include "core/repeats.h"
 #include "core/text.h"
 #include "formats/keras/config.h"
 
@@ -111,7 +112,7 @@ class WeightsReader {
       const bool is_text = attribute.texts && attribute.texts->size() == 1;
       const std::string text = is_text ? attribute.texts->front() : "";
       if (is_text) {
-        result_.metadata.set(as_utf8(attribute.name), as_utf8(text));
+        result_.metadata.entries.push_back({as_utf8(attribute.name), as_utf8(text)});
       } else {
         result_.extras.push_back("@" + as_utf8(attribute.name));
       }
@@ -119,6 +120,7 @@ class WeightsReader {
         configs.push_back({file_ + "@" + attribute.name, own_bytes(text)});
       }
     }
+    drop_repeated_keys(result_.metadata);
     for (const Source& config : configs) read_config(config, options_, result_);
   }
 

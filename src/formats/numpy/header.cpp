@@ -76,7 +76,7 @@ class LiteralParser {
       if (!take(":")) throw invalid();
       map.entries.emplace_back(key, value(depth + 1));
     });
-    pickle::drop_overwritten(map);
+    pickle::drop_overwritten(map, arena_);
     return arena_.make(std::move(map));
   }
 

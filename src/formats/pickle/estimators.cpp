@@ -162,8 +162,11 @@ std::vector<Located> find_models(const Value* root, Arena& arena) {
     const auto& [path, node, outermost] = pending.front();
     const Value::Record* model = model_in(node);
     if (model != nullptr) models.push_back({path, model, outermost});
-    for (const python::Child& child : python::children_of(*node)) {
-      if (python::references_of(*child.value).empty() || !seen.insert(child.value).second) continue;
+    const std::vector<python::Child> children = python::children_of(*node);
+    // Any number of objects may share one large state.
+    arena.charge(children.size() / 4);
+    for (const python::Child& child : children) {
+      if (!python::has_references(*child.value) || !seen.insert(child.value).second) continue;
       arena.charge(path.size() / 16);
       pending.push_back({child.key ? join_name(path, *child.key) : path, child.value,
                          outermost && model == nullptr});

@@ -46,7 +46,7 @@ void add_entries(std::vector<Child>& children, const Value* map, Role role) {
   for (const auto& [key, value] : entries_of(map)) {
     const std::string name = key_text(*key, place++);
     children.push_back({name, value, role});
-    if (!references_of(*key).empty() || key->as<Value::Array>() != nullptr) {
+    if (has_references(*key) || key->as<Value::Array>() != nullptr) {
       children.push_back({name + ".key", key, Role::aside});
     }
   }
@@ -139,6 +139,10 @@ std::vector<const Value*> references_of(const Value& node) {
   }
   std::erase(references, nullptr);
   return references;
+}
+
+bool has_references(const Value& node) {
+  return !items_of(&node).empty() || !entries_of(&node).empty() || !references_of(node).empty();
 }
 
 bool is_module(const Value& node) {

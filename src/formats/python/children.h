@@ -30,6 +30,9 @@ std::vector<Child> children_of(const Value& node);
 /// Every node that `node` points at. Much cheaper than `children_of`.
 std::vector<const Value*> references_of(const Value& node);
 
+/// Whether there are any, in constant time.
+bool has_references(const Value& node);
+
 /// Whether `node` is a pickled `torch.nn.Module`, or a TorchScript one.
 bool is_module(const Value& node);
 

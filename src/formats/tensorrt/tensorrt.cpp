@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "codecs/json.h"
 #include "core/errors.h"
 #include "core/text.h"
 #include "formats/impostors.h"
@@ -36,6 +37,7 @@ void add_prefix(const ModelFile& file, std::uint64_t start, const Limits& limits
                      &Limits::header_bytes);
   }
   const std::string text = read_string(*file.bytes, kLengthBytes, start - kLengthBytes);
+  hold_json_objects(file.name, text, limits);
   simdjson::dom::parser parser;
   simdjson::dom::object object;
   if (parser.parse(text).get(object) != simdjson::SUCCESS) {

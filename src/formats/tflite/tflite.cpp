@@ -8,6 +8,7 @@
 #include "core/errors.h"
 #include "core/holding.h"
 #include "core/names.h"
+#include "core/repeats.h"
 #include "core/text.h"
 #include "formats/impostors.h"
 #include "formats/tflite/constants.h"
@@ -42,6 +43,7 @@ class ModelReader {
     }
     uses_.resize(operators_.size());
     read_metadata();
+    drop_repeated_keys(result_.metadata);
     const std::vector<Table> subgraphs = model_.tables(slot::model::kSubgraphs);
     if (subgraphs.empty()) throw damaged(source_.name, "it has no subgraph");
     for (std::size_t i = 0; i < subgraphs.size(); ++i) read_subgraph(subgraphs[i], i);
@@ -69,7 +71,7 @@ class ModelReader {
       std::string text = read_string(*content, 0, kLongestText);
       text.erase(text.find_last_not_of('\0') + 1);
       if (content->size() <= kLongestText && printable(text) == text) {
-        result_.metadata.set(name, text);
+        result_.metadata.entries.push_back({name, text});
       } else {
         result_.extras.push_back(name);
       }

@@ -209,7 +209,7 @@ class Pickler {
     if (array.kind == ArrayKind::numpy_array) made_plain_.insert("numpy.ndarray (as a tensor)");
     if (array.kind == ArrayKind::numpy_scalar) made_plain_.insert("numpy.generic (as a tensor)");
     lost_attributes_ |=
-        !python::references_of(*use.node).empty() &&
+        python::has_references(*use.node) &&
         (as<Value::Map>(array.attributes) == nullptr || !entries_of(array.attributes).empty());
     if (array.kind == ArrayKind::parameter) {
       out_.global("torch._utils._rebuild_parameter");

@@ -50,7 +50,7 @@ std::vector<std::pair<std::string, Value*>> parts_of(const Value::Record& record
   std::erase_if(parts, [](const auto& part) {
     const Value* value = part.second;
     const bool is_container = as<Value::List>(value) != nullptr || as<Value::Map>(value) != nullptr;
-    return value == nullptr || (is_container && python::references_of(*value).empty());
+    return value == nullptr || (is_container && !python::has_references(*value));
   });
   return parts;
 }

@@ -102,6 +102,12 @@ def test_objects_that_the_memo_multiplies(tmp_path, levels):
         assert_limit(path, "tensors", 2**levels, "--limit", f"tensors={2**levels - 1}")
 
 
+@pytest.mark.parametrize("key", ["k" * 16_000, ("k" * 16_000,)], ids=["text", "tuple"])
+def test_objects_count_each_use_of_a_long_key(tmp_path, key):
+    path = written(tmp_path / "a.pkl", pickle.dumps([np.ones(1), [{key: 0} for _ in range(100)]]))
+    assert_limit(path, "objects", 110_000, "--limit", "objects=100000")
+
+
 def test_objects_in_json(tmp_path):
     saved(tmp_path, {"a": torch.ones(1)})
     index = {"weight_map": {"a": "model.pt"}, "metadata": [0] * 2000, "text": ",:" * 5000}
