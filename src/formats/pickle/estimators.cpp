@@ -23,6 +23,7 @@ constexpr std::string_view kVersionKey = "_sklearn_version";
 constexpr std::size_t kMostEntries = 2000;
 constexpr std::size_t kLongestText = 1000;
 constexpr int kDeepest = 8;
+constexpr std::size_t kUsualAttributes = 32;
 
 bool is_of_a_package(std::string_view type) {
   return std::ranges::any_of(kPackages, [&](auto package) { return type.starts_with(package); });
@@ -164,7 +165,9 @@ std::vector<Located> find_models(const Value* root, Arena& arena) {
     if (model != nullptr) models.push_back({path, model, outermost});
     const std::vector<python::Child> children = python::children_of(*node);
     // Any number of objects may share one large state.
-    arena.charge(children.size() / 4);
+    const std::size_t paid =
+        kUsualAttributes + items_of(node).size() + (2 * entries_of(node).size());
+    arena.charge(children.size() - std::min(children.size(), paid));
     for (const python::Child& child : children) {
       if (!python::has_references(*child.value) || !seen.insert(child.value).second) continue;
       arena.charge(path.size() / 16);
