@@ -90,6 +90,12 @@ def doubling(levels: int, key: str = "") -> bytes:
     return pickle.dumps(state)
 
 
+def shared_state(count: int) -> bytes:
+    """As many estimators as one state has attributes, all with that state."""
+    state = b"}(" + b"".join(b"I%d\nN" % i for i in range(count)) + b"uq\0"
+    return b"\x80\x02(" + state + b"csklearn.tree\nTree\nq\1" + b"h\1)\x81h\0b" * count + b"l."
+
+
 def torch_broadcast() -> bytes:
     import torch
 
@@ -187,6 +193,7 @@ FILES = [
         "a.safetensors",
         lambda: empty_tensors(1, b"0," * 49_000_000 + b"0"),
     ),
+    Hostile("objects", "estimators that share a state", "a.pkl", lambda: shared_state(80_000)),
     Hostile("objects", "JSON", "a.index.json", lambda: b'{"a":[' + b"0," * 49_000_000 + b"0]}"),
     Hostile("objects", "protobuf list", "a.onnx", lambda: onnx(field(11, b"") * OBJECTS)),
     Hostile("objects", "FlatBuffers list", "a.tflite", lambda: tflite_tables(OBJECTS)),

@@ -26,8 +26,10 @@ ROOT = Path(__file__).parents[1]
 TURN_CPU_SECONDS = 60
 # After this many crashes a target would only repeat itself, so it waits for another program.
 MOST_CRASHES = 3
+# libFuzzer's clocks are on the wall, so they are off. The program has its own, of CPU time.
 FLAGS = [
-    *(f"-max_len={LONGEST_INPUT}", "-timeout=0", "-malloc_limit_mb=256", "-rss_limit_mb=2048"),
+    *("-timeout=0", "-report_slow_units=1000000"),
+    *(f"-max_len={LONGEST_INPUT}", "-malloc_limit_mb=256", "-rss_limit_mb=2048"),
     *("-print_final_stats=1", "-print_funcs=0", "-reload=0", "-detect_leaks=0"),
 ]
 SANITIZERS = {

@@ -78,6 +78,8 @@ TEST(Threads, QuantizeAsOneDoes) {
   const TemporaryFolder folder;
   save(model, folder / "a.gguf", {.execution = kMany});
   EXPECT_EQ(sha256(open(folder / "a.gguf").tensors, kMany), sha256(model.tensors, kAlone));
+  EXPECT_EQ(statistics(model.tensors, kMany).front().value_or(Statistics{}).mean,
+            statistics(model.tensors, kAlone).front().value_or(Statistics{}).mean);
   const DiffReport report =
       diff(large_model(), model, {.atol = 10, .by = DiffOptions::By::value, .execution = kMany});
   EXPECT_TRUE(report.same());

@@ -23,7 +23,10 @@ constexpr std::string_view kVersionKey = "_sklearn_version";
 constexpr std::size_t kMostEntries = 2000;
 constexpr std::size_t kLongestText = 1000;
 constexpr int kDeepest = 8;
-constexpr std::size_t kUsualAttributes = 32;
+
+// Against `Limits::objects`, each attribute beyond the usual number counts several times.
+constexpr std::size_t kUsualAttributes = 64;
+constexpr std::size_t kCostOfAnAttribute = 4;
 
 bool is_of_a_package(std::string_view type) {
   return std::ranges::any_of(kPackages, [&](auto package) { return type.starts_with(package); });
@@ -167,7 +170,7 @@ std::vector<Located> find_models(const Value* root, Arena& arena) {
     // Any number of objects may share one large state.
     const std::size_t paid =
         kUsualAttributes + items_of(node).size() + (2 * entries_of(node).size());
-    arena.charge(children.size() - std::min(children.size(), paid));
+    arena.charge(kCostOfAnAttribute * (children.size() - std::min(children.size(), paid)));
     for (const python::Child& child : children) {
       if (!python::has_references(*child.value) || !seen.insert(child.value).second) continue;
       arena.charge(path.size() / 16);
