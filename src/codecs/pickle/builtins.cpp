@@ -21,7 +21,6 @@ using BlobKind = Value::Blob::Kind;
 // A copy of this many bytes counts as one object against the limit.
 constexpr std::uint64_t kBytesPerObject = 1024;
 
-// Every use of a key is hashed and becomes a name, though the memo stores it only once.
 constexpr std::uint64_t kKeyBytesPerObject = 16;
 
 std::uint64_t spelled_bytes(const Value* key) {
@@ -137,9 +136,14 @@ Value* record_call(Value* callable, Value* arguments, Arena& arena) {
   return built != nullptr ? built : arena.make(Value::Record{callable, arguments});
 }
 
-void drop_overwritten(Value::Map& map, Arena& arena) {
-  for (const auto& entry : map.entries)
+void charge_for_keys(const Value::Map& map, Arena& arena) {
+  for (const auto& entry : map.entries) {
     arena.charge(spelled_bytes(entry.first) / kKeyBytesPerObject);
+  }
+}
+
+void drop_overwritten(Value::Map& map, Arena& arena) {
+  charge_for_keys(map, arena);
   if (map.entries.size() < 2) return;
   std::unordered_map<std::variant<std::string_view, const Value*>, std::size_t> places;
   std::map<std::int64_t, std::size_t> numbered;  // Chosen numbers would collide in a hash table.

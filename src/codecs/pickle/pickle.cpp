@@ -326,6 +326,9 @@ class Machine {
 
   // State given to anything else, as dill gives it to a class, is of no use without running code.
   void set_state(Value* state) {
+    // Readers search the state of each object, and any number of objects may share a large one.
+    constexpr std::size_t kUsualAttributes = 64;
+    arena_.charge(std::max(entries_of(state).size(), kUsualAttributes) - kUsualAttributes);
     Value* target = top();
     if (auto* record = target->as<Value::Record>()) record->state = state;
     if (auto* map = target->as<Value::Map>()) map->attributes = state;

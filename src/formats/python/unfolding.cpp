@@ -20,7 +20,7 @@ struct Extent {
 // It follows the rules of `flatten`, and where it simplifies them it counts less.
 class Survey {
  public:
-  Survey(const Nodes& holders, const Limits& limits) : holders_(holders), limits_(limits) {}
+  Survey(const Nodes& holders, Arena& arena) : holders_(holders), arena_(arena) {}
 
   Extent measure(const Value* node, Child::Role role) {
     if (node->as<Value::Array>() != nullptr) return {.tensors = 1};
@@ -31,10 +31,11 @@ class Survey {
     if (const auto known = known_.find(node); known != known_.end()) {
       return role == Child::Role::content && on_cycles_.contains(node) ? Extent{} : known->second;
     }
-    if (path_.size() >= limits_.depth) return {};
+    if (path_.size() >= arena_.limits().depth) return {};
     path_.push_back(node);
     Extent whole;
     for (const Child& child : children_of(*node)) {
+      if (++children_seen_ > arena_.limits().objects) arena_.charge(children_seen_);
       const bool named = child.role == Child::Role::content || child.role == Child::Role::submodule;
       const Extent part =
           named && holders_.contains(child.value) ? measure(child.value, child.role) : Extent{};
@@ -49,7 +50,8 @@ class Survey {
 
  private:
   const Nodes& holders_;
-  const Limits& limits_;
+  Arena& arena_;
+  std::uint64_t children_seen_ = 0;
   std::vector<const Value*> path_;
   Nodes on_cycles_;
   std::unordered_map<const Value*, Extent> known_;
@@ -63,7 +65,7 @@ std::uint64_t as_count(double number) {
 }  // namespace
 
 void hold_unfolding(const Value* root, const Nodes& holders, Arena& arena) {
-  const Extent extent = Survey(holders, arena.limits()).measure(root, Child::Role::content);
+  const Extent extent = Survey(holders, arena).measure(root, Child::Role::content);
   const std::uint64_t objects =
       as_count(std::max(extent.names, extent.name_bytes / kNameBytesPerObject));
   if (objects > arena.limits().objects) arena.charge(objects);

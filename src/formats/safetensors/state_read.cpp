@@ -7,6 +7,7 @@
 
 #include "codecs/base64.h"
 #include "codecs/json.h"
+#include "codecs/pickle/builtins.h"
 #include "core/errors.h"
 #include "core/text.h"
 #include "formats/python/flatten.h"
@@ -78,7 +79,10 @@ class Decoder {
       nodes_[i]->content =
           listed[i].is_object() ? content_of(listed[i]) : plain(listed[i])->content;
     }
-    for (const Value* node : nodes_) check_record(node->as<Value::Record>());
+    for (const Value* node : nodes_) {
+      check_record(node->as<Value::Record>());
+      if (const auto* map = node->as<Value::Map>()) pickle::charge_for_keys(*map, arena_);
+    }
     check_coverage();
     return nodes_.front();
   }

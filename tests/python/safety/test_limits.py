@@ -108,6 +108,27 @@ def test_objects_count_each_use_of_a_long_key(tmp_path, key):
     assert_limit(path, "objects", 110_000, "--limit", "objects=100000")
 
 
+def test_objects_count_each_use_of_a_large_state(tmp_path):
+    state = b"}(" + b"".join(b"I%d\nN" % i for i in range(1064)) + b"uq\0"
+    data = (
+        b"\x80\x02("
+        + pickle.dumps(np.ones(1), 2)[2:-1]
+        + state
+        + b"ca\nB\nq\1"
+        + b"h\1)\x81h\0b" * 100
+        + b"l."
+    )
+    assert_limit(written(tmp_path / "a.pkl", data), "objects", 110_000, "--limit", "objects=100000")
+
+
+def test_a_state_in_safetensors_with_too_many_uses_of_a_key_is_ignored(tmp_path):
+    nodes = [{"type": "dict", "entries": [[1], None] * 100}, "k" * 16_000]
+    header = {"__metadata__": {"anyweights.state.v1": json.dumps(nodes)}}
+    path = safetensors_with(tmp_path / "a.safetensors", header)
+    assert "the limit objects" not in run("inspect", path).stderr
+    assert "the limit objects" in run("inspect", path, "--limit", "objects=50000").stderr
+
+
 def test_objects_in_json(tmp_path):
     saved(tmp_path, {"a": torch.ones(1)})
     index = {"weight_map": {"a": "model.pt"}, "metadata": [0] * 2000, "text": ",:" * 5000}
