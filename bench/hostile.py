@@ -64,11 +64,8 @@ def nested_graphs(levels: int) -> bytes:
 def tflite_tables(count: int) -> bytes:
     """Every operator code is the same empty table."""
     head = struct.pack("<I4s4HiI", 16, b"TFL3", 8, 8, 0, 4, 8, 4) + struct.pack("<I", count)
-    return (
-        head
-        + (np.arange(count, 0, -1, dtype="<u4") * 4 + 4).tobytes()
-        + struct.pack("<2Hi", 4, 4, 4)
-    )
+    offsets: bytes = np.arange(4 * count + 4, 4, -4, dtype=np.uint32).tobytes()
+    return head + offsets + struct.pack("<2Hi", 4, 4, 4)
 
 
 def zipped(members: dict[str, bytes], method: int = zipfile.ZIP_DEFLATED) -> bytes:

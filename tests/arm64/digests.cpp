@@ -139,6 +139,7 @@ void print_statistics(const DTypeInfo& type, const Memory& bits) {
     counts.push_back(found.distribution[bin]);
   print("histogram", type.name, counts);
   std::vector<float> moments;
+  moments.reserve(found.blocks.size());
   for (const Moments& block : found.blocks)
     moments.push_back(static_cast<float>(std::sqrt(block.squared_deviations)));
   print("deviations", type.name, moments);

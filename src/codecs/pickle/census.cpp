@@ -53,7 +53,7 @@ void skip_operand(const Form& form, Cursor& cursor) {
     std::memcpy(&operand, cursor.view(form.operand_bytes).data(), form.operand_bytes);
     if (form.operand_is_length) cursor.skip(operand);
   }
-  for (int lines = 0; lines < form.lines;) lines += cursor.number<char>() == '\n' ? 1 : 0;
+  for (unsigned left = form.lines; left > 0;) left -= cursor.number<char>() == '\n' ? 1U : 0U;
 }
 
 }  // namespace
