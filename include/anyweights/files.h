@@ -95,7 +95,7 @@ struct SaveOptions {
   Execution execution{};
   /// Store a checksum for each tensor in safetensors. PyTorch, .npz and TensorFlow always have one.
   bool checksum = false;
-  /// Share the output's shards out among a team, and keep those that an unfinished run left whole.
+  /// Share the shards out among a team. `convert` keeps those that an unfinished run left whole.
   std::optional<Team> team{};
 };
 

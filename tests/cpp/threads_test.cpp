@@ -1,9 +1,12 @@
 // Every kind of `Bytes` and every operation, from several threads. `make test-threads` runs these
 // under ThreadSanitizer.
 
+#include <barrier>
 #include <thread>
 
 #include "fixtures.h"
+#include "io/directory.h"
+#include "io/file.h"
 #include "support.h"
 
 namespace anyweights::testing {
@@ -69,6 +72,36 @@ TEST(Threads, WriteAndCheckEveryFormat) {
     if (is_safetensors) {
       EXPECT_EQ(model_digest(read.tensors, sha256(read.tensors, kMany)), digest);
     }
+  }
+}
+
+TEST(Threads, SaveAsATeamWhatOneWould) {
+  constexpr unsigned kSize = 2;
+  const Checkpoint model = large_model();
+  const TemporaryFolder folder;
+  const SaveOptions sharded{.max_shard_size = 3'000'000};
+  const std::vector<SavedFile> expected = save(model, folder / "alone/", sharded);
+  ASSERT_GT(expected.size(), kSize);
+
+  std::vector<std::string> messages(kSize);
+  std::barrier meeting(kSize);
+  std::vector<std::jthread> ranks;
+  ranks.reserve(kSize);
+  for (unsigned rank = 0; rank < kSize; ++rank) {
+    SaveOptions options = sharded;
+    options.team = {rank, kSize, [&, rank](const std::string& message) {
+                      messages[rank] = message;
+                      meeting.arrive_and_wait();
+                      std::vector<std::string> all = messages;
+                      meeting.arrive_and_wait();
+                      return all;
+                    }};
+    ranks.emplace_back([&, options] { save(model, folder / "team/", options); });
+  }
+  ranks.clear();
+  for (const auto& [path, size] : expected) {
+    const std::string twin = folder / ("team/" + base_name(path));
+    EXPECT_TRUE(content_of(open_file(twin).bytes) == content_of(open_file(path).bytes)) << twin;
   }
 }
 

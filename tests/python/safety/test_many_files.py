@@ -47,7 +47,7 @@ def test_a_shard_that_changed_while_it_was_closed_is_an_error(tmp_path, change):
             os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
         try:
             print(model["w149"])
-        except OSError as error:
+        except (OSError, anyweights.CorruptError) as error:
             print(error)
     """
     message = python(script, tmp_path / "shards", change)
