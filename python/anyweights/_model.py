@@ -2,11 +2,12 @@
 
 import importlib.util
 import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 from anyweights import _core, _frameworks, _options
 from anyweights._errors import LossWarning, UsageError
@@ -24,6 +25,11 @@ class TensorInfo:
     nbytes: int
 
 
+def _is_name(name: object) -> TypeGuard[str]:
+    """Names are UTF-8, so text with a lone surrogate is none."""
+    return isinstance(name, str) and (name.isascii() or not re.search("[\ud800-\udfff]", name))
+
+
 class MissingTensor(KeyError):
     """It looks for the nearest name only when it is shown, so a miss that is caught stays cheap."""
 
@@ -33,7 +39,7 @@ class MissingTensor(KeyError):
 
     def __str__(self) -> str:
         name = self.args[0]
-        hint = self._model.did_you_mean(name) if self._model and isinstance(name, str) else ""
+        hint = self._model.did_you_mean(name) if self._model and _is_name(name) else ""
         return super().__str__() + (f"; {hint}" if hint else "")
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -82,7 +88,7 @@ class Model(Mapping[str, Any]):
 
     def info(self, name: str) -> TensorInfo:
         """Reads no values."""
-        if not isinstance(name, str) or (tensor := self._model.find_stored(name)) is None:
+        if not _is_name(name) or (tensor := self._model.find_stored(name)) is None:
             raise MissingTensor(name, self._opened)
         return TensorInfo(name, tensor.dtype, tuple(tensor.shape), tensor.nbytes)
 
@@ -97,7 +103,7 @@ class Model(Mapping[str, Any]):
         return self._reader.read_one(self._tensor(name))
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and self._model.find(name) is not None
+        return _is_name(name) and self._model.find(name) is not None
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._model.names(sorted=False))
@@ -131,7 +137,7 @@ class Model(Mapping[str, Any]):
         return model
 
     def _tensor(self, name: str) -> _core.Tensor:
-        if not isinstance(name, str) or (tensor := self._model.find(name)) is None:
+        if not _is_name(name) or (tensor := self._model.find(name)) is None:
             raise MissingTensor(name, self._opened)
         return tensor
 

@@ -35,8 +35,9 @@ def test_is_a_lazy_mapping(path):
         assert model.metadata == ({"format": "pt"} if model.format == "pytorch" else {})
         assert io_counter("rchar") - before < 100_000
         assert torch.equal(model["grid"], GRID)
-        with pytest.raises(KeyError, match="other"):
-            model["other"]
+        for absent in ("other", "other \udcff"):
+            with pytest.raises(KeyError, match="other"):
+                model[absent]
     with pytest.raises(anyweights.Error, match="closed"):
         model["grid"]
 
