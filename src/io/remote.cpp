@@ -90,8 +90,7 @@ std::string enter_web(const Url& url, Visit::State& state) {
 // As in the hub's own library, the cache stands in when the hub is down.
 std::string enter_hub(const HubAddress& address, Visit::State& state) {
   const std::string root = address.root();
-  const std::string name =
-      address.path.empty() ? root.substr(0, root.size() - 1) : root + address.path;
+  std::string name = address.path.empty() ? root.substr(0, root.size() - 1) : root + address.path;
   if (state.settings->offline) {
     if (auto path = cached_path(address, *state.settings)) return std::move(*path);
     throw Request{name, {}, state.settings}.failure(

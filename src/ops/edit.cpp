@@ -133,32 +133,32 @@ OutputFile spliced(std::string path, Header header, const BytesPtr& old) {
 
 }  // namespace
 
-EditReport edit(const std::string& given, const EditOptions& options) {
+EditReport edit(const std::string& path, const EditOptions& options) {
   if (options.set.empty() && options.unset.empty()) {
     throw misuse("there is nothing to change", "give --set KEY=VALUE or --unset KEY.");
   }
-  if (is_url(given) && options.output.empty()) {
+  if (is_url(path) && options.output.empty()) {
     throw misuse("a remote file cannot be changed where it lies", "--output writes a local copy.");
   }
   const remote::Visit visit;
-  const std::string path = visit.enter(given);
-  if (is_folder(path)) throw misuse(printable(path) + " is a folder", "give one of its files.");
-  const ModelFile file = ModelFile::alone(open_file(path));
+  const std::string name = visit.enter(path);
+  if (is_folder(name)) throw misuse(printable(name) + " is a folder", "give one of its files.");
+  const ModelFile file = ModelFile::alone(open_file(name));
   const Format* format = format_of_file(file);
   const bool is_gguf = format != nullptr && format->info.name == "gguf";
   if (!is_gguf && (format == nullptr || format->info.name != "safetensors")) {
-    throw unsupported(path, "is not one plain safetensors or GGUF file, so it cannot be edited",
+    throw unsupported(name, "is not one plain safetensors or GGUF file, so it cannot be edited",
                       "`anyweights inspect` says what it is.");
   }
   const Checkpoint stored = is_gguf ? gguf::read_one(file, {options.limits})
                                     : safetensors::read_as_stored(file, {options.limits});
   if (gguf::find_count(stored.metadata, gguf::kSplitNumberKey).value_or(0) > 0) {
-    throw misuse(printable(path) + " is a later part of a split model",
+    throw misuse(printable(name) + " is a later part of a split model",
                  "the metadata lies in the first part; edit that.");
   }
 
   const bool in_place = options.output.empty();
-  EditReport report{in_place ? path : options.output, {}, {}, {}};
+  EditReport report{in_place ? name : options.output, {}, {}, {}};
   const Metadata metadata = changed(stored.metadata, options, is_gguf, report);
   if (in_place && report.set.entries.empty() && report.removed.empty()) return report;
 

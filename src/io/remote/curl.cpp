@@ -76,10 +76,10 @@ class Pool {
     return handle;
   }
 
-  void give(CURL* handle) {
-    Library::get().reset(handle);
+  void give(CURL* handle, const Library& curl) {
+    curl.reset(handle);
     const std::scoped_lock lock(mutex_);
-    if (idle_.size() == kMostIdle) return Library::get().destroy(handle);
+    if (idle_.size() == kMostIdle) return curl.destroy(handle);
     idle_.push_back(handle);
   }
 
@@ -111,7 +111,7 @@ class Exchange {
   Exchange(const Url& url, const Receiver& receiver) : reply_{url}, receiver_(receiver) {}
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
-  ~Exchange() { Pool::get().give(handle_); }
+  ~Exchange() { Pool::get().give(handle_, curl_); }
 
   Reply run(std::span<const std::string> headers, const Settings& settings) {
     std::vector<curl_slist> lines(headers.size());

@@ -68,8 +68,8 @@ class Repository final : public Site {
       return opened;
     };
     const std::string cache = cache_of(address_, *settings_);
-    for (const std::string& copy :
-         {fmt::format("{}snapshots/{}/{}", cache, commit_, member), cache + "blobs/" + hash}) {
+    for (const std::string& copy : {fmt::format("{}snapshots/{}/{}", cache, commit_, member),
+                                    fmt::format("{}blobs/{}", cache, hash)}) {
       if (std::error_code error; std::filesystem::file_size(copy, error) == size && !error) {
         return pinned(open_copy(request.name, copy));
       }
