@@ -294,7 +294,7 @@ class CommandLine {
     } catch (const CLI::ParseError& error) {
       const auto chosen = app_.get_subcommands();
       const std::string command = chosen.empty() ? "" : chosen.front()->get_name() + " ";
-      throw misuse(printable(error.what()),
+      throw misuse(cause_of(error),
                    hint_at_unknown_word(chosen.empty() ? app_ : *chosen.front(),
                                         "`anyweights " + command + "--help` shows the usage."));
     }
@@ -304,6 +304,12 @@ class CommandLine {
   }
 
  private:
+  // CLI11's own message lists unknown words backwards.
+  std::string cause_of(const CLI::ParseError& error) const {
+    if (dynamic_cast<const CLI::ExtrasError*>(&error) == nullptr) return printable(error.what());
+    return "did not expect " + quote_some(app_.remaining(true));
+  }
+
   template <class Command>
   void add(const std::string& name) {
     const auto command = std::make_shared<Command>();

@@ -59,6 +59,11 @@ def test_nothing_is_near(model, command):
     assert "did you mean" not in failure(*shlex.split(command), cwd=model.parent)
 
 
+def test_unknown_words_are_named_in_order(model):
+    assert "did not expect 'inspekt' and 'model.pt'" in failure("inspekt", "model.pt")
+    assert "did not expect '--bogus' and '3'" in failure("inspect", model, "--bogus", "3")
+
+
 def test_an_exclusion_that_matches_nothing(model):
     assert "did you mean '*.bias'?" in run("inspect", model, "--exclude", "*.bais").stderr
 
