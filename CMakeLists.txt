@@ -5,6 +5,7 @@ project(anyweights VERSION 0.1.0 LANGUAGES CXX
 option(ANYWEIGHTS_TESTS "Build the C++ tests" OFF)
 option(ANYWEIGHTS_PYTHON "Build the Python extension" OFF)
 option(ANYWEIGHTS_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(ANYWEIGHTS_UNITY "Compile each folder as one unit, which takes half the time" ON)
 option(ANYWEIGHTS_STRICT "Make warnings errors" $ENV{ANYWEIGHTS_STRICT})
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -15,6 +16,8 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_UNITY_BUILD ${ANYWEIGHTS_UNITY})
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 
 add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wno-sign-conversion
@@ -22,6 +25,9 @@ add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wno-sign-conversion
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # g++ 12 reports these falsely, for std::string's operator+ and for std::optional.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND ANYWEIGHTS_UNITY)
+  add_compile_options(-Wno-subobject-linkage) # It takes the files of a unit for headers.
 endif()
 if(ANYWEIGHTS_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all)

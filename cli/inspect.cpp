@@ -4,7 +4,6 @@
 #include <map>
 
 #include "commands.h"
-#include "core/beginning.h"
 #include "core/text.h"
 #include "listing.h"
 #include "progress.h"

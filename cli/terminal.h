@@ -35,7 +35,7 @@ void print_json(JsonWriter& json);
 
 enum class Voice : std::uint8_t { error, warning, note, hint };
 
-/// A message of the library, with any control character but its line ends spelled out.
+/// A message of the library, with any control character but its line ends escaped.
 std::string printable_lines(std::string_view message);
 
 /// Writes "error: TEXT" to stderr, as `printable_lines`.

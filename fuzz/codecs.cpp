@@ -122,7 +122,7 @@ void run_small(const Source& source) {
   }
   Arena arena(source.name, kLimits);
   const Json json(source, kLimits);
-  require(is_utf8(json.spelled()), "JSON is spelled in UTF-8");
+  require(is_utf8(json.to_json()), "JSON is spelled in UTF-8");
   json.to_value(arena);
 }
 

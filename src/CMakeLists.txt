@@ -7,6 +7,15 @@ add_custom_command(OUTPUT page_files.cpp
 add_library(anyweights STATIC ${sources} page_files.cpp)
 add_library(anyweights::anyweights ALIAS anyweights)
 
+# Most of the cost of a small file is its headers, so each folder is compiled as one unit.
+set_target_properties(anyweights PROPERTIES UNITY_BUILD_MODE GROUP)
+foreach(source IN LISTS sources)
+  cmake_path(RELATIVE_PATH source OUTPUT_VARIABLE folder)
+  cmake_path(GET folder PARENT_PATH folder)
+  string(MAKE_C_IDENTIFIER ${folder} group)
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+endforeach()
+
 target_compile_features(anyweights PUBLIC cxx_std_20)
 target_include_directories(anyweights PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
@@ -27,7 +36,8 @@ set_source_files_properties(io/remote/curl.cpp PROPERTIES
 set_source_files_properties(formats/format.cpp PROPERTIES
   COMPILE_DEFINITIONS ANYWEIGHTS_VERSION="${PROJECT_VERSION}")
 
-# Kernels are vectorized in every build type. They must not fuse a multiply with an add, or their
+# Kernels, like any file with options of its own, are compiled alone.
+# They are vectorized in every build type. They must not fuse a multiply with an add, or their
 # results would differ between CPUs; and they look at no floating-point flags.
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cpp)
 set_source_files_properties(${kernels} PROPERTIES

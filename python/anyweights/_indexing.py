@@ -6,7 +6,7 @@ from typing import Any
 from anyweights import _core
 
 
-def spelled_out(index: Any, rank: int) -> list[Any]:
+def without_ellipsis(index: Any, rank: int) -> list[Any]:
     """The parts of an index, with its `...` replaced by as many `:` as it stands for."""
     parts = list(index) if isinstance(index, tuple) else [index]
     ellipses = [place for place, part in enumerate(parts) if part is ...]
@@ -23,7 +23,7 @@ def take(tensor: _core.Tensor, index: Any) -> _core.Tensor:
     sizes = tensor.shape
     ranges: list[tuple[int, int, int]] = []
     shape: list[int] = []
-    for part in spelled_out(index, len(sizes)):
+    for part in without_ellipsis(index, len(sizes)):
         if part is None:
             shape.append(1)
             continue

@@ -6,11 +6,11 @@
 #include "core/arena.h"
 #include "core/bytes.h"
 #include "core/errors.h"
-#include "formats/python/flatten.h"
+#include "formats/common/writing.h"
+#include "formats/python_objects/flatten.h"
 #include "formats/safetensors/safetensors.h"
-#include "formats/save.h"
 #include "io/memory.h"
-#include "ops/save.h"
+#include "jobs/save.h"
 
 namespace anyweights::bindings {
 namespace {

@@ -1,6 +1,8 @@
 // From the `Value` graph of a file to Python objects. Only containers, numbers and text are made
 // here; for everything else, a `Builder` on the Python side is asked. Nothing is imported by name.
 
+#include "formats/safetensors/state.h"
+
 #include <deque>
 #include <unordered_map>
 #include <unordered_set>
@@ -9,8 +11,7 @@
 #include "core/arena.h"
 #include "core/bytes.h"
 #include "core/errors.h"
-#include "formats/python/children.h"
-#include "formats/safetensors/state.h"
+#include "formats/python_objects/children.h"
 
 namespace anyweights::bindings {
 namespace {

@@ -8,7 +8,7 @@
 #include <cmath>
 
 #include "core/errors.h"
-#include "core/holding.h"
+#include "core/limits.h"
 #include "core/text.h"
 
 namespace anyweights {
@@ -108,7 +108,7 @@ bool looks_like_json_object(std::string_view head) {
 }
 
 // Outside of a string, each of these marks stands before an object.
-void hold_json_objects(std::string_view file, std::string_view text, const Limits& limits) {
+void check_json_object_limit(std::string_view file, std::string_view text, const Limits& limits) {
   const auto is_mark = [](char next) { return next == ',' || next == ':' || next == '['; };
   if (text.size() <= limits.objects ||
       std::cmp_less_equal(std::ranges::count_if(text, is_mark), limits.objects))
@@ -127,7 +127,7 @@ void hold_json_objects(std::string_view file, std::string_view text, const Limit
 
 Json::Json(const Source& source, const Limits& limits) {
   const std::string text = to_plain_utf8(read_text(source, limits));
-  hold_json_objects(source.name, text, limits);
+  check_json_object_limit(source.name, text, limits);
   const auto document = std::make_shared<simdjson::dom::document>();
   simdjson::dom::parser parser;
   Element root;
@@ -195,7 +195,7 @@ std::optional<std::uint64_t> Json::count() const {
   return static_cast<std::uint64_t>(value);
 }
 
-std::string Json::spelled() const {
+std::string Json::to_json() const {
   return exists() ? simdjson::minify(element_at(place_)) : "null";
 }
 

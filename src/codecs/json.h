@@ -44,7 +44,7 @@ class Json {
   std::optional<bool> flag() const;
 
   /// As JSON on one line. Nothing is "null".
-  std::string spelled() const;
+  std::string to_json() const;
   Value* to_value(Arena& arena) const;
 
  private:
@@ -64,7 +64,7 @@ std::string to_plain_utf8(std::string text);
 bool looks_like_json_object(std::string_view head);
 
 /// Throws past `Limits::objects`. It needs no memory, where parsing needs several times the text.
-void hold_json_objects(std::string_view file, std::string_view text, const Limits& limits);
+void check_json_object_limit(std::string_view file, std::string_view text, const Limits& limits);
 
 /// Objects become a `Map` with text keys, in file order.
 Value* read_json(const Source& source, Arena& arena);

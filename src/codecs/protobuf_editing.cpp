@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "codecs/packing.h"
-#include "io/pieces.h"
+#include "io/pump.h"
 #include "views/joined.h"
 
 namespace anyweights::protobuf {

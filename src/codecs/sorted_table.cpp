@@ -116,7 +116,7 @@ class TableReader {
     const BytesPtr covered = with_crc32c({name, subrange(source_.bytes, offset, size + 1)},
                                          unmask_crc(trailer.number<std::uint32_t>()));
     const BytesPtr stored = subrange(covered, 0, size);
-    if (compression == kStored) return {name, subrange(source_.bytes, offset, size), stored};
+    if (compression == kUncompressed) return {name, subrange(source_.bytes, offset, size), stored};
 
     covered->verify();
     if (compression != kSnappy) {

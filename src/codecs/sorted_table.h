@@ -17,7 +17,7 @@ namespace sorted_table {
 constexpr std::string_view kMagic = "\x57\xfb\x80\x8b\x24\x75\x47\xdb";
 constexpr std::uint64_t kFooterBytes = 48;
 constexpr std::uint64_t kTrailerBytes = 5;  // The compression, and the checksum.
-constexpr std::uint8_t kStored = 0;
+constexpr std::uint8_t kUncompressed = 0;
 constexpr std::uint8_t kSnappy = 1;
 constexpr std::uint32_t kMaskDelta = 0xa282ead8;
 }  // namespace sorted_table

@@ -49,7 +49,7 @@ class Block {
     std::string handle;
     append_varint(handle, file.size());
     append_varint(handle, bytes_.size());
-    append_number<std::uint8_t>(bytes_, kStored);
+    append_number<std::uint8_t>(bytes_, kUncompressed);
     file += bytes_;
     append_number<std::uint32_t>(file,
                                  mask_crc(extend_crc32c(0, std::as_bytes(std::span(bytes_)))));

@@ -7,8 +7,8 @@
 
 #include "core/errors.h"
 #include "core/text.h"
+#include "io/checksum.h"
 #include "io/cursor.h"
-#include "io/fuzzing.h"
 
 namespace anyweights {
 namespace {

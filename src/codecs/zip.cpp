@@ -148,7 +148,7 @@ Entry read_entry(Cursor& cursor) {
 }
 
 // A member takes several times as much memory as its entry, so a long directory is counted first.
-void hold_members(const Source& directory, const Limits& limits) {
+void check_member_limit(const Source& directory, const Limits& limits) {
   constexpr std::uint64_t kShortestEntry = 46;
   constexpr std::uint64_t kMostOtherMembers = 65'535;
   if (directory.bytes->size() / kShortestEntry <= std::max(limits.tensors, kMostOtherMembers))
@@ -189,7 +189,7 @@ bool looks_like_zip(std::string_view head) {
 
 Archive::Members read_zip(const Source& source, const Limits& limits) {
   const Source directory{source.name, find_directory(source, limits)};
-  hold_members(directory, limits);
+  check_member_limit(directory, limits);
   Cursor cursor(directory, "its zip directory");
   Archive::Members members;
   std::uint64_t unclaimed = source.bytes->size();

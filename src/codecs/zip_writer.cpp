@@ -26,7 +26,7 @@ constexpr uint16_t kPlainVersion = 20;
 constexpr uint16_t kZip64Version = 45;
 constexpr uint16_t kFirstDay = 0x21;  // 1 January 1980.
 
-struct Entry {
+struct WrittenEntry {
   std::string name;
   uint64_t offset = 0;
   uint64_t size = 0;
@@ -55,7 +55,7 @@ std::string zip64_field(std::initializer_list<uint64_t> numbers) {
 }
 
 // The fields that a local header and a directory entry share.
-void describe(std::string& out, const Entry& entry, uint32_t crc, const std::string& extra) {
+void describe(std::string& out, const WrittenEntry& entry, uint32_t crc, const std::string& extra) {
   const bool wide = std::max(entry.size, entry.offset) >= kSeeZip64;
   append_number<uint16_t>(out, wide ? kZip64Version : kPlainVersion);
   append_number<uint16_t>(out, kUtf8Flag);
@@ -69,7 +69,7 @@ void describe(std::string& out, const Entry& entry, uint32_t crc, const std::str
   append_number<uint16_t>(out, extra.size());
 }
 
-std::string local_header(const Entry& entry, uint32_t crc) {
+std::string local_header(const WrittenEntry& entry, uint32_t crc) {
   std::string extra = zip64_field({entry.size, entry.size});
   const uint64_t unpadded =
       entry.offset + kLocalHeaderBytes + entry.name.size() + extra.size() + kFieldHeaderBytes;
@@ -82,7 +82,7 @@ std::string local_header(const Entry& entry, uint32_t crc) {
   return header + entry.name + extra;
 }
 
-void append_directory_entry(std::string& out, const Entry& entry, uint32_t crc) {
+void append_directory_entry(std::string& out, const WrittenEntry& entry, uint32_t crc) {
   constexpr std::size_t kUnusedBytes = 10;  // The comment's size, the disk and the attributes.
   const std::string extra = zip64_field({entry.size, entry.size, entry.offset});
   out += signature::kDirectoryEntry;
@@ -118,9 +118,9 @@ void append_end(std::string& out, uint64_t entries, uint64_t offset) {
   append_number<uint16_t>(out, 0);  // No comment.
 }
 
-std::string directory(const std::vector<Entry>& entries, uint64_t offset, bool with_crcs) {
+std::string directory(const std::vector<WrittenEntry>& entries, uint64_t offset, bool with_crcs) {
   std::string out;
-  for (const Entry& entry : entries)
+  for (const WrittenEntry& entry : entries)
     append_directory_entry(out, entry, with_crcs ? entry.crc() : 0);
   append_end(out, entries.size(), offset);
   return out;
@@ -134,13 +134,13 @@ OutputFile lay_out_zip(std::string path, const std::vector<ZipMember>& members) 
     if (const Checked total = checked_add(a, b)) return *total;
     throw unsupported(file.path, "would be larger than any file can be");
   };
-  const auto entries = std::make_shared<std::vector<Entry>>();
+  const auto entries = std::make_shared<std::vector<WrittenEntry>>();
   uint64_t end = 0;
   for (const ZipMember& member : members) {
     if (member.name.size() > kLargest16) {
       throw unsupported("the name " + quote(member.name), "is too long for a zip archive");
     }
-    Entry entry{member.name, end};
+    WrittenEntry entry{member.name, end};
     for (const BytesPtr& data : member.content) entry.size = sum(entry.size, data->size());
     const uint64_t header_size = local_header(entry, 0).size();
     file.parts.push_back(late_part(end, header_size, [entries, i = entries->size()] {

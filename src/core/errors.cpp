@@ -70,7 +70,7 @@ Error misuse(std::string_view detail, std::string hint) {
   return make(Error::Kind::usage, fmt::format("{}.", detail), std::move(hint));
 }
 
-Error breaking(std::string rule, const Error& error) {
+Error with_rule(std::string rule, const Error& error) {
   ErrorDetails details = error.details();
   details.rule = std::move(rule);
   return {error.kind(), error.what(), std::move(details)};

@@ -29,7 +29,7 @@ Error refused(std::string_view action, const std::string& path, int code, std::s
 Error misuse(std::string_view detail, std::string hint = {});
 
 /// `error`, with `ErrorDetails::rule` set.
-Error breaking(std::string rule, const Error& error);
+Error with_rule(std::string rule, const Error& error);
 
 /// `error`, with the tensor that was being read.
 Error about_tensor(std::string_view name, const Error& error);

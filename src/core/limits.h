@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "anyweights/files.h"
+#include "core/bytes.h"
 
 namespace anyweights {
 
@@ -13,5 +14,19 @@ namespace anyweights {
 std::string_view limit_name(std::uint64_t Limits::* limit);
 
 std::vector<std::string> limit_names();
+
+/// Each of these throws if a file is past a limit.
+/// A reader asks as soon as it knows a count, or a part of one, so that it does not build what will
+/// be refused.
+void check_tensor_limit(std::string_view file, std::uint64_t count, const Limits& limits);
+
+void check_rank_limit(std::string_view file, std::uint64_t rank, const Limits& limits);
+
+/// For a sparse or broadcast tensor of `size` bytes, of which the file holds `stored`.
+void check_growth_limit(std::string_view file, std::uint64_t stored, std::uint64_t size,
+                        const Limits& limits);
+
+/// All of a file of text, which is held to `Limits::header_bytes`.
+std::string read_text(const Source& source, const Limits& limits);
 
 }  // namespace anyweights

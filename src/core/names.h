@@ -1,9 +1,15 @@
+// Making and testing the names of tensors and of files.
 #pragma once
+
+#include <fnmatch.h>
 
 #include <cstdint>
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
+
+#include "anyweights/checkpoint.h"
 
 namespace anyweights {
 
@@ -29,6 +35,41 @@ inline std::string join_name(std::string_view parent, std::string_view key) {
   std::string name(parent);
   if (!name.empty()) name += '.';
   return name.append(key);
+}
+
+/// A name also matches itself, whatever brackets it has.
+inline bool matches_glob(const std::string& glob, const std::string& name) {
+  return glob == name || ::fnmatch(glob.c_str(), name.c_str(), 0) == 0;
+}
+
+/// Whether `path` may name something other than a file under the folder that it is joined to.
+inline bool leaves_its_folder(std::string_view path) {
+  return path.starts_with('/') || path.find('\0') != std::string_view::npos ||
+         ("/" + std::string(path) + "/").find("/../") != std::string::npos;
+}
+
+/// Whether `word` is in a list of words that spaces or newlines separate.
+constexpr bool has_word(std::string_view list, std::string_view word) {
+  constexpr std::string_view kGaps = " \n";
+  if (word.empty() || word.find_first_of(kGaps) != std::string_view::npos) return false;
+  const auto is_gap = [&](std::size_t at) {
+    return at >= list.size() || kGaps.find(list[at]) != std::string_view::npos;
+  };
+  for (std::size_t at = list.find(word); at != std::string_view::npos;
+       at = list.find(word, at + 1)) {
+    if ((at == 0 || is_gap(at - 1)) && is_gap(at + word.size())) return true;
+  }
+  return false;
+}
+
+/// Leaves what `Metadata::set` would have made of the entries. That takes linear time for each, so
+/// a reader appends all that a file lists, and then calls this.
+inline void drop_repeated_keys(Metadata& metadata) {
+  std::unordered_map<std::string, std::size_t> places;
+  for (Metadata::Entry& entry : std::exchange(metadata.entries, {})) {
+    const auto [place, fresh] = places.try_emplace(entry.key, places.size());
+    (fresh ? metadata.entries.emplace_back() : metadata.entries[place->second]) = std::move(entry);
+  }
 }
 
 }  // namespace anyweights

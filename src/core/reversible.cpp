@@ -9,10 +9,10 @@ namespace {
 
 class Reversible final : public View {
  public:
-  Reversible(const BytesPtr& values, std::function<std::vector<Place>()> places)
+  Reversible(const BytesPtr& values, std::function<std::vector<StoredRun>()> places)
       : View(values, values->size()), places_(std::move(places)) {}
 
-  std::vector<Place> places() const { return places_(); }
+  std::vector<StoredRun> places() const { return places_(); }
   std::optional<Location> location() const override { return source().location(); }
   const std::byte* resident() const override { return source().resident(); }
 
@@ -21,10 +21,10 @@ class Reversible final : public View {
     source().read(offset, out);
   }
 
-  std::function<std::vector<Place>()> places_;
+  std::function<std::vector<StoredRun>()> places_;
 };
 
-Place::Encode composed(Place::Encode first, Place::Encode second) {
+StoredRun::Encode composed(StoredRun::Encode first, StoredRun::Encode second) {
   if (!first || !second) return {};
   return [first = std::move(first), second = std::move(second)](const BytesPtr& values) {
     return second(first(values));
@@ -33,23 +33,23 @@ Place::Encode composed(Place::Encode first, Place::Encode second) {
 
 }  // namespace
 
-BytesPtr reversible(const BytesPtr& values, Place place) {
+BytesPtr reversible(const BytesPtr& values, StoredRun place) {
   return reversible(values, [place = std::move(place)] { return std::vector{place}; });
 }
 
-BytesPtr reversible(const BytesPtr& values, std::function<std::vector<Place>()> places) {
+BytesPtr reversible(const BytesPtr& values, std::function<std::vector<StoredRun>()> places) {
   if (values->size() == 0) return values;
   return std::make_shared<Reversible>(values, std::move(places));
 }
 
-std::vector<Place> places_of(const BytesPtr& values) {
+std::vector<StoredRun> stored_runs_of(const BytesPtr& values) {
   if (values->size() == 0) return {};
   if (values->location()) return {{values, [](const BytesPtr& others) { return others; }}};
   const auto* view = dynamic_cast<const Reversible*>(values.get());
   if (view == nullptr) return {{values}};
-  std::vector<Place> places;
-  for (const Place& outer : view->places()) {
-    for (Place& inner : places_of(outer.stored)) {
+  std::vector<StoredRun> places;
+  for (const StoredRun& outer : view->places()) {
+    for (StoredRun& inner : stored_runs_of(outer.stored)) {
       places.push_back({std::move(inner.stored), composed(outer.encode, std::move(inner.encode))});
     }
   }

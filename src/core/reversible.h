@@ -12,7 +12,7 @@
 namespace anyweights {
 
 /// Bytes that hold some or all of a run of values.
-struct Place {
+struct StoredRun {
   using Encode = std::function<BytesPtr(const BytesPtr& values)>;
 
   BytesPtr stored;
@@ -22,12 +22,12 @@ struct Place {
 };
 
 /// The same bytes as `values`, which remember their places.
-BytesPtr reversible(const BytesPtr& values, Place place);
+BytesPtr reversible(const BytesPtr& values, StoredRun place);
 
 /// The same for several places, which are not listed until they are needed.
-BytesPtr reversible(const BytesPtr& values, std::function<std::vector<Place>()> places);
+BytesPtr reversible(const BytesPtr& values, std::function<std::vector<StoredRun>()> places);
 
 /// Follows `values` back as far as it can. Each place that can be encoded has a location.
-std::vector<Place> places_of(const BytesPtr& values);
+std::vector<StoredRun> stored_runs_of(const BytesPtr& values);
 
 }  // namespace anyweights

@@ -4,6 +4,11 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
+#include <cmath>
+
+#include "anyweights/convert.h"
+#include "core/errors.h"
 
 namespace anyweights {
 namespace {
@@ -13,10 +18,10 @@ std::string escape(std::string_view text, bool controls) {
   out.reserve(text.size());
   while (!text.empty()) {
     const CodePoint next = decode_utf8(text);
-    const bool spelled = controls && is_control(next.value);
-    if (next.length == 0 || (spelled && next.length == 1)) {
+    const bool escaped = controls && is_control(next.value);
+    if (next.length == 0 || (escaped && next.length == 1)) {
       out += fmt::format("\\x{:02x}", static_cast<unsigned char>(text.front()));
-    } else if (spelled) {
+    } else if (escaped) {
       out += fmt::format("\\u{:04x}", static_cast<std::uint32_t>(next.value));
     } else {
       out += text.substr(0, next.length);
@@ -156,6 +161,25 @@ std::string shape_text(const Shape& shape) {
     out += std::to_string(dimension);
   }
   return out + "]";
+}
+
+std::uint64_t parse_size(std::string_view text) {
+  constexpr std::string_view kPrefixes = "kmgt";
+  double number = 0;
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), number);
+  std::string unit = lowercase(text.substr(static_cast<std::size_t>(parsed.ptr - text.data())));
+  std::erase(unit, ' ');
+  if (const std::size_t power = unit.empty() ? kPrefixes.npos : kPrefixes.find(unit[0]);
+      power != kPrefixes.npos) {
+    const bool binary = unit.substr(1).starts_with('i');
+    number *= std::pow(binary ? 1024 : 1000, static_cast<double>(power + 1));
+    unit.erase(0, binary ? 2 : 1);
+  }
+  if (parsed.ec != std::errc{} || (!unit.empty() && unit != "b") ||
+      !(number >= 1 && number < 0x1p63)) {
+    throw misuse(quote(text) + " is not a size", "write it as 5GB, 512MiB or a number of bytes.");
+  }
+  return static_cast<std::uint64_t>(std::llround(number));
 }
 
 }  // namespace anyweights

@@ -83,7 +83,7 @@ Source ModelFile::neighbour(const std::string& path) const {
                   "a model of several files must be downloaded or copied whole.");
   }
   const std::string full = parent_of(member) + path;
-  if (directory->strays(full, member)) {
+  if (directory->links_away(full, member)) {
     throw unsupported(name, "needs " + quote(path) + ", which is a link out of its folder",
                       "if you trust it, put a copy of the file in the place of the link.");
   }

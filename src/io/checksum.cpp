@@ -10,7 +10,6 @@
 #include <mutex>
 
 #include "core/errors.h"
-#include "io/fuzzing.h"
 
 namespace anyweights {
 namespace {

@@ -20,7 +20,7 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr std::size_t kStep = 256 << 10;
+constexpr std::size_t kUnpackStep = 256 << 10;
 constexpr std::size_t kMagicBytes = 32;
 constexpr std::string_view kGzipMagic = "\x1f\x8b\x08";
 
@@ -175,15 +175,15 @@ std::size_t stream_start(std::string_view head) {
 
 // Returns where the stream that starts at `position` ends.
 std::uint64_t unpack(const Source& source, std::uint64_t position, const Method& method,
-                     const Limits& limits, const Allowance& allowance, Spool& spool) {
+                     const Limits& limits, const UnpackBudget& budget, Spool& spool) {
   const std::unique_ptr<Decoder> decoder = method.start();
   Scratch scratch;
-  const std::span<std::byte> out = scratch.take(kStep);
+  const std::span<std::byte> out = scratch.take(kUnpackStep);
   std::string input;
   std::span<char> in;
   while (true) {
     if (in.empty()) {
-      input = read_string(*source.bytes, position, kStep);
+      input = read_string(*source.bytes, position, kUnpackStep);
       in = input;
     }
     const auto [consumed, produced, status] = decoder->step(in, out);
@@ -197,7 +197,7 @@ std::uint64_t unpack(const Source& source, std::uint64_t position, const Method&
       throw over_limit(source.name, "it unpacks to over " + human_bytes(limits.expanded_bytes),
                        limits, &Limits::expanded_bytes);
     }
-    allowance.spend(produced);
+    budget.spend(produced);
     spool.append(out.first(produced));
     in = in.subspan(consumed);
     position += consumed;
@@ -215,10 +215,10 @@ std::optional<std::string_view> compression_of(std::string_view head) {
   return method != nullptr ? std::optional(method->name) : std::nullopt;
 }
 
-Source decompress(const Source& source, const Limits& limits, const Allowance& around) {
-  const Allowance allowance = around.entering(source, limits);
+Source decompress(const Source& source, const Limits& limits, const UnpackBudget& around) {
+  const UnpackBudget budget = around.entering(source, limits);
   std::string head = read_string(*source.bytes, 0, kMagicBytes);
-  if (head.starts_with(kGzipMagic)) return {source.name, inflate_gzip(source, allowance)};
+  if (head.starts_with(kGzipMagic)) return {source.name, inflate_gzip(source, budget)};
 
   Spool spool(source.name);
   bool checksummed = true;
@@ -228,7 +228,7 @@ Source decompress(const Source& source, const Limits& limits, const Allowance& a
   if (method == nullptr) throw damaged(source.name, "it does not start as compressed data does");
   // Streams may be joined end to end, as parallel compressors write them.
   while (method != nullptr) {
-    position = unpack(source, position, *method, limits, allowance, spool);
+    position = unpack(source, position, *method, limits, budget, spool);
     checksummed = checksummed && (head[method->flags_at] & method->checksum_flags) != 0;
     head = read_string(*source.bytes, position, kMagicBytes);
     method = method_of(head);

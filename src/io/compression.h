@@ -9,15 +9,15 @@
 
 #include "anyweights/files.h"
 #include "core/bytes.h"
-#include "io/allowance.h"
+#include "io/unpack_budget.h"
 
 namespace anyweights {
 
 /// The name of the compression of a file that starts with `head`, if it has any.
 std::optional<std::string_view> compression_of(std::string_view head);
 
-/// The content of such a file, held to its checksum if it has one. `around` is the allowance of
+/// The content of such a file, held to its checksum if it has one. `around` is the budget of
 /// the file that it lies in.
-Source decompress(const Source& source, const Limits& limits, const Allowance& around = {});
+Source decompress(const Source& source, const Limits& limits, const UnpackBudget& around = {});
 
 }  // namespace anyweights

@@ -1,11 +1,14 @@
 #include "io/directory.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <charconv>
 #include <filesystem>
 #include <system_error>
 
 #include "core/errors.h"
-#include "core/patterns.h"
+#include "core/names.h"
 #include "core/text.h"
 #include "io/file.h"
 #include "io/remote.h"
@@ -86,7 +89,7 @@ bool Folder::leads_outside(const std::string& member) const {
   return error || !target.string().starts_with(join_path(home.string(), ""));
 }
 
-bool Folder::strays(const std::string& member, const std::string& model) const {
+bool Folder::links_away(const std::string& member, const std::string& model) const {
   if (!leads_outside(member)) return false;
   std::error_code error;
   const fs::path home = fs::canonical(join_path(name(), model), error).parent_path();
@@ -139,6 +142,24 @@ bool is_missing(const std::string& path) {
   std::error_code error;
   // A file that may not be looked at counts as there, so that opening it says why.
   return !fs::exists(path, error) && error != std::errc::permission_denied;
+}
+
+std::optional<ShardName> ShardName::parse(std::string_view name) {
+  constexpr std::size_t kDigits = 5;
+  const std::size_t of = name.rfind("-of-");
+  if (of == std::string_view::npos || of <= kDigits || name.size() < of + 4 + kDigits) {
+    return std::nullopt;
+  }
+  ShardName shard{std::string(name.substr(0, of - kDigits - 1)), 0, 0,
+                  std::string(name.substr(of + 4 + kDigits))};
+  std::from_chars(&name[of - kDigits], &name[of], shard.number);
+  std::from_chars(&name[of + 4], &name[of + 4] + kDigits, shard.count);
+  const bool valid = shard.number >= 1 && shard.number <= shard.count && shard.text() == name;
+  return valid ? std::optional(shard) : std::nullopt;
+}
+
+std::string ShardName::text() const {
+  return fmt::format("{}-{:05}-of-{:05}{}", stem, number, count, extension);
 }
 
 }  // namespace anyweights

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -33,7 +35,7 @@ class Directory {
 
   /// Whether `member` is a link that leads out of this directory, and not to where the member
   /// `model` really lies either. A file that a model names must not be such a link.
-  virtual bool strays(const std::string& /*member*/, const std::string& /*model*/) const {
+  virtual bool links_away(const std::string& /*member*/, const std::string& /*model*/) const {
     return false;
   }
 
@@ -59,7 +61,7 @@ class Folder final : public Directory {
 
   /// Whether `member` is a link to somewhere outside the folder and its Hugging Face cache.
   bool leads_outside(const std::string& member) const;
-  bool strays(const std::string& member, const std::string& model) const override;
+  bool links_away(const std::string& member, const std::string& model) const override;
 
  private:
   bool has(const std::string& member) const override;
@@ -95,5 +97,16 @@ bool is_folder(const std::string& path);
 
 /// Whether there is surely nothing at `path`.
 bool is_missing(const std::string& path);
+
+/// "model-00002-of-00005.safetensors"
+struct ShardName {
+  std::string stem;
+  std::uint64_t number = 0;
+  std::uint64_t count = 0;
+  std::string extension;
+
+  static std::optional<ShardName> parse(std::string_view name);
+  std::string text() const;
+};
 
 }  // namespace anyweights

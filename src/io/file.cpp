@@ -43,7 +43,7 @@ bool Descriptor::is_scarce() const {
          static_cast<rlim_t>(number_) >= files.rlim_cur / 4 * 3;
 }
 
-void LocalFile::let_go() {
+void LocalFile::close_between_reads() {
   std::error_code error;
   absolute_path_ = std::filesystem::absolute(path(), error);
   if (error) return;
@@ -127,7 +127,7 @@ Source open_file(const std::string& path) {
   }
   const bool scarce = descriptor.is_scarce();
   const auto file = std::make_shared<LocalFile>(path, std::move(descriptor), status.st_size);
-  if (scarce) file->let_go();
+  if (scarce) file->close_between_reads();
   return {path, file};
 }
 

@@ -59,9 +59,9 @@ class LocalFile final : public File {
 
   /// Closes the file, so that each later read opens it again. If what then has the name is not
   /// this very file, unchanged, the read throws.
-  void let_go();
+  void close_between_reads();
 
-  /// Negative after `let_go`.
+  /// Negative after `close_between_reads`.
   int descriptor() const { return descriptor_.get(); }
   std::optional<Buffer> map_range(std::uint64_t offset, std::uint64_t size) const override;
 
@@ -71,7 +71,7 @@ class LocalFile final : public File {
   int open_descriptor(Descriptor& borrowed) const;
 
   Descriptor descriptor_;
-  std::string absolute_path_;  // This and `identity_` are set by `let_go`.
+  std::string absolute_path_;  // This and `identity_` are set by `close_between_reads`.
   std::array<std::int64_t, 5> identity_{};
 };
 

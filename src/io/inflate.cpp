@@ -13,13 +13,13 @@
 namespace anyweights {
 namespace {
 
-constexpr std::uint64_t kStep = 256 << 10;
+constexpr std::uint64_t kInflateStep = 256 << 10;
 
 enum class Framing : std::uint8_t { raw, gzip };
 
-class Decoder {
+class Inflater {
  public:
-  explicit Decoder(Framing framing) : framing_(framing) {
+  explicit Inflater(Framing framing) : framing_(framing) {
     constexpr int kGzipWindow = 16 + MAX_WBITS;
     if (inflateInit2(&stream_, framing == Framing::raw ? -MAX_WBITS : kGzipWindow) != Z_OK) {
       throw std::bad_alloc();
@@ -27,7 +27,7 @@ class Decoder {
   }
 
   // The copy holds no buffered input, so it is about 40 kB.
-  Decoder(const Decoder& other)
+  Inflater(const Inflater& other)
       : framing_(other.framing_),
         ended_(other.ended_),
         consumed_(other.consumed_ - other.stream_.avail_in),
@@ -38,8 +38,8 @@ class Decoder {
     stream_.avail_in = 0;
   }
 
-  Decoder& operator=(const Decoder&) = delete;
-  ~Decoder() { inflateEnd(&stream_); }
+  Inflater& operator=(const Inflater&) = delete;
+  ~Inflater() { inflateEnd(&stream_); }
 
   std::uint64_t position() const { return position_; }
 
@@ -66,7 +66,7 @@ class Decoder {
 
  private:
   void refill(const Source& source) {
-    input_ = read_string(*source.bytes, consumed_, kStep / 4);
+    input_ = read_string(*source.bytes, consumed_, kInflateStep / 4);
     consumed_ += input_.size();
     stream_.next_in = reinterpret_cast<Bytef*>(input_.data());
     stream_.avail_in = static_cast<uInt>(input_.size());
@@ -88,11 +88,11 @@ class Decoder {
 };
 
 // The decoders of one stream: parked ones, which a read takes, and landmarks, which it copies.
-class DecoderPool {
+class InflaterPool {
  public:
-  explicit DecoderPool(Framing framing) : framing_(framing), marking_(framing == Framing::gzip) {}
+  explicit InflaterPool(Framing framing) : framing_(framing), marking_(framing == Framing::gzip) {}
 
-  std::unique_ptr<Decoder> take(std::uint64_t offset) {
+  std::unique_ptr<Inflater> take(std::uint64_t offset) {
     const std::scoped_lock lock(mutex_);
     const auto parked = nearest(parked_, offset);
     const auto landmark = nearest(landmarks_, offset);
@@ -100,13 +100,13 @@ class DecoderPool {
     if (parked != parked_.end() && (!marked || parked->first >= landmark->first)) {
       return std::move(parked_.extract(parked).mapped());
     }
-    if (marked) return std::make_unique<Decoder>(*landmark->second);
+    if (marked) return std::make_unique<Inflater>(*landmark->second);
     marking_ = marking_ || started_;
     started_ = true;
-    return std::make_unique<Decoder>(framing_);
+    return std::make_unique<Inflater>(framing_);
   }
 
-  void park(std::unique_ptr<Decoder> decoder) {
+  void park(std::unique_ptr<Inflater> decoder) {
     constexpr std::size_t kMostParked = 16;
     constexpr std::uint64_t kShortestParked = 4096;
     const std::scoped_lock lock(mutex_);
@@ -123,12 +123,12 @@ class DecoderPool {
     }
   }
 
-  void passing(const Decoder& decoder) {
+  void passing(const Inflater& decoder) {
     constexpr std::size_t kMostLandmarks = 512;
     const std::scoped_lock lock(mutex_);
     const std::uint64_t last = landmarks_.empty() ? 0 : landmarks_.rbegin()->first;
     if (!marking_ || decoder.position() < last + spacing_) return;
-    landmarks_.emplace(decoder.position(), std::make_unique<Decoder>(decoder));
+    landmarks_.emplace(decoder.position(), std::make_unique<Inflater>(decoder));
     if (landmarks_.size() < kMostLandmarks) return;
     spacing_ *= 2;
     bool drop = false;
@@ -136,7 +136,7 @@ class DecoderPool {
   }
 
  private:
-  using Decoders = std::map<std::uint64_t, std::unique_ptr<Decoder>>;
+  using Decoders = std::map<std::uint64_t, std::unique_ptr<Inflater>>;
 
   static Decoders::iterator nearest(Decoders& decoders, std::uint64_t offset) {
     const auto after = decoders.upper_bound(offset);
@@ -154,7 +154,7 @@ class DecoderPool {
 
 class Inflated final : public View {
  public:
-  Inflated(Source compressed, std::uint64_t size, std::unique_ptr<DecoderPool> pool, bool checked)
+  Inflated(Source compressed, std::uint64_t size, std::unique_ptr<InflaterPool> pool, bool checked)
       : View(compressed.bytes, size),
         compressed_(std::move(compressed)),
         pool_(std::move(pool)),
@@ -169,18 +169,18 @@ class Inflated final : public View {
 
  private:
   void fetch(std::uint64_t offset, std::span<std::byte> out) const override {
-    std::unique_ptr<Decoder> decoder = pool_->take(offset);
+    std::unique_ptr<Inflater> decoder = pool_->take(offset);
     Scratch skipped;
     while (decoder->position() < offset) {
-      fill(*decoder, skipped.take(std::min(kStep, offset - decoder->position())));
+      fill(*decoder, skipped.take(std::min(kInflateStep, offset - decoder->position())));
     }
-    for (std::size_t done = 0; done < out.size(); done += kStep) {
-      fill(*decoder, out.subspan(done, std::min(kStep, out.size() - done)));
+    for (std::size_t done = 0; done < out.size(); done += kInflateStep) {
+      fill(*decoder, out.subspan(done, std::min(kInflateStep, out.size() - done)));
     }
     if (decoder->position() < size()) pool_->park(std::move(decoder));
   }
 
-  void fill(Decoder& decoder, std::span<std::byte> out) const {
+  void fill(Inflater& decoder, std::span<std::byte> out) const {
     if (decoder.decode(compressed_, out) != out.size()) {
       throw damaged(compressed_.name, "it inflates to less than its stated size");
     }
@@ -188,7 +188,7 @@ class Inflated final : public View {
   }
 
   Source compressed_;
-  std::unique_ptr<DecoderPool> pool_;
+  std::unique_ptr<InflaterPool> pool_;
   bool checked_;
 };
 
@@ -196,18 +196,18 @@ class Inflated final : public View {
 
 BytesPtr inflate_raw(Source compressed, std::uint64_t size) {
   return std::make_shared<Inflated>(std::move(compressed), size,
-                                    std::make_unique<DecoderPool>(Framing::raw), false);
+                                    std::make_unique<InflaterPool>(Framing::raw), false);
 }
 
-BytesPtr inflate_gzip(Source compressed, const Allowance& allowance) {
-  auto pool = std::make_unique<DecoderPool>(Framing::gzip);
-  Decoder decoder(Framing::gzip);
+BytesPtr inflate_gzip(Source compressed, const UnpackBudget& budget) {
+  auto pool = std::make_unique<InflaterPool>(Framing::gzip);
+  Inflater decoder(Framing::gzip);
   Scratch skipped;
-  while (decoder.decode(compressed, skipped.take(kStep)) == kStep) {
-    allowance.spend(kStep);
+  while (decoder.decode(compressed, skipped.take(kInflateStep)) == kInflateStep) {
+    budget.spend(kInflateStep);
     pool->passing(decoder);
   }
-  allowance.spend(decoder.position() % kStep);
+  budget.spend(decoder.position() % kInflateStep);
   return std::make_shared<Inflated>(std::move(compressed), decoder.position(), std::move(pool),
                                     true);
 }

@@ -8,7 +8,7 @@
 #include <cstdint>
 
 #include "core/bytes.h"
-#include "io/allowance.h"
+#include "io/unpack_budget.h"
 
 namespace anyweights {
 
@@ -19,6 +19,6 @@ constexpr std::uint64_t kBestDeflateRatio = 1032;
 BytesPtr inflate_raw(Source compressed, std::uint64_t size);
 
 /// The content of a gzip file. Finding its size takes one pass, which also checks its CRC.
-BytesPtr inflate_gzip(Source compressed, const Allowance& allowance = {});
+BytesPtr inflate_gzip(Source compressed, const UnpackBudget& budget = {});
 
 }  // namespace anyweights

@@ -129,7 +129,7 @@ void run_transfers(std::span<const Transfer> transfers, const Execution& executi
   constexpr std::uint32_t kClonedPiece = 64 << 20;
   constexpr std::uint32_t kResidentPiece = 16 << 20;
   const auto is_cloned = [&](std::size_t i) {
-    return transfers[i].part->manner == Part::Manner::cloned;
+    return transfers[i].part->mode == Part::Mode::cloned;
   };
   std::vector<Job> jobs;
   jobs.reserve(transfers.size());
@@ -158,7 +158,7 @@ void fill(const Output& output, const std::deque<Sink>& sinks, Execution executi
     execution.threads = 1;
   } else {
     late = std::ranges::stable_partition(transfers, [](const Transfer& transfer) {
-             return transfer.part->manner != Part::Manner::late;
+             return transfer.part->mode != Part::Mode::late;
            }).size();
   }
   run_transfers(std::span(transfers).first(transfers.size() - late), execution);
@@ -207,7 +207,7 @@ void publish(const Output& output, std::deque<Sink>& sinks, const SaveOptions& o
 Part late_part(std::uint64_t offset, std::uint64_t size, std::function<std::string()> make) {
   return {.offset = offset,
           .data = std::make_shared<Deferred>(size, std::move(make)),
-          .manner = Part::Manner::late};
+          .mode = Part::Mode::late};
 }
 
 std::uint64_t OutputFile::size() const {

@@ -16,7 +16,7 @@ class RunningCrc;
 
 struct OutputFile {
   struct Part {
-    enum class Manner : std::uint8_t {
+    enum class Mode : std::uint8_t {
       plain,
       late,    ///< Read after all that is not, because it holds their checksums.
       cloned,  ///< Left to the file system, which may share its blocks with the source.
@@ -26,7 +26,7 @@ struct OutputFile {
     BytesPtr data;
     std::optional<std::string> tensor{};  ///< Its name, if the part is one.
     std::shared_ptr<RunningCrc> crc{};    ///< Is shown the bytes on their way to the file.
-    Manner manner = Manner::plain;
+    Mode mode = Mode::plain;
   };
 
   std::string path;

@@ -3,10 +3,12 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <bit>
 #include <chrono>
 #include <condition_variable>
+#include <cstring>
 #include <exception>
 #include <mutex>
 #include <optional>
@@ -192,6 +194,22 @@ std::span<const std::byte> read_piece(const Bytes& bytes, const Piece& piece, Sc
   const std::span<std::byte> out = scratch.take(piece.size);
   bytes.read(piece.offset, out);
   return out;
+}
+
+bool same_bytes(const Bytes& a, const Bytes& b, const Execution& execution) {
+  if (&a == &b) return true;
+  if (a.size() != b.size()) return false;
+  Job job = job_for(a);
+  job.traits.forward_only |= b.traits().forward_only;
+  std::atomic<bool> equal = true;
+  pump(std::array{job}, execution, [&](const Piece& piece, Scratch& scratch) {
+    if (!equal || piece.size == 0) return;
+    const std::span<std::byte> both = scratch.take(2 * piece.size);
+    a.read(piece.offset, both.first(piece.size));
+    b.read(piece.offset, both.last(piece.size));
+    if (std::memcmp(both.data(), &both[piece.size], piece.size) != 0) equal = false;
+  });
+  return equal;
 }
 
 }  // namespace anyweights

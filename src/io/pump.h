@@ -2,6 +2,7 @@
 // tensor uses every core, and memory does not grow with the model.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <span>
@@ -38,5 +39,21 @@ void pump(std::span<const Job> jobs, const Execution& execution, const PieceWork
 
 /// The bytes of `piece`: where they lie if they are in memory, or else read into `scratch`.
 std::span<const std::byte> read_piece(const Bytes& bytes, const Piece& piece, Scratch& scratch);
+
+/// Calls `take(offset, piece)` for all of `bytes`, in order and on this thread. Every piece but the
+/// last has the same size, which is a power of two.
+template <class Take>
+void for_each_piece(const Bytes& bytes, const Take& take) {
+  constexpr std::uint64_t kPieceBytes = 512 << 10;
+  Scratch scratch;
+  for (std::uint64_t offset = 0; offset < bytes.size(); offset += kPieceBytes) {
+    const std::span<std::byte> piece = scratch.take(std::min(kPieceBytes, bytes.size() - offset));
+    bytes.read(offset, piece);
+    take(offset, std::span<const std::byte>(piece));
+  }
+}
+
+/// Reads both only as far as their first difference.
+bool same_bytes(const Bytes& a, const Bytes& b, const Execution& execution = {});
 
 }  // namespace anyweights

@@ -10,13 +10,13 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "io/directory.h"
-#include "io/pieces.h"
+#include "io/pump.h"
 
 namespace anyweights {
 namespace {
 
 constexpr std::size_t kMostPending = 8 << 20;
-constexpr std::uint64_t kStep = 1 << 20;
+constexpr std::uint64_t kSpoolStep = 1 << 20;
 
 // /tmp often lives in memory.
 std::string temporary_folder() {
@@ -47,7 +47,7 @@ class Verified final : public View {
 }  // namespace
 
 void Spool::append(std::span<const std::byte> data) {
-  if (pending_.size() + data.size() > (file_.valid() ? kStep : kMostPending)) flush();
+  if (pending_.size() + data.size() > (file_.valid() ? kSpoolStep : kMostPending)) flush();
   pending_.append(reinterpret_cast<const char*>(data.data()), data.size());
 }
 

@@ -169,7 +169,7 @@ std::vector<Architecture> qwens() {
        .assumed = R"({"hidden_act": ["silu", "swish"], "use_sliding_window": [false, null],
                       "norm_topk_prob": [true], "decoder_sparse_step": [1],
                       "mlp_only_layers": [[], null]})",
-       .spellings = R"({"num_local_experts": "num_experts"})",
+       .aliases = R"({"num_local_experts": "num_experts"})",
        .ropes = {"default", "linear", "yarn"}},
   };
 }
@@ -245,7 +245,7 @@ std::vector<Architecture> with_learned_positions() {
                        "tie_word_embeddings": true})",
        .assumed = R"({"activation_function": ["gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu"],
                       "scale_attn_weights": [true], "scale_attn_by_inverse_layer_idx": [false]})",
-       .spellings = R"({"max_position_embeddings": "n_positions", "hidden_size": "n_embd",
+       .aliases = R"({"max_position_embeddings": "n_positions", "hidden_size": "n_embd",
                         "num_hidden_layers": "n_layer", "intermediate_size": "n_inner",
                         "num_attention_heads": "n_head", "layer_norm_eps": "layer_norm_epsilon"})"},
       {.model_type = "bert",

@@ -53,7 +53,7 @@ struct Architecture {
   /// For what llama.cpp has built in: the values that agree with it, the usual one first.
   std::string_view assumed = "{}";
   /// What this architecture calls a field, if not what the others do.
-  std::string_view spellings = "{}";
+  std::string_view aliases = "{}";
 
   /// The kinds of rope that llama.cpp has for it. None if its positions are learned.
   std::vector<std::string_view> ropes{};

@@ -7,7 +7,7 @@
 
 #include "codecs/json_writer.h"
 #include "core/errors.h"
-#include "core/spelling.h"
+#include "core/numbers.h"
 #include "core/text.h"
 
 namespace anyweights::llm {
@@ -43,13 +43,13 @@ Config::Config(std::string name, Json json) : name_(std::move(name)), top_(std::
   if (!top_.is_object()) throw damaged(name_, "it is not a JSON object");
   architecture_ = &architecture_of(name_, top_);
   defaults_ = Json::parse(architecture_->defaults);
-  spellings_ = Json::parse(architecture_->spellings);
+  aliases_ = Json::parse(architecture_->aliases);
 }
 
 Json Config::operator[](std::string_view field) const {
-  const std::string_view spelling = spellings_[field].text().value_or(field);
+  const std::string_view alias = aliases_[field].text().value_or(field);
   for (const Json& level : {top_["text_config"], top_}) {
-    for (const std::string_view key : {field, spelling}) {
+    for (const std::string_view key : {field, alias}) {
       if (Json value = level[key]; value.exists()) return value;
     }
   }
@@ -63,7 +63,7 @@ std::uint64_t Config::count(std::string_view field) const {
   if (!given && field == "num_key_value_heads") value = count("num_attention_heads");
   if (!given && field == "intermediate_size") value = 4 * count("hidden_size");
   if (value == 0 || value > std::numeric_limits<std::int32_t>::max()) {
-    throw damaged(name_, fmt::format("{} is {}, and not a size", field, quote(given.spelled())),
+    throw damaged(name_, fmt::format("{} is {}, and not a size", field, quote(given.to_json())),
                   "correct it, or fetch the file again.");
   }
   return value;
@@ -73,7 +73,7 @@ double Config::positive(const Json& value, std::string_view field) const {
   const double number = value.number().value_or(0);
   if (number > 0 && number <= std::numeric_limits<float>::max()) return number;
   throw damaged(name_,
-                fmt::format("{} is {}, and not a number above 0", field, quote(value.spelled())),
+                fmt::format("{} is {}, and not a number above 0", field, quote(value.to_json())),
                 "correct it, or fetch the file again.");
 }
 
@@ -81,7 +81,7 @@ Error Config::refusal(std::string_view field, const Json& value, std::string_vie
   return unsupported(
       name_,
       fmt::format("has {} = {}, which llama.cpp would compute wrongly for {}", field,
-                  quote(value.text() ? std::string(*value.text()) : value.spelled()),
+                  quote(value.text() ? std::string(*value.text()) : value.to_json()),
                   architecture_->gguf_name),
       needed.empty() ? "keep this model in safetensors."
                      : fmt::format("it always takes {}; keep this model in safetensors.", needed));
@@ -100,11 +100,11 @@ void Fields::set_real(std::string_view field, double value, bool single) {
   set(field, single ? real_text(static_cast<float>(value)) : real_text(value));
 }
 
-std::string Fields::spelled() const {
+std::string Fields::to_json() const {
   JsonWriter json(JsonWriter::Style::readable);
   json.begin_object();
   for (const auto& [field, value] : fields_) {
-    json.key(field).plain(value.starts_with('{') ? Json::parse(value).spelled() : value);
+    json.key(field).plain(value.starts_with('{') ? Json::parse(value).to_json() : value);
   }
   return json.end_object().take();
 }

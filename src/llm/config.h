@@ -22,7 +22,8 @@ class Config {
   const std::string& name() const { return name_; }
   const Architecture& architecture() const { return *architecture_; }
 
-  /// Under the architecture's own spelling too, in `text_config` too, and failing that its default.
+  /// Under the architecture's own name for it too, in `text_config` too, and failing that its
+  /// default.
   Json operator[](std::string_view field) const;
   bool is_on(std::string_view field) const { return (*this)[field].flag().value_or(false); }
 
@@ -39,7 +40,7 @@ class Config {
   Json top_;
   const Architecture* architecture_ = nullptr;
   Json defaults_;
-  Json spellings_;
+  Json aliases_;
 };
 
 /// The fields of a JSON object that is being made. Each value is JSON text.
@@ -51,7 +52,7 @@ class Fields {
   void set_real(std::string_view field, double value, bool single = true);
 
   bool empty() const { return fields_.empty(); }
-  std::string spelled() const;
+  std::string to_json() const;
 
  private:
   std::vector<std::pair<std::string, std::string>> fields_;

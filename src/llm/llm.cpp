@@ -9,10 +9,10 @@
 #include "core/text.h"
 #include "llm/keys.h"
 #include "llm/rope.h"
-#include "llm/scales.h"
 #include "llm/settings.h"
 #include "llm/tensors.h"
 #include "llm/tokenizer.h"
+#include "schemes/fp8.h"
 
 namespace anyweights::llm {
 namespace {
@@ -107,10 +107,10 @@ Checkpoint to_gguf(Checkpoint weights, const std::string& folder_path,
                       "add it; or give the file of weights, for a GGUF of plain tensors that "
                       "llama.cpp cannot run.");
   }
-  refuse_packed_weights(weights, json["quantization_config"]);
+  schemes::refuse_packed_weights(weights, json["quantization_config"]);
   const Config config(folder.path_of("config.json"), json);
   Checkpoint model = settings_of(config);
-  apply_scales(weights, json["quantization_config"]);
+  schemes::apply_scales(weights, json["quantization_config"]);
   const Translation translation = to_gguf_tensors(weights.tensors, config);
   translation.require_whole(weights.path, config.architecture());
 
@@ -140,7 +140,7 @@ std::string from_gguf(Checkpoint& model, std::optional<DType> dtype) {
                       "convert it to one .safetensors file, which keeps GGUF's names.");
   }
   Fields fields = restore_config(model, *architecture);
-  const Config config(model.path, Json::parse(fields.spelled()));
+  const Config config(model.path, Json::parse(fields.to_json()));
   check_restored(config, model);
   const DType named = dtype && info(*dtype).block_bytes > 1 ? *dtype : dtype_of_matrices(model);
   fields.set_text("dtype", info(named).array_name);
@@ -151,7 +151,7 @@ std::string from_gguf(Checkpoint& model, std::optional<DType> dtype) {
   model.metadata = {{{"format", "pt"}}};
   model.notes.emplace_back(
       "the tokenizer is not restored: copy its files from the original model.");
-  return fields.spelled() + '\n';
+  return fields.to_json() + '\n';
 }
 
 std::optional<Alignment> align(const Checkpoint& model, const Checkpoint& gguf) {
@@ -170,13 +170,14 @@ std::optional<Alignment> align(const Checkpoint& model, const Checkpoint& gguf) 
   Checkpoint weights = model;
   Translation translation;
   try {
-    const Config config(gguf.path, Json::parse(restore_config(settings, *architecture).spelled()));
+    const Config config(gguf.path, Json::parse(restore_config(settings, *architecture).to_json()));
     const ModelFolder folder(model.files.empty() ? "" : parent_of(model.files.front()), "",
                              Limits{});
     const bool has_scales = std::ranges::any_of(model.tensors, [](const Tensor& tensor) {
       return tensor.name.ends_with("_scale_inv") || tensor.name.ends_with("_scale");
     });
-    if (has_scales) apply_scales(weights, folder.json("config.json")["quantization_config"]);
+    if (has_scales)
+      schemes::apply_scales(weights, folder.json("config.json")["quantization_config"]);
     translation = to_gguf_tensors(weights.tensors, config);
   } catch (const Error& error) {
     if (error.kind() == Error::Kind::io) throw;

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "core/errors.h"
-#include "core/holding.h"
+#include "core/limits.h"
 #include "core/text.h"
 #include "io/remote.h"
 
@@ -16,7 +16,7 @@ Json ModelFolder::json(const std::string& member) const {
 std::optional<std::string> ModelFolder::text(const std::string& member) const {
   if (!folder_.contains(member)) return std::nullopt;
   const Source source = folder_.open(member);
-  if (folder_.strays(member, weights_)) {
+  if (folder_.links_away(member, weights_)) {
     throw unsupported(source.name, "is a link out of the model's folder",
                       "if you trust it, put a copy of the file in the place of the link.");
   }

@@ -276,7 +276,7 @@ void restore_rope(const Checkpoint& model, const Architecture& architecture, Fie
       if (magnitude) scaling.set_real("attention_factor", *magnitude * yarn_magnitude(factor));
     }
   }
-  if (!scaling.empty()) config.set("rope_scaling", scaling.spelled());
+  if (!scaling.empty()) config.set("rope_scaling", scaling.to_json());
 }
 
 bool is_rope_tensor(std::string_view name) {

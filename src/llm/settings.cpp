@@ -22,8 +22,8 @@ void check_assumptions(const Config& config) {
   for (const auto& [field, accepted] : Json::parse(config.architecture().assumed).members()) {
     const Json value = config[field];
     const std::vector<Json> values = accepted.items();
-    if (value.exists() && std::ranges::count(values, value.spelled(), &Json::spelled) == 0) {
-      throw config.refusal(field, value, values.front().spelled());
+    if (value.exists() && std::ranges::count(values, value.to_json(), &Json::to_json) == 0) {
+      throw config.refusal(field, value, values.front().to_json());
     }
   }
   if (config.count("num_hidden_layers") > kMostLayers) {
@@ -56,10 +56,10 @@ std::uint64_t window_period(const Config& config) {
                                                          : usual;
   }
   const std::uint64_t layers = config.count("num_hidden_layers");
-  const std::string spelled = types.spelled();
-  if (spelled == layer_types(layers, usual)) return usual;
+  const std::string listed = types.to_json();
+  if (listed == layer_types(layers, usual)) return usual;
   for (std::uint64_t period = 1; usual > 1 && period <= layers + 1; ++period) {
-    if (spelled == layer_types(layers, period)) return period;
+    if (listed == layer_types(layers, period)) return period;
   }
   throw config.refusal("layer_types", types);
 }
@@ -110,7 +110,7 @@ void restore_from_tensors(const Checkpoint& model, const Architecture& architect
 
 // The fields that follow from others.
 void restore_derived(const Checkpoint& model, Fields& fields) {
-  const Config config(model.path, Json::parse(fields.spelled()));
+  const Config config(model.path, Json::parse(fields.to_json()));
   const Architecture& architecture = config.architecture();
   if (architecture.layers_of_largest != 0) {
     fields.set("query_pre_attn_scalar", std::to_string(query_scalar(config)));
@@ -179,7 +179,7 @@ Fields restore_config(const Checkpoint& model, const Architecture& architecture)
   Fields config;
   config.set("architectures", fmt::format(R"(["{}"])", architecture.class_name));
   config.set_text("model_type", architecture.model_type);
-  const Json spellings = Json::parse(architecture.spellings);
+  const Json aliases = Json::parse(architecture.aliases);
   // What llama.cpp takes for a key that is absent is not always the default of transformers.
   const std::uint64_t heads =
       std::max<std::uint64_t>(own_count(metadata, "attention.head_count").value_or(1), 1);
@@ -189,7 +189,7 @@ Fields restore_config(const Checkpoint& model, const Architecture& architecture)
                std::to_string(own_count(metadata, "embedding_length").value_or(0) / heads));
   }
   for (const Setting& setting : architecture.settings) {
-    const std::string_view field = spellings[setting.field].text().value_or(setting.field);
+    const std::string_view field = aliases[setting.field].text().value_or(setting.field);
     const std::string* given = metadata.find(own_key(metadata, setting.key));
     const double value = own_number(metadata, setting.key).value_or(0);
     if (given != nullptr && (!std::isfinite(value) || !own_number(metadata, setting.key))) {
@@ -203,7 +203,7 @@ Fields restore_config(const Checkpoint& model, const Architecture& architecture)
     }
   }
   for (const auto& [field, accepted] : Json::parse(architecture.assumed).members()) {
-    config.set(field, accepted.items().front().spelled());
+    config.set(field, accepted.items().front().to_json());
   }
   restore_from_tensors(model, architecture, config);
   restore_derived(model, config);

@@ -78,7 +78,7 @@ Steps patterns_of(const Json& pre_tokenizer) {
                 (behaviour == "Removed" && step["invert"].flag() == true))) {
       patterns.push_back(with_escaped_newlines(*regex));
     } else {
-      patterns.push_back(step.spelled());
+      patterns.push_back(step.to_json());
     }
   }
   return patterns;
@@ -108,7 +108,7 @@ std::string of_byte_pairs(const TokenizerFiles& files) {
   }
   for (const Json& step : steps_of(root["normalizer"])) {
     // Qwen has NFC, which changes next to no real text.
-    if (step["type"].text() != "NFC") throw refusal("it normalizes with " + quote(step.spelled()));
+    if (step["type"].text() != "NFC") throw refusal("it normalizes with " + quote(step.to_json()));
   }
   for (const auto* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!root["model"][affix].text().value_or("").empty())
@@ -130,7 +130,7 @@ void check_sentence_piece(const TokenizerFiles& files, Vocabulary& vocabulary) {
   for (const Json& step : steps_of(files.tokenizer["pre_tokenizer"])) {
     // Gemma splits at spaces, after it has replaced them all.
     if (step["type"].text() == "Metaspace" || step["pattern"]["String"].text() == " ") continue;
-    throw no_match(files, "it splits with " + quote(step.spelled()), "default");
+    throw no_match(files, "it splits with " + quote(step.to_json()), "default");
   }
   for (const Json& step : steps_of(files.tokenizer["normalizer"])) {
     if (step["type"].text() == "Prepend" || step["pattern"]["String"].text() == " ") continue;

@@ -8,7 +8,7 @@
 
 #include "core/errors.h"
 #include "core/text.h"
-#include "io/equality.h"
+#include "io/pump.h"
 #include "llm/keys.h"
 #include "llm/layouts.h"
 #include "llm/rope.h"

@@ -118,7 +118,7 @@ class SpecialTokens {
 };
 
 // As llama.cpp spells the token.
-std::string spelled(Token token, std::size_t id, Kind kind) {
+std::string token_text(Token token, std::size_t id, Kind kind) {
   if (token.text.empty()) return fmt::format("[PAD{}]", id);
   if (kind == Kind::word_piece && token.type == TokenType::normal) {
     return token.text.starts_with("##") && token.text.size() > 2 ? token.text.substr(2)
@@ -140,7 +140,7 @@ void write_tokens(const ModelFolder& folder, Vocabulary vocabulary, Metadata& me
   for (Token& token : vocabulary.tokens) {
     types.push_back(static_cast<std::int64_t>(token.type));
     scores.push_back(token.score);
-    texts.push_back(spelled(std::move(token), texts.size(), vocabulary.kind));
+    texts.push_back(token_text(std::move(token), texts.size(), vocabulary.kind));
   }
   vocabulary.tokens = {};
   std::unordered_set<std::string_view> seen;

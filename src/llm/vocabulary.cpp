@@ -8,7 +8,7 @@
 
 #include "codecs/protobuf.h"
 #include "core/errors.h"
-#include "core/spelling.h"
+#include "core/numbers.h"
 #include "core/text.h"
 
 namespace anyweights::llm {
@@ -119,7 +119,7 @@ class VocabularyReader {
     } else if (!find_step(root["pre_tokenizer"], "ByteLevel") &&
                (model["byte_fallback"].flag() == true ||
                 find_step(root["pre_tokenizer"], "Metaspace") ||
-                root["normalizer"].spelled().find("▁") != std::string::npos)) {
+                root["normalizer"].to_json().find("▁") != std::string::npos)) {
       read_as_sentence_piece();
     } else {
       read_merges();
@@ -133,9 +133,9 @@ class VocabularyReader {
     for (const Json& merge : files_.tokenizer["model"]["merges"].items()) {
       const auto [left, right] = halves_of(merge);
       if (left.empty() || right.empty())
-        throw damaged(file_, quote(merge.spelled()) + " is not a merge");
+        throw damaged(file_, quote(merge.to_json()) + " is not a merge");
       if (!known.contains(left) || !known.contains(right)) {
-        throw damaged(file_, "the merge " + quote(merge.spelled()) + " is not of two tokens");
+        throw damaged(file_, "the merge " + quote(merge.to_json()) + " is not of two tokens");
       }
       take(left, right);
     }

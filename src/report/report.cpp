@@ -7,7 +7,6 @@
 #include <cmath>
 
 #include "codecs/json_writer.h"
-#include "core/beginning.h"
 #include "core/errors.h"
 #include "core/text.h"
 #include "io/output.h"
@@ -18,7 +17,7 @@
 namespace anyweights {
 namespace {
 
-// Control characters are spelled out, since some would reorder the text around them.
+// Control characters are escaped, since some would reorder the text around them.
 JsonWriter& shown(JsonWriter& json, std::string_view text) { return json.text(printable(text)); }
 
 void shown(JsonWriter& json, std::span<const std::string> texts) {

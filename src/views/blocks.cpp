@@ -16,7 +16,7 @@ namespace anyweights {
 namespace {
 
 // Floats at a time: few enough to stay in cache, unless the source is slow to read in small parts.
-constexpr std::size_t kStep = 32 << 10;
+constexpr std::size_t kFloatsPerStep = 32 << 10;
 constexpr std::size_t kBulkStep = 512 << 10;
 
 std::span<float> take_floats(Scratch& scratch, std::size_t count) {
@@ -35,7 +35,8 @@ class Decoded final : public BlockView {
     Scratch blocks;
     Scratch floats;
     while (!out.empty()) {
-      const std::size_t count = std::min(kStep * sizeof(float), out.size()) / block_bytes();
+      const std::size_t count =
+          std::min(kFloatsPerStep * sizeof(float), out.size()) / block_bytes();
       const std::span<std::byte> in = blocks.take(count * type_.block_bytes);
       source().read(first * type_.block_bytes, in);
       const std::span<float> values = take_floats(floats, count * type_.block_elements);
@@ -67,7 +68,7 @@ class Encoded final : public BlockView {
  private:
   void fetch_blocks(std::uint64_t first, std::span<std::byte> out) const override {
     const Traits traits = source().traits();
-    const std::size_t step = traits.scattered || traits.remote ? kBulkStep : kStep;
+    const std::size_t step = traits.scattered || traits.remote ? kBulkStep : kFloatsPerStep;
     Scratch floats;
     Scratch factors;
     for (std::uint64_t at = first * type_.block_elements; !out.empty();) {

@@ -98,8 +98,8 @@ BytesPtr changed(const BytesPtr& source, DType dtype,
   return std::make_shared<InPlace>(source, dtype, std::move(change));
 }
 
-BytesPtr mirrored(const BytesPtr& source, DType dtype,
-                  const std::function<void(std::span<std::byte>)>& change) {
+BytesPtr changed_both_ways(const BytesPtr& source, DType dtype,
+                           const std::function<void(std::span<std::byte>)>& change) {
   const auto apply = [dtype, change](const BytesPtr& bytes) {
     return changed(bytes, dtype, change);
   };
@@ -108,8 +108,8 @@ BytesPtr mirrored(const BytesPtr& source, DType dtype,
 
 BytesPtr byte_swapped(BytesPtr source, DType dtype) {
   if (info(dtype).block_bytes == 1) return source;
-  return mirrored(source, dtype,
-                  [dtype](std::span<std::byte> values) { kernels::swap_bytes(dtype, values); });
+  return changed_both_ways(
+      source, dtype, [dtype](std::span<std::byte> values) { kernels::swap_bytes(dtype, values); });
 }
 
 BytesPtr negated(BytesPtr source, DType dtype, bool real, bool imaginary) {

@@ -22,8 +22,8 @@ BytesPtr changed(const BytesPtr& source, DType dtype,
                  std::function<void(std::span<std::byte>)> change);
 
 /// The same for a change that undoes itself, which is therefore the way back too.
-BytesPtr mirrored(const BytesPtr& source, DType dtype,
-                  const std::function<void(std::span<std::byte>)>& change);
+BytesPtr changed_both_ways(const BytesPtr& source, DType dtype,
+                           const std::function<void(std::span<std::byte>)>& change);
 
 /// Big-endian elements as little-endian ones.
 BytesPtr byte_swapped(BytesPtr source, DType dtype);

@@ -2,7 +2,7 @@
 
 #include "codecs/pickle/pickle.h"
 
-#include "formats/python/flatten.h"
+#include "formats/python_objects/flatten.h"
 #include "support.h"
 
 namespace anyweights::testing {

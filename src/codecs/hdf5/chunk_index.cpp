@@ -13,7 +13,6 @@ namespace {
 
 constexpr std::string_view kIndex = "a chunk index";
 constexpr std::uint64_t kBlockPrefix = 6;  // A signature, a version and a type.
-constexpr std::uint64_t kChecksumBytes = 4;
 constexpr std::uint64_t kMostBits = 32;
 
 class IndexReader {

@@ -10,7 +10,7 @@
 #include "core/checked.h"
 #include "core/errors.h"
 #include "core/text.h"
-#include "io/fuzzing.h"
+#include "io/checksum.h"
 
 namespace anyweights::hdf5 {
 namespace {
@@ -18,7 +18,6 @@ namespace {
 constexpr std::string_view kSignature = "\x89HDF\r\n\x1a\n";
 constexpr std::uint64_t kSmallestUserBlock = 512;
 constexpr std::uint64_t kNewestSuperblock = 3;
-constexpr std::uint64_t kChecksumBytes = 4;
 
 }  // namespace
 

@@ -11,6 +11,8 @@
 
 namespace anyweights::hdf5 {
 
+constexpr std::uint64_t kChecksumBytes = 4;
+
 /// The address of what has not been allocated, and the size of an unlimited dimension.
 constexpr std::uint64_t kUndefined = ~std::uint64_t{0};
 

@@ -6,18 +6,18 @@
 #include <algorithm>
 
 #include "codecs/hdf5/chunks.h"
+#include "codecs/hdf5/file.h"
 #include "core/errors.h"
 #include "core/text.h"
-#include "io/fuzzing.h"
+#include "io/checksum.h"
 #include "io/inflate.h"
-#include "io/pieces.h"
+#include "io/pump.h"
 #include "views/joined.h"
 #include "views/strided.h"
 
 namespace anyweights::hdf5 {
 namespace {
 
-constexpr std::uint64_t kChecksumBytes = 4;
 constexpr std::uint64_t kZlibHeaderBytes = 2;
 
 std::uint32_t last_word(const Bytes& bytes) {

@@ -5,7 +5,7 @@
 
 #include "codecs/hdf5/btree.h"
 #include "core/checked.h"
-#include "io/fuzzing.h"
+#include "io/checksum.h"
 
 namespace anyweights::hdf5 {
 namespace {

@@ -106,7 +106,7 @@ BytesPtr reversible_chunks(const Source& file, const std::shared_ptr<const Chunk
   BytesPtr values = from_chunks(file, *grid, fill);
   if (!can_take_values(*grid)) return values;
   return reversible(values, [=] {
-    std::vector<Place> places;
+    std::vector<StoredRun> places;
     for (const Chunk& chunk : grid->chunks) {
       places.push_back({subrange(file.bytes, chunk.address, chunk.size),
                         [grid, fill, place = chunk.place](const BytesPtr& others) {

@@ -6,7 +6,7 @@
 #include "codecs/hdf5/header.h"
 #include "core/checked.h"
 #include "core/errors.h"
-#include "core/holding.h"
+#include "core/limits.h"
 #include "core/text.h"
 #include "views/elementwise.h"
 
@@ -169,7 +169,7 @@ std::optional<Space> read_space(File& file, Fields message) {
   const bool may_grow = (message.u8() & 1) != 0;
   if (version != 1 && version != 2) throw file.broken("a shape has an unknown version");
   if (message.sized(version == 1 ? 5 : 1) == kNullSpace && version == 2) return std::nullopt;
-  hold_rank(file.name(), rank, file.limits());
+  check_rank_limit(file.name(), rank, file.limits());
   Space space{Shape(rank), Shape(rank)};
   for (std::uint64_t& size : space.shape) size = message.length();
   for (std::size_t axis = 0; axis < rank; ++axis) {

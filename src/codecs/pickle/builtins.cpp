@@ -23,7 +23,7 @@ constexpr std::uint64_t kBytesPerObject = 1024;
 
 constexpr std::uint64_t kKeyBytesPerObject = 16;
 
-std::uint64_t spelled_bytes(const Value* key) {
+std::uint64_t key_bytes(const Value* key) {
   constexpr std::size_t kMostParts = 16;
   const auto bytes_of_part = [](const Value* part) {
     return as<Value::Blob>(part) != nullptr
@@ -138,7 +138,7 @@ Value* record_call(Value* callable, Value* arguments, Arena& arena) {
 
 void charge_for_keys(const Value::Map& map, Arena& arena) {
   for (const auto& entry : map.entries) {
-    arena.charge(spelled_bytes(entry.first) / kKeyBytesPerObject);
+    arena.charge(key_bytes(entry.first) / kKeyBytesPerObject);
   }
 }
 

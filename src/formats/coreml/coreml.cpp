@@ -12,7 +12,7 @@ namespace {
 
 using protobuf::Wire;
 
-constexpr std::string_view kName = "coreml";
+constexpr std::string_view kFormatName = "coreml";
 constexpr const char* kManifest = "Manifest.json";
 constexpr std::string_view kRootKey = "rootModelIdentifier";
 constexpr const char* kCompiledMarker = "coremldata.bin";
@@ -42,7 +42,7 @@ bool is_program_text(const ModelFile& file) { return file.head.starts_with("prog
 
 Checkpoint finish(Reading& reading, std::string layout) {
   Checkpoint& result = reading.result;
-  result.format = kName;
+  result.format = kFormatName;
   result.layout = std::move(layout);
   result.graph = std::move(reading.graph);
   if (!result.tensors.empty() && result.sealed) {
@@ -144,7 +144,7 @@ Checkpoint open_bundle(const Directory& directory, const OpenOptions& options) {
 
 Format format() {
   return {
-      .info = {kName,
+      .info = {kFormatName,
                "Core ML: a model, a package or a compiled ML Program",
                {".mlmodel", ".mlpackage", ".mlmodelc"}},
       .probe_file =

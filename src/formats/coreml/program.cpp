@@ -6,7 +6,7 @@
 #include <array>
 
 #include "core/errors.h"
-#include "core/holding.h"
+#include "core/limits.h"
 #include "io/cursor.h"
 #include "views/elementwise.h"
 
@@ -71,7 +71,7 @@ Constant Program::absent(const TensorType& type, const Error& reason) const {
 Constant Program::literal(const TensorType& type, const BytesPtr& stored, bool is_packed) {
   const Limits& limits = reading_.options.limits;
   const auto& [element, shape] = type;
-  hold_rank(file_.name, shape.size(), limits);
+  check_rank_limit(file_.name, shape.size(), limits);
   if (element.dtype == DType::UNKNOWN) {
     return absent(type, unsupported(file_.name, "gives it a type that this version does not know"));
   }

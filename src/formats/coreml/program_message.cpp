@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/errors.h"
-#include "core/kinds.h"
+#include "core/numbers.h"
 #include "core/reversible.h"
 #include "formats/coreml/program.h"
 #include "formats/coreml/schema.h"
@@ -37,7 +37,7 @@ BytesPtr read_items(const Field& list, DType dtype) {
     const auto widen = [=](const BytesPtr& others) { return cast_view(others, dtype, stored); };
     const bool is_exact = type.block_bytes < info(stored).block_bytes;
     return reversible(cast_view(values, stored, dtype),
-                      {values, is_exact ? widen : Place::Encode()});
+                      {values, is_exact ? widen : StoredRun::Encode()});
   };
   switch (list.number) {
     case field::items::kFloats: return floats(DType::F32);

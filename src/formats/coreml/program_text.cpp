@@ -12,8 +12,8 @@
 #include <charconv>
 
 #include "core/errors.h"
-#include "core/holding.h"
-#include "core/spelling.h"
+#include "core/limits.h"
+#include "core/numbers.h"
 #include "formats/coreml/program.h"
 #include "formats/coreml/tokens.h"
 #include "views/elementwise.h"

@@ -1,7 +1,7 @@
 #include "formats/coreml/reading.h"
 
 #include "core/errors.h"
-#include "core/holding.h"
+#include "core/limits.h"
 
 namespace anyweights::coreml {
 
@@ -17,7 +17,7 @@ std::string Reading::claim(const std::string& name) {
 void Reading::add(const std::string& name, Tensor tensor) {
   tensor.name = claim(name);
   result.tensors.push_back(std::move(tensor));
-  hold_tensors(path, result.tensors.size(), options.limits);
+  check_tensor_limit(path, result.tensors.size(), options.limits);
 }
 
 std::optional<protobuf::Field> chosen(const Message& message, std::uint32_t first) {

@@ -6,7 +6,7 @@
 
 #include "codecs/pickle/pickle.h"
 #include "core/errors.h"
-#include "core/holding.h"
+#include "core/limits.h"
 #include "core/text.h"
 #include "formats/torch/objects.h"
 
@@ -81,7 +81,7 @@ class Parser {
 
   Shape shape_in(const Value* value) {
     if (const auto* size = record_of(value, "torch.Size")) value = item(size->arguments, 0);
-    hold_rank(arena_.file(), items_of(value).size(), arena_.limits());
+    check_rank_limit(arena_.file(), items_of(value).size(), arena_.limits());
     arena_.charge(1 + (items_of(value).size() / 4));
     if (auto shape = counts_of(value)) return std::move(*shape);
     throw misdescribed("a shape");

@@ -11,9 +11,9 @@
 #include "formats/dcp/chunks.h"
 #include "formats/dcp/nesting.h"
 #include "formats/dcp/safetensors_shards.h"
-#include "formats/detect.h"
 #include "formats/torch/objects.h"
 #include "formats/torch/types.h"
+#include "model/detect.h"
 
 namespace anyweights::dcp {
 namespace {

@@ -50,7 +50,7 @@ BytesPtr from_big_endian(const Source& data, DType dtype) {
                                                 info(dtype).name),
                                     "use the little-endian release of the model."));
   }
-  return mirrored(data.bytes, dtype, [words](std::span<std::byte> blocks) {
+  return changed_both_ways(data.bytes, dtype, [words](std::span<std::byte> blocks) {
     const std::size_t block_bytes = info(words->dtype).block_bytes;
     for (std::size_t at = words->offset; at < blocks.size(); at += block_bytes) {
       for (std::size_t i = at; i < at + (2 * words->count); i += 2) {

@@ -7,11 +7,11 @@
 #include <unordered_set>
 
 #include "core/errors.h"
-#include "core/holding.h"
+#include "core/limits.h"
 #include "core/text.h"
+#include "formats/common/shards.h"
 #include "formats/gguf/metadata.h"
 #include "formats/gguf/types.h"
-#include "formats/shards.h"
 
 namespace anyweights::gguf {
 namespace {
@@ -42,7 +42,7 @@ Checkpoint read_parts(const ModelFile& any, ShardName name, const OpenOptions& o
       const Checkpoint part = read_part(any, name, options);
       whole.files.push_back(part.files.front());
       whole.tensors.insert(whole.tensors.end(), part.tensors.begin(), part.tensors.end());
-      hold_tensors(any.name, whole.tensors.size(), options.limits);
+      check_tensor_limit(any.name, whole.tensors.size(), options.limits);
       whole.faults.insert(whole.faults.end(), part.faults.begin(), part.faults.end());
     } catch (const Error& error) {
       if (error.kind() != Error::Kind::corrupt) throw;

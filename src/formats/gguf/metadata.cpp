@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "codecs/json_writer.h"
-#include "core/kinds.h"
+#include "core/numbers.h"
 #include "formats/gguf/types.h"
 
 namespace anyweights::gguf {

@@ -6,8 +6,8 @@
 
 #include "core/checked.h"
 #include "core/errors.h"
-#include "core/holding.h"
-#include "core/kinds.h"
+#include "core/limits.h"
+#include "core/numbers.h"
 #include "core/text.h"
 #include "formats/gguf/gguf.h"
 #include "formats/gguf/metadata.h"
@@ -33,7 +33,7 @@ class Reader {
   Checkpoint read() {
     read_version();
     const std::uint64_t tensors = count("tensors", 24);
-    hold_tensors(source_.name, tensors, options_.limits);
+    check_tensor_limit(source_.name, tensors, options_.limits);
     const std::uint64_t entries = count("metadata entries", 13);
     std::unordered_set<std::string> keys;
     for (std::uint64_t i = 0; i < entries; ++i) {

@@ -8,11 +8,11 @@
 #include "core/checked.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "formats/common/shards.h"
+#include "formats/common/writing.h"
 #include "formats/gguf/gguf.h"
 #include "formats/gguf/metadata.h"
 #include "formats/gguf/types.h"
-#include "formats/save.h"
-#include "formats/shards.h"
 
 namespace anyweights::gguf {
 namespace {

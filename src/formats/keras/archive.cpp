@@ -8,7 +8,7 @@
 #include "codecs/zip_writer.h"
 #include "core/errors.h"
 #include "io/file.h"
-#include "io/pieces.h"
+#include "io/pump.h"
 #include "io/spool.h"
 
 namespace anyweights::keras {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string>
 
-#include "core/words.h"
+#include "core/names.h"
 
 namespace anyweights::keras {
 namespace {

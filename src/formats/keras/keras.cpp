@@ -8,9 +8,9 @@
 #include "codecs/hdf5/hdf5.h"
 #include "codecs/json.h"
 #include "core/errors.h"
-#include "core/repeats.h"
+#include "core/names.h"
 #include "core/text.h"
-#include "formats/impostors.h"
+#include "formats/common/non_models.h"
 #include "formats/keras/config.h"
 #include "formats/keras/weights.h"
 
@@ -142,7 +142,7 @@ void add_description(const Directory& directory, const OpenOptions& options, Che
   // Their text goes into the metadata, and from there into whatever is written.
   for (const char* member : {kMetadata, kConfig}) {
     if (directory.contains(member) &&
-        directory.strays(member, weights_member(directory).value_or(""))) {
+        directory.links_away(member, weights_member(directory).value_or(""))) {
       throw unsupported(join_path(directory.name(), member), "is a link out of the model's folder",
                         "if you trust it, put a copy of the file in the place of the link.");
     }

@@ -7,9 +7,8 @@
 
 #include "codecs/hdf5/hdf5.h"
 #include "core/errors.h"
-#include "core/holding.h"
+#include "core/limits.h"
 #include "core/names.h"
-#include "core/repeats.h"
 #include "core/text.h"
 #include "formats/keras/config.h"
 
@@ -169,7 +168,7 @@ class WeightsReader {
     } else {
       result_.extras.push_back(name);
     }
-    hold_tensors(file_, result_.tensors.size(), options_.limits);
+    check_tensor_limit(file_, result_.tensors.size(), options_.limits);
   }
 
   // The first name of what `object` stands for, which is the one that has the attributes.

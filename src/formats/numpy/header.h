@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "core/arena.h"
-#include "formats/python/element_type.h"
+#include "formats/python_objects/element_type.h"
 #include "io/cursor.h"
 
 namespace anyweights::numpy {

@@ -5,7 +5,7 @@
 
 #include "core/text.h"
 #include "formats/numpy/header.h"
-#include "formats/python/arrays.h"
+#include "formats/python_objects/arrays.h"
 #include "formats/torch/objects.h"
 #include "io/spool.h"
 

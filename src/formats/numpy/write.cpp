@@ -8,11 +8,11 @@
 #include "codecs/packing.h"
 #include "codecs/zip_writer.h"
 #include "core/errors.h"
-#include "core/patterns.h"
+#include "core/names.h"
 #include "core/text.h"
+#include "formats/common/writing.h"
 #include "formats/numpy/header.h"
 #include "formats/numpy/numpy.h"
-#include "formats/save.h"
 
 namespace anyweights::numpy {
 namespace {

@@ -7,9 +7,9 @@
 #include <set>
 
 #include "core/errors.h"
-#include "core/holding.h"
+#include "core/limits.h"
 #include "core/text.h"
-#include "formats/impostors.h"
+#include "formats/common/non_models.h"
 #include "formats/onnx/operators.h"
 #include "formats/onnx/quantization.h"
 #include "formats/onnx/schema.h"
@@ -22,7 +22,7 @@ using protobuf::Field;
 using protobuf::Message;
 using protobuf::Wire;
 
-constexpr std::string_view kName = "onnx";
+constexpr std::string_view kFormatName = "onnx";
 
 // The values of an attribute's kType that a constant may have.
 enum class Kind : std::uint8_t { real = 1, integer, text, reals = 6, integers, texts };
@@ -83,7 +83,7 @@ class ModelReader {
     scan_operators(graph_, functions_, collector_.options());
 
     Checkpoint& checkpoint = collector_.checkpoint();
-    checkpoint.format = kName;
+    checkpoint.format = kFormatName;
     checkpoint.graph = std::move(graph_);
     if (const std::size_t files = checkpoint.files.size(); files > 0) {
       checkpoint.layout = "external data in " + counted(files, "file");
@@ -155,7 +155,7 @@ class ModelReader {
     std::uint64_t initializers = 0;
     for (const Field& field : body.message) {
       if (!is_graph || field.number != field::graph::kInitializers) continue;
-      hold_tensors(collector_.file(), ++initializers, collector_.limits());
+      check_tensor_limit(collector_.file(), ++initializers, collector_.limits());
     }
     for (const Field& field : body.message) {
       if (is_graph && field.number == field::graph::kInitializers) {
@@ -266,7 +266,7 @@ Checkpoint read_model(const ModelFile& file, const OpenOptions& options) {
 
 Format format() {
   return {
-      .info = {kName, "ONNX, with or without external data", {".onnx"}},
+      .info = {kFormatName, "ONNX, with or without external data", {".onnx"}},
       .probe_file = looks_like_model,
       .read_file = read_model,
   };

@@ -4,7 +4,7 @@
 #include <array>
 #include <string_view>
 
-#include "core/words.h"
+#include "core/names.h"
 #include "formats/format.h"
 
 namespace anyweights::onnx {

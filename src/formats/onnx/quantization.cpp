@@ -4,7 +4,7 @@
 #include <array>
 #include <optional>
 
-#include "core/words.h"
+#include "core/names.h"
 #include "formats/onnx/tensors.h"
 #include "kernels/cast.h"
 #include "kernels/widen.h"

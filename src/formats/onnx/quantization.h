@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "formats/collector.h"
+#include "formats/common/collector.h"
 #include "formats/onnx/node.h"
 
 namespace anyweights::onnx {

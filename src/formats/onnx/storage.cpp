@@ -25,7 +25,7 @@ using protobuf::Message;
 // Smaller tensors stay inline, as in the onnx package: shape inference must be able to read them.
 constexpr std::uint64_t kSmallestMoved = 1024;
 
-enum class Kind : std::uint8_t {
+enum class MessageKind : std::uint8_t {
   model,
   training,
   function,
@@ -38,31 +38,31 @@ enum class Kind : std::uint8_t {
 
 // The fields that lead to tensors.
 struct Step {
-  Kind from;
+  MessageKind from;
   field::Number number;
-  Kind to;
+  MessageKind to;
 };
 
 constexpr auto kSteps = std::to_array<Step>({
-    {Kind::model, field::model::kGraph, Kind::graph},
-    {Kind::model, field::model::kTrainingInfo, Kind::training},
-    {Kind::model, field::model::kFunctions, Kind::function},
-    {Kind::training, field::training::kInitialization, Kind::graph},
-    {Kind::training, field::training::kAlgorithm, Kind::graph},
-    {Kind::function, field::function::kNodes, Kind::node},
-    {Kind::function, field::function::kDefaults, Kind::attribute},
-    {Kind::graph, field::graph::kNodes, Kind::node},
-    {Kind::graph, field::graph::kInitializers, Kind::tensor},
-    {Kind::graph, field::graph::kSparseInitializers, Kind::sparse},
-    {Kind::node, field::node::kAttributes, Kind::attribute},
-    {Kind::attribute, field::attribute::kTensor, Kind::tensor},
-    {Kind::attribute, field::attribute::kTensors, Kind::tensor},
-    {Kind::attribute, field::attribute::kGraph, Kind::graph},
-    {Kind::attribute, field::attribute::kGraphs, Kind::graph},
-    {Kind::attribute, field::attribute::kSparseTensor, Kind::sparse},
-    {Kind::attribute, field::attribute::kSparseTensors, Kind::sparse},
-    {Kind::sparse, field::sparse::kValues, Kind::tensor},
-    {Kind::sparse, field::sparse::kIndices, Kind::tensor},
+    {MessageKind::model, field::model::kGraph, MessageKind::graph},
+    {MessageKind::model, field::model::kTrainingInfo, MessageKind::training},
+    {MessageKind::model, field::model::kFunctions, MessageKind::function},
+    {MessageKind::training, field::training::kInitialization, MessageKind::graph},
+    {MessageKind::training, field::training::kAlgorithm, MessageKind::graph},
+    {MessageKind::function, field::function::kNodes, MessageKind::node},
+    {MessageKind::function, field::function::kDefaults, MessageKind::attribute},
+    {MessageKind::graph, field::graph::kNodes, MessageKind::node},
+    {MessageKind::graph, field::graph::kInitializers, MessageKind::tensor},
+    {MessageKind::graph, field::graph::kSparseInitializers, MessageKind::sparse},
+    {MessageKind::node, field::node::kAttributes, MessageKind::attribute},
+    {MessageKind::attribute, field::attribute::kTensor, MessageKind::tensor},
+    {MessageKind::attribute, field::attribute::kTensors, MessageKind::tensor},
+    {MessageKind::attribute, field::attribute::kGraph, MessageKind::graph},
+    {MessageKind::attribute, field::attribute::kGraphs, MessageKind::graph},
+    {MessageKind::attribute, field::attribute::kSparseTensor, MessageKind::sparse},
+    {MessageKind::attribute, field::attribute::kSparseTensors, MessageKind::sparse},
+    {MessageKind::sparse, field::sparse::kValues, MessageKind::tensor},
+    {MessageKind::sparse, field::sparse::kIndices, MessageKind::tensor},
 });
 
 struct Weight {
@@ -100,7 +100,7 @@ class Arranger {
         data_path_(parent_of(request.output) + location_) {}
 
   Storage arrange() {
-    gather(root(), Kind::model, {}, false);
+    gather(root(), MessageKind::model, {}, false);
     const bool asked_out = !options_.into.external_data.empty();
     for (Weight& weight : weights_) {
       weight.is_external = asked_out ? weight.is_large
@@ -131,17 +131,17 @@ class Arranger {
   }
 
   // A constant is known by the output of its node, and seldom has a name of its own.
-  void gather(const Message& message, Kind kind, std::string label, bool is_sparse) {
-    if (kind == Kind::node) label = Node(message).label;
-    if (kind == Kind::graph) label.clear();
-    if (kind == Kind::tensor) {
+  void gather(const Message& message, MessageKind kind, std::string label, bool is_sparse) {
+    if (kind == MessageKind::node) label = Node(message).label;
+    if (kind == MessageKind::graph) label.clear();
+    if (kind == MessageKind::tensor) {
       const std::string name = as_utf8(label.empty() ? message.text(field::tensor::kName) : label);
       return reading_tensor(name, [&] { add(message, name, is_sparse); });
     }
     for (const protobuf::Field& field : message) {
       for (const Step& step : kSteps) {
         if (step.from != kind || step.number != field.number) continue;
-        gather(field.message(), step.to, label, kind == Kind::sparse);
+        gather(field.message(), step.to, label, kind == MessageKind::sparse);
       }
     }
   }

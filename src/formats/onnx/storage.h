@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "anyweights/convert.h"
-#include "formats/revision.h"
+#include "formats/common/revision.h"
 #include "io/output.h"
 
 namespace anyweights::onnx {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "codecs/protobuf.h"
-#include "formats/collector.h"
+#include "formats/common/collector.h"
 #include "formats/format.h"
 
 namespace anyweights::onnx {

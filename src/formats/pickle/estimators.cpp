@@ -9,9 +9,9 @@
 
 #include "core/bytes.h"
 #include "core/names.h"
-#include "core/spelling.h"
+#include "core/numbers.h"
 #include "core/text.h"
-#include "formats/python/children.h"
+#include "formats/python_objects/children.h"
 
 namespace anyweights::pickle {
 namespace {

@@ -1,7 +1,7 @@
 #include "formats/pickle/joblib.h"
 
 #include "formats/numpy/numpy.h"
-#include "formats/python/arrays.h"
+#include "formats/python_objects/arrays.h"
 #include "io/compression.h"
 
 namespace anyweights::pickle {
@@ -77,10 +77,10 @@ Value::Content JoblibArrays::compressed_array(const Value* state) {
   if (known.size() != 4) throw rebuilder_.misdescribed("a compressed array");
   std::vector<Value*> whole(known.begin(), known.end());
   const Source packed = sidecar(state);
-  Allowance& allowance = allowances_[packed.name];
-  allowance = allowance.entering(packed, arena.limits());
+  UnpackBudget& budget = allowances_[packed.name];
+  budget = budget.entering(packed, arena.limits());
   whole.push_back(
-      arena.make(Value::Blob{.data = decompress(packed, arena.limits(), allowance).bytes}));
+      arena.make(Value::Blob{.data = decompress(packed, arena.limits(), budget).bytes}));
   return Value::Record{.callable = arena.make(Value::Symbol{"numpy.core.multiarray._reconstruct"}),
                        .arguments = arena.tuple({}),
                        .state = arena.tuple(std::move(whole))};

@@ -7,7 +7,7 @@
 
 #include "formats/format.h"
 #include "formats/torch/rebuilder.h"
-#include "io/allowance.h"
+#include "io/unpack_budget.h"
 
 namespace anyweights::pickle {
 
@@ -36,7 +36,7 @@ class JoblibArrays {
   torch::Rebuilder& rebuilder_;
   std::unordered_set<const Value*> unwrapped_;
   std::vector<std::string> sidecars_;
-  std::map<std::string, Allowance> allowances_;  // A pickle may name one sidecar many times.
+  std::map<std::string, UnpackBudget> allowances_;  // A pickle may name one sidecar many times.
 };
 
 }  // namespace anyweights::pickle

@@ -4,7 +4,7 @@
 
 #include "codecs/json.h"
 #include "codecs/json_writer.h"
-#include "core/holding.h"
+#include "core/limits.h"
 #include "core/text.h"
 
 namespace anyweights::safetensors {
@@ -43,7 +43,7 @@ void restore_aliases(Checkpoint& checkpoint, const Limits& limits) {
     tensor.name = alias;
     places.emplace(alias, checkpoint.tensors.size());
     checkpoint.tensors.push_back(std::move(tensor));
-    hold_tensors(where, checkpoint.tensors.size(), limits);
+    check_tensor_limit(where, checkpoint.tensors.size(), limits);
   }
   if (!unfit.empty()) {
     checkpoint.notes.push_back(where + " does not fit the tensors, and is ignored for " +

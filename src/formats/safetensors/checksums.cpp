@@ -7,7 +7,7 @@
 #include "codecs/json.h"
 #include "codecs/json_writer.h"
 #include "core/errors.h"
-#include "core/spelling.h"
+#include "core/numbers.h"
 #include "core/text.h"
 #include "io/checksum.h"
 

@@ -11,7 +11,7 @@
 
 #include "codecs/json.h"
 #include "core/errors.h"
-#include "core/holding.h"
+#include "core/limits.h"
 #include "core/text.h"
 #include "formats/safetensors/safetensors.h"
 
@@ -42,7 +42,7 @@ class Parser {
     if (count > limits_.tensors) {
       const bool has_metadata =
           root.find_field_unordered(kMetadataKey).error() == simdjson::SUCCESS;
-      hold_tensors(file_, count - (has_metadata ? 1 : 0), limits_);
+      check_tensor_limit(file_, count - (has_metadata ? 1 : 0), limits_);
       root.reset().value();
     }
     header_.tensors.reserve(count);
@@ -65,8 +65,8 @@ class Parser {
   }
 
   Error invalid(std::string_view predicate, std::string hint = {}) const {
-    return breaking(kInvalidJson,
-                    damaged(file_, fmt::format("its header {}", predicate), std::move(hint)));
+    return with_rule(kInvalidJson,
+                     damaged(file_, fmt::format("its header {}", predicate), std::move(hint)));
   }
 
  private:
@@ -159,7 +159,7 @@ class Parser {
     if (tensor.dtype != DType::UNKNOWN) return;
     const Error unknown = unsupported(file_, "gives it the unknown dtype " + quote(name),
                                       "a newer version of anyweights may know it.");
-    tensor.data = absent_bytes(0, breaking(kInvalidJson, unknown));
+    tensor.data = absent_bytes(0, with_rule(kInvalidJson, unknown));
   }
 
   // Stops once there are more than `most`.
@@ -214,8 +214,8 @@ Header parse_header(const Source& source, std::uint64_t size, const Limits& limi
 
   Parser parser(source.name, limits);
   if (!simdjson::validate_utf8(text)) {
-    throw breaking("invalid UTF-8 in header",
-                   damaged(source.name, "its header is not valid UTF-8"));
+    throw with_rule("invalid UTF-8 in header",
+                    damaged(source.name, "its header is not valid UTF-8"));
   }
   const char* const faulty_writer =
       "the program that wrote it is at fault; save it again with another.";
@@ -224,7 +224,7 @@ Header parse_header(const Source& source, std::uint64_t size, const Limits& limi
   }
   if (text.ends_with('\0'))
     throw parser.invalid("is padded with NUL bytes, not spaces", faulty_writer);
-  hold_json_objects(source.name, text, limits);
+  check_json_object_limit(source.name, text, limits);
   try {
     json::parser simd;
     json::document document = simd.iterate(text.data(), text.size(), padded.size());

@@ -8,7 +8,7 @@
 #include "core/checked.h"
 #include "core/errors.h"
 #include "core/text.h"
-#include "formats/impostors.h"
+#include "formats/common/non_models.h"
 #include "formats/safetensors/header.h"
 #include "formats/safetensors/safetensors.h"
 #include "io/cursor.h"
@@ -22,7 +22,7 @@ constexpr const char* kNotCovered = "incomplete metadata, file not fully covered
 
 std::uint64_t read_header_size(const Source& source, const Limits& limits) {
   const auto refuse = [&](const char* rule, const Error& error) {
-    return breaking(rule, identify_impostor(source).value_or(error));
+    return with_rule(rule, identify_non_model(source).value_or(error));
   };
   const std::uint64_t file_size = source.bytes->size();
   if (file_size < kLengthBytes) {
@@ -40,8 +40,8 @@ std::uint64_t read_header_size(const Source& source, const Limits& limits) {
                                              "it is probably not a safetensors file."));
   }
   if (!fits(kLengthBytes, size, file_size)) {
-    throw breaking("invalid header length",
-                   cut_short(source.name, claim + ", but the file holds " + grouped(file_size)));
+    throw with_rule("invalid header length",
+                    cut_short(source.name, claim + ", but the file holds " + grouped(file_size)));
   }
   if (size == 0) throw refuse(kInvalidJson, damaged(source.name, "its header is empty"));
   return size;
@@ -59,9 +59,9 @@ void check_names(const std::string& file, const std::vector<Tensor>& tensors) {
   }
   std::ranges::sort(names);
   if (const auto twice = std::ranges::adjacent_find(names); twice != names.end()) {
-    throw breaking(kInvalidJson,
-                   damaged(file, "its header has a duplicate tensor name " + quote(twice->second),
-                           "readers disagree on which one counts, so do not trust this file."));
+    throw with_rule(kInvalidJson,
+                    damaged(file, "its header has a duplicate tensor name " + quote(twice->second),
+                            "readers disagree on which one counts, so do not trust this file."));
   }
 }
 
@@ -94,15 +94,15 @@ void check_position(const std::string& file, const Header& header, std::size_t i
         fmt::format("tensors {} and {} overlap, from {} to {}", quote(header.tensors[i - 1].name),
                     quote(name), begin, std::min(end, expected));
   }
-  throw breaking(fmt::format("invalid offset for tensor `{}`", printable(name)),
-                 damaged(file, detail));
+  throw with_rule(fmt::format("invalid offset for tensor `{}`", printable(name)),
+                  damaged(file, detail));
 }
 
 void check_size(const std::string& file, const Tensor& tensor, Extent extent) {
   const DTypeInfo& type = info(tensor.dtype);
   const auto refuse = [&](const char* rule, std::string_view clause) {
-    return breaking(rule, damaged(file, fmt::format("tensor {} is {} {}, {}", quote(tensor.name),
-                                                    type.name, shape_text(tensor.shape), clause)));
+    return with_rule(rule, damaged(file, fmt::format("tensor {} is {} {}, {}", quote(tensor.name),
+                                                     type.name, shape_text(tensor.shape), clause)));
   };
   const Checked count = element_count(tensor.shape);
   const Checked size = byte_count(tensor.dtype, tensor.shape);
@@ -128,22 +128,22 @@ std::optional<Error> check_length(const std::string& file, const Header& header,
   const std::uint64_t listed = header.extents.empty() ? 0 : header.extents.back().end;
   if (held == listed) return std::nullopt;
   if (held > listed) {
-    return breaking(kNotCovered,
-                    damaged(file,
-                            fmt::format("it has {} after its last tensor",
-                                        counted(held - listed, "trailing byte")),
-                            "something was appended to it, perhaps by a download that resumed "
-                            "wrongly; fetch it again."));
+    return with_rule(kNotCovered,
+                     damaged(file,
+                             fmt::format("it has {} after its last tensor",
+                                         counted(held - listed, "trailing byte")),
+                             "something was appended to it, perhaps by a download that resumed "
+                             "wrongly; fetch it again."));
   }
   const auto whole = std::ranges::count_if(header.extents, [&](Extent e) { return e.end <= held; });
   const bool alike = human_bytes(listed) == human_bytes(held);
   const auto amount = [&](std::uint64_t n) { return alike ? counted(n, "byte") : human_bytes(n); };
-  return breaking(kNotCovered,
-                  cut_short(file,
-                            fmt::format("its header lists {} of tensors, but the file holds {}",
-                                        amount(listed), amount(held)),
-                            fmt::format("{} of {} are whole.", whole,
-                                        counted(header.extents.size(), "tensor"))));
+  return with_rule(kNotCovered,
+                   cut_short(file,
+                             fmt::format("its header lists {} of tensors, but the file holds {}",
+                                         amount(listed), amount(held)),
+                             fmt::format("{} of {} are whole.", whole,
+                                         counted(header.extents.size(), "tensor"))));
 }
 
 }  // namespace

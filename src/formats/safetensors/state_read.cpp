@@ -10,9 +10,9 @@
 #include "codecs/pickle/builtins.h"
 #include "core/errors.h"
 #include "core/text.h"
-#include "formats/python/flatten.h"
+#include "formats/python_objects/flatten.h"
 #include "formats/safetensors/state.h"
-#include "io/equality.h"
+#include "io/pump.h"
 
 namespace anyweights::safetensors {
 namespace {

@@ -7,11 +7,11 @@
 #include "codecs/json_writer.h"
 #include "core/arena.h"
 #include "core/bytes.h"
-#include "core/spelling.h"
+#include "core/numbers.h"
 #include "core/text.h"
+#include "formats/common/state.h"
 #include "formats/safetensors/aliases.h"
 #include "formats/safetensors/state.h"
-#include "formats/state.h"
 
 namespace anyweights::safetensors {
 namespace {

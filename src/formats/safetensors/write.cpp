@@ -6,12 +6,12 @@
 #include "core/checked.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "formats/common/shards.h"
+#include "formats/common/state.h"
 #include "formats/safetensors/aliases.h"
 #include "formats/safetensors/checksums.h"
 #include "formats/safetensors/safetensors.h"
 #include "formats/safetensors/state.h"
-#include "formats/shards.h"
-#include "formats/state.h"
 #include "io/checksum.h"
 
 namespace anyweights::safetensors {
@@ -93,11 +93,11 @@ std::string header_for(const std::string& path, std::span<const Tensor* const> t
   text.append((phase - kLengthBytes - text.size()) % step, ' ');
   const std::uint64_t size = text.size();
   if (size > Limits{}.header_bytes) {
-    throw breaking("header too large",
-                   unsupported(path,
-                               "would have a header of " + human_bytes(size) +
-                                   ", and safetensors allows " + human_bytes(Limits{}.header_bytes),
-                               "split it with --max-shard-size."));
+    throw with_rule("header too large", unsupported(path,
+                                                    "would have a header of " + human_bytes(size) +
+                                                        ", and safetensors allows " +
+                                                        human_bytes(Limits{}.header_bytes),
+                                                    "split it with --max-shard-size."));
   }
   return text.insert(0, reinterpret_cast<const char*>(&size), sizeof size);
 }

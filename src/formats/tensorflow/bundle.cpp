@@ -18,7 +18,6 @@ namespace anyweights::tensorflow {
 namespace {
 
 using protobuf::Message;
-using namespace field::bundle_entry;
 
 // A tensor of strings or variants. Its checksum covers the length of each item as a number of
 // fixed size, where the file has a varint.
@@ -68,7 +67,7 @@ class Items final : public View {
 };
 
 std::uint32_t crc_of(const Message& entry) {
-  return unmask_crc(static_cast<std::uint32_t>(entry.integer(kCrc)));
+  return unmask_crc(static_cast<std::uint32_t>(entry.integer(field::bundle_entry::kCrc)));
 }
 
 class BundleReader {
@@ -81,11 +80,12 @@ class BundleReader {
     for (const auto& [key, value] : table_) {
       const Message entry = parse(value);
       if (key.empty()) continue;
-      const ElementType type = ElementType::numbered(entry.integer(kType));
+      const ElementType type = ElementType::numbered(entry.integer(field::bundle_entry::kType));
       if (type.is_opaque()) keep_for_verifying(key, entry, type);
       if (is_slice_key(key)) continue;
-      collect(collector_, key, type, entry.child(kShape), [&](std::uint64_t) {
-        return entry.find(kSlices) ? sliced_values(key, entry, type) : values(entry, type);
+      collect(collector_, key, type, entry.child(field::bundle_entry::kShape), [&](std::uint64_t) {
+        return entry.find(field::bundle_entry::kSlices) ? sliced_values(key, entry, type)
+                                                        : values(entry, type);
       });
     }
     Checkpoint& checkpoint = collector_.checkpoint();
@@ -117,9 +117,9 @@ class BundleReader {
   }
 
   Source stored(const Message& entry) {
-    const Source& file = shard(entry.integer(kShard));
-    const std::uint64_t offset = entry.integer(kOffset);
-    const std::uint64_t size = entry.integer(kSize);
+    const Source& file = shard(entry.integer(field::bundle_entry::kShard));
+    const std::uint64_t offset = entry.integer(field::bundle_entry::kOffset);
+    const std::uint64_t size = entry.integer(field::bundle_entry::kSize);
     if (!fits(offset, size, file.bytes->size())) throw runs_past(file, offset, size);
     return {file.name, subrange(file.bytes, offset, size)};
   }
@@ -134,14 +134,14 @@ class BundleReader {
   }
 
   BytesPtr sliced_values(const std::string& name, const Message& entry, const ElementType& type) {
-    const Shape whole = shape_of(entry.child(kShape), collector_);
+    const Shape whole = shape_of(entry.child(field::bundle_entry::kShape), collector_);
     std::vector<Tile> tiles;
-    for (const Message& extents : entry.children(kSlices)) {
+    for (const Message& extents : entry.children(field::bundle_entry::kSlices)) {
       Slice slice(name, extents, whole, collector_);
       const auto found = table_.find(slice.key);
       if (found == table_.end()) throw damaged(index_.name, "a slice of the variable is missing");
       const Message part = parse(found->second);
-      if (part.integer(kType) != type.number) {
+      if (part.integer(field::bundle_entry::kType) != type.number) {
         throw damaged(index_.name, "a slice of the variable has another type");
       }
       slice.tile.data = values(part, type);
@@ -151,12 +151,13 @@ class BundleReader {
   }
 
   void keep_for_verifying(const std::string& key, const Message& entry, const ElementType& type) {
-    if (big_endian_ || entry.find(kSlices)) return;
+    if (big_endian_ || entry.find(field::bundle_entry::kSlices)) return;
     std::vector<BytesPtr>& members = collector_.checkpoint().members;
     try {
       Source source = stored(entry);
       source.name += " (" + quote(key) + ")";
-      const auto count = element_count(shape_of(entry.child(kShape), collector_));
+      const auto count =
+          element_count(shape_of(entry.child(field::bundle_entry::kShape), collector_));
       members.push_back(std::make_shared<Items>(source, type.number == ElementType::kString,
                                                 count.value_or(0), crc_of(entry)));
     } catch (const Error& error) {

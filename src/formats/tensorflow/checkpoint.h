@@ -2,7 +2,7 @@
 #pragma once
 
 #include "codecs/sorted_table.h"
-#include "formats/collector.h"
+#include "formats/common/collector.h"
 #include "formats/format.h"
 
 namespace anyweights::tensorflow {

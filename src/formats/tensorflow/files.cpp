@@ -16,9 +16,9 @@ namespace {
 using namespace std::string_view_literals;
 using Names = std::vector<std::string>;
 
-constexpr std::string_view kIndex = ".index";
-constexpr std::string_view kData = ".data";
-constexpr std::string_view kMeta = ".meta";
+constexpr std::string_view kIndexEnding = ".index";
+constexpr std::string_view kDataEnding = ".data";
+constexpr std::string_view kMetaEnding = ".meta";
 constexpr std::string_view kLatestKey = "model_checkpoint_path:";
 constexpr auto kSavedModels = std::array{"saved_model.pb", "saved_model.pbtxt", "saved_model.cpb"};
 
@@ -28,7 +28,7 @@ std::string without(std::string_view suffix, std::string_view name) {
 
 // `members` is sorted.
 std::optional<std::string> table_for(const Names& members, const std::string& prefix) {
-  for (const std::string& name : {prefix + std::string(kIndex), prefix}) {
+  for (const std::string& name : {prefix + std::string(kIndexEnding), prefix}) {
     if (std::ranges::binary_search(members, name)) return name;
   }
   const auto shard = std::ranges::lower_bound(members, prefix + "-00000-of-");
@@ -41,7 +41,7 @@ std::optional<std::string> table_in(const Directory& directory, const std::strin
   const bool is_folder = dynamic_cast<const Folder*>(&directory) != nullptr;
   if (!is_folder || remote::has_listing(directory.name()))
     return table_for(directory.list(), prefix);
-  const std::string index = prefix + std::string(kIndex);
+  const std::string index = prefix + std::string(kIndexEnding);
   return directory.contains(index) ? std::optional(index) : std::nullopt;
 }
 
@@ -68,9 +68,10 @@ std::string latest_prefix(const Bytes& state) {
 
 // The prefix of the checkpoint that the name of a data file or a MetaGraph points to.
 std::optional<std::string> prefix_in(const std::string& name) {
-  if (name.ends_with(kMeta)) return without(kMeta, name);
+  if (name.ends_with(kMetaEnding)) return without(kMetaEnding, name);
   const auto numbered = NumberedName::parse(name);
-  if (numbered && numbered->stem.ends_with(kData)) return without(kData, numbered->stem);
+  if (numbered && numbered->stem.ends_with(kDataEnding))
+    return without(kDataEnding, numbered->stem);
   return std::nullopt;
 }
 
@@ -109,12 +110,12 @@ std::string NumberedName::text() const {
 }
 
 std::string data_file_name(std::string_view index, std::uint64_t shard, std::uint64_t shards) {
-  return NumberedName{without(kIndex, index).append(kData), shard, shards}.text();
+  return NumberedName{without(kIndexEnding, index).append(kDataEnding), shard, shards}.text();
 }
 
 std::string meta_file_name(std::string_view table) {
   const auto numbered = NumberedName::parse(table);
-  return (numbered ? numbered->stem : without(kIndex, table)) + std::string(kMeta);
+  return (numbered ? numbered->stem : without(kIndexEnding, table)) + std::string(kMetaEnding);
 }
 
 ModelFile neighbour_of(const ModelFile& file, const std::string& path) {
@@ -149,7 +150,7 @@ bool is_state_file(const ModelFile& file) {
 }
 
 bool is_data_file(const ModelFile& file) {
-  return !file.member.ends_with(kMeta) && prefix_in(file.member);
+  return !file.member.ends_with(kMetaEnding) && prefix_in(file.member);
 }
 
 std::optional<std::string> table_beside(const ModelFile& file) {
@@ -157,10 +158,10 @@ std::optional<std::string> table_beside(const ModelFile& file) {
       is_state_file(file) ? latest_prefix(*file.bytes) : prefix_in(base_name(file.member));
   if (!prefix || file.directory == nullptr) return std::nullopt;
   // Other programs have files named *.meta too, and may have thousands.
-  if (file.member.ends_with(kMeta) && !file.head.starts_with('\n')) return std::nullopt;
+  if (file.member.ends_with(kMetaEnding) && !file.head.starts_with('\n')) return std::nullopt;
   const auto table = table_in(*file.directory, parent_of(file.member) + *prefix);
   if (!table) return std::nullopt;
-  if (!table->ends_with(kIndex) && !is_table(ModelFile::in(*file.directory, *table))) {
+  if (!table->ends_with(kIndexEnding) && !is_table(ModelFile::in(*file.directory, *table))) {
     return std::nullopt;
   }
   return base_name(*table);
@@ -200,7 +201,7 @@ Names without_parts(const Directory& directory, Names members) {
       std::erase_if(members, [&](const std::string& other) {
         if (!is_valid) return other == member;
         return parent_of(other) == folder &&
-               (other.ends_with(kMeta) || is_table(ModelFile::in(directory, other)));
+               (other.ends_with(kMetaEnding) || is_table(ModelFile::in(directory, other)));
       });
     }
   }

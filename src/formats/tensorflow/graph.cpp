@@ -6,9 +6,9 @@
 #include <unordered_set>
 
 #include "codecs/protobuf_editing.h"
+#include "core/names.h"
 #include "core/reversible.h"
 #include "core/text.h"
-#include "core/words.h"
 #include "formats/tensorflow/schema.h"
 #include "formats/tensorflow/tensors.h"
 #include "views/assembled.h"

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "codecs/protobuf.h"
-#include "formats/collector.h"
+#include "formats/common/collector.h"
 
 namespace anyweights::tensorflow {
 

@@ -12,8 +12,6 @@ namespace anyweights::tensorflow {
 namespace {
 
 using protobuf::Message;
-using namespace field::saved_slices;
-using namespace field::slice_meta;
 
 struct Shard {
   std::string name;
@@ -28,20 +26,22 @@ struct Listing {
 
 BytesPtr values_of(const std::string& name, const std::vector<Listing>& listings,
                    const ElementType& type, const Collector& collector) {
-  const Shape whole = shape_of(listings.front().meta.child(kShape), collector);
+  const Shape whole = shape_of(listings.front().meta.child(field::slice_meta::kShape), collector);
   std::vector<Tile> tiles;
   for (const auto& [shard, meta] : listings) {
-    if (meta.integer(kType) != type.number || shape_of(meta.child(kShape), collector) != whole) {
+    if (meta.integer(field::slice_meta::kType) != type.number ||
+        shape_of(meta.child(field::slice_meta::kShape), collector) != whole) {
       throw damaged(shard->name, "it gives the variable another type or shape than other shards");
     }
-    for (const Message& extents : meta.children(kSlices)) {
+    for (const Message& extents : meta.children(field::slice_meta::kSlices)) {
       Slice slice(name, extents, whole, collector);
       const auto found = shard->table.find(slice.key);
       if (found == shard->table.end()) {
         throw damaged(shard->name, "a slice of the variable is missing");
       }
       const Message saved({shard->name, found->second}, collector.limits());
-      slice.tile.data = stored_values(saved.child(kData).child(kValues), type);
+      slice.tile.data = stored_values(
+          saved.child(field::saved_slices::kData).child(field::saved_slices::kValues), type);
       tiles.push_back(std::move(slice.tile));
     }
   }
@@ -70,18 +70,19 @@ void read_legacy(const ModelFile& file, SortedTable table, Collector& collector)
     if (header == shard.table.end()) throw damaged(shard.name, "it has no list of variables");
     header->second->verify();
     const Message saved({shard.name, header->second}, collector.limits());
-    for (const Message& meta : saved.child(kMeta).children(kTensors)) {
-      variables[meta.text(kName)].push_back({&shard, meta});
+    for (const Message& meta :
+         saved.child(field::saved_slices::kMeta).children(field::saved_slices::kTensors)) {
+      variables[meta.text(field::slice_meta::kName)].push_back({&shard, meta});
     }
     // A block may hold nothing but strings, which no tensor covers.
     for (const auto& [key, value] : shard.table) checkpoint.members.push_back(value);
   }
   for (const auto& variable : variables) {
     const Message& meta = variable.second.front().meta;
-    const ElementType type = ElementType::numbered(meta.integer(kType));
-    collect(collector, variable.first, type, meta.child(kShape), [&](std::uint64_t) {
-      return values_of(variable.first, variable.second, type, collector);
-    });
+    const ElementType type = ElementType::numbered(meta.integer(field::slice_meta::kType));
+    collect(
+        collector, variable.first, type, meta.child(field::slice_meta::kShape),
+        [&](std::uint64_t) { return values_of(variable.first, variable.second, type, collector); });
   }
   checkpoint.layout = shards.size() > 1 ? "V1, " + counted(shards.size(), "shard") : "V1";
 }

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "codecs/packing.h"
+#include "formats/tensorflow/schema.h"
 #include "formats/tensorflow/write.h"
 
 namespace anyweights::tensorflow {
@@ -12,8 +13,7 @@ namespace {
 constexpr std::string_view kAttributeMark = "/.ATTRIBUTES/";
 constexpr std::string_view kSlotMark = "/.OPTIMIZER_SLOT/";
 
-// The fields of a TrackableObjectGraph, of each object, and of what an object lists.
-constexpr std::uint32_t kObjects = 1;
+// The fields of each object of a TrackableObjectGraph, and of what it lists.
 constexpr std::uint32_t kChildren = 1, kAttributes = 2, kSlots = 3;
 constexpr std::uint32_t kChildNumber = 1, kChildName = 2;
 constexpr std::uint32_t kAttributeName = 1, kAttributeKey = 3;
@@ -41,7 +41,8 @@ class ObjectGraph {
 
   std::string bytes() const {
     std::string graph;
-    for (const std::string& object : objects_) graph += bytes_field(kObjects, object);
+    for (const std::string& object : objects_)
+      graph += bytes_field(field::object_graph::kObjects, object);
     return graph;
   }
 

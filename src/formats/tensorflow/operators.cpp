@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "core/words.h"
+#include "core/names.h"
 
 namespace anyweights::tensorflow {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/words.h"
+#include "core/names.h"
 #include "formats/tensorflow/schema.h"
 #include "formats/tensorflow/tensors.h"
 

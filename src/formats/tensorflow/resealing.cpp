@@ -16,7 +16,6 @@ namespace {
 
 using protobuf::Message;
 using Entries = std::map<std::string, std::string>;
-using namespace field::bundle_entry;
 
 std::string text_of(const BytesPtr& bytes) {
   std::string text = read_string(*bytes, 0, bytes->size());
@@ -26,9 +25,11 @@ std::string text_of(const BytesPtr& bytes) {
 
 std::string with_crc(const std::string& entry, std::uint32_t crc, const Limits& limits) {
   const std::array masked = {mask_crc(crc)};
-  const protobuf::NumberStyle style{kCrc, protobuf::Wire::fixed32, sizeof crc, false, false};
-  return text_of(with_fields(Message({"an entry", own_bytes(entry)}, limits), std::array{kCrc},
-                             kCrc, numbers_field(style, bytes_of<std::uint32_t>(masked))));
+  const protobuf::NumberStyle style{field::bundle_entry::kCrc, protobuf::Wire::fixed32, sizeof crc,
+                                    false, false};
+  return text_of(with_fields(Message({"an entry", own_bytes(entry)}, limits),
+                             std::array{field::bundle_entry::kCrc}, field::bundle_entry::kCrc,
+                             numbers_field(style, bytes_of<std::uint32_t>(masked))));
 }
 
 // The index holds a checksum for each tensor, so it is written after them.
@@ -41,9 +42,11 @@ void reseal_bundle(const Source& index, const SortedTable& table, const Limits& 
   for (const auto& [key, value] : table) {
     std::string& text = entries[key] = text_of(value);
     const Message entry({index.name, own_bytes(text)}, limits);
-    if (key.empty() || entry.integer(kSize) == 0) continue;
-    Splices& shard = revision.file(data_file_name(index.name, entry.integer(kShard), shards));
-    const Splices::Range range{entry.integer(kOffset), entry.integer(kSize)};
+    if (key.empty() || entry.integer(field::bundle_entry::kSize) == 0) continue;
+    Splices& shard = revision.file(
+        data_file_name(index.name, entry.integer(field::bundle_entry::kShard), shards));
+    const Splices::Range range{entry.integer(field::bundle_entry::kOffset),
+                               entry.integer(field::bundle_entry::kSize)};
     if (!shard.touches(range)) continue;
     crcs[key] = shard.checksum(range, RunningCrc::Kind::crc32c);
     text = with_crc(text, 0, limits);

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "anyweights/files.h"
-#include "formats/revision.h"
+#include "formats/common/revision.h"
 
 namespace anyweights::tensorflow {
 

@@ -7,9 +7,8 @@
 #include <map>
 
 #include "codecs/json.h"
-#include "core/patterns.h"
+#include "core/names.h"
 #include "core/text.h"
-#include "core/words.h"
 #include "formats/keras/config.h"
 #include "formats/tensorflow/operators.h"
 #include "formats/tensorflow/program.h"

@@ -56,8 +56,9 @@ class Key {
   std::string text_;
 };
 
-std::vector<Place> places_of_tiles(std::span<const Tile> tiles, DType dtype, const Shape& whole) {
-  std::vector<Place> places;
+std::vector<StoredRun> places_of_tiles(std::span<const Tile> tiles, DType dtype,
+                                       const Shape& whole) {
+  std::vector<StoredRun> places;
   for (const Tile& tile : tiles) {
     Layout box = Layout::row_major(whole);
     box.shape = tile.shape;

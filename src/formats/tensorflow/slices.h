@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "codecs/protobuf.h"
-#include "formats/collector.h"
+#include "formats/common/collector.h"
 #include "views/assembled.h"
 
 namespace anyweights::tensorflow {

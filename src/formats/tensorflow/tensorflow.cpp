@@ -4,7 +4,7 @@
 
 #include "core/errors.h"
 #include "core/text.h"
-#include "formats/impostors.h"
+#include "formats/common/non_models.h"
 #include "formats/tensorflow/checkpoint.h"
 #include "formats/tensorflow/files.h"
 #include "formats/tensorflow/graph.h"
@@ -67,8 +67,8 @@ class ModelReader {
   ModelReader(const ModelFile& file, const OpenOptions& options) : collector_(file.name, options) {}
 
   void read_table(const ModelFile& file) {
-    if (const auto impostor = is_table(file) ? std::nullopt : identify_impostor(file)) {
-      throw Error(*impostor);
+    if (const auto non_model = is_table(file) ? std::nullopt : identify_non_model(file)) {
+      throw Error(*non_model);
     }
     SortedTable table = read_sorted_table(file, collector_.limits());
     const auto header = table.find("");

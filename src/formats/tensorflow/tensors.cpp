@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "core/kinds.h"
+#include "core/numbers.h"
 #include "formats/tensorflow/schema.h"
 #include "views/translated.h"
 
@@ -14,38 +14,37 @@ namespace {
 
 using protobuf::Message;
 using protobuf::Wire;
-using namespace field::tensor;
 
 // 11, 12, 13, 15 and 16 are "quantized" integers, whose ranges are tensors of their own.
 constexpr auto kTypes = std::to_array<ElementType>({
-    {1, DType::F32, kFloats},
-    {2, DType::F64, kDoubles},
-    {3, DType::I32, kInts},
-    {4, DType::U8, kInts},
-    {5, DType::I16, kInts},
-    {6, DType::I8, kInts},
-    {8, DType::C64, kComplex64s},
-    {9, DType::I64, kInt64s},
-    {10, DType::BOOL, kBools},
-    {11, DType::I8, kInts},
-    {12, DType::U8, kInts},
-    {13, DType::I32, kInts},
-    {14, DType::BF16, kHalves},
-    {15, DType::I16, kInts},
-    {16, DType::U16, kInts},
-    {17, DType::U16, kInts},
-    {18, DType::C128, kComplex128s},
-    {19, DType::F16, kHalves},
-    {22, DType::U32, kUint32s},
-    {23, DType::U64, kUint64s},
-    {24, DType::F8_E5M2, kFloat8s},
-    {25, DType::F8_E4M3, kFloat8s},
-    {26, DType::F8_E4M3FNUZ, kFloat8s},
-    {28, DType::F8_E5M2FNUZ, kFloat8s},
-    {29, DType::I8, kInts, 4},
-    {30, DType::U8, kInts, 4},
-    {31, DType::I8, kInts, 2},
-    {32, DType::U8, kInts, 2},
+    {1, DType::F32, field::tensor::kFloats},
+    {2, DType::F64, field::tensor::kDoubles},
+    {3, DType::I32, field::tensor::kInts},
+    {4, DType::U8, field::tensor::kInts},
+    {5, DType::I16, field::tensor::kInts},
+    {6, DType::I8, field::tensor::kInts},
+    {8, DType::C64, field::tensor::kComplex64s},
+    {9, DType::I64, field::tensor::kInt64s},
+    {10, DType::BOOL, field::tensor::kBools},
+    {11, DType::I8, field::tensor::kInts},
+    {12, DType::U8, field::tensor::kInts},
+    {13, DType::I32, field::tensor::kInts},
+    {14, DType::BF16, field::tensor::kHalves},
+    {15, DType::I16, field::tensor::kInts},
+    {16, DType::U16, field::tensor::kInts},
+    {17, DType::U16, field::tensor::kInts},
+    {18, DType::C128, field::tensor::kComplex128s},
+    {19, DType::F16, field::tensor::kHalves},
+    {22, DType::U32, field::tensor::kUint32s},
+    {23, DType::U64, field::tensor::kUint64s},
+    {24, DType::F8_E5M2, field::tensor::kFloat8s},
+    {25, DType::F8_E4M3, field::tensor::kFloat8s},
+    {26, DType::F8_E4M3FNUZ, field::tensor::kFloat8s},
+    {28, DType::F8_E5M2FNUZ, field::tensor::kFloat8s},
+    {29, DType::I8, field::tensor::kInts, 4},
+    {30, DType::U8, field::tensor::kInts, 4},
+    {31, DType::I8, field::tensor::kInts, 2},
+    {32, DType::U8, field::tensor::kInts, 2},
 });
 
 std::vector<std::int64_t> dimensions_of(const Message& shape) {
@@ -80,16 +79,19 @@ std::string type_text(std::uint64_t type, const std::optional<protobuf::Field>& 
 }
 
 BytesPtr stored_values(const Message& tensor, const ElementType& type) {
-  if (const auto content = tensor.find(kContent); content && content->bytes()->size() > 0) {
+  if (const auto content = tensor.find(field::tensor::kContent);
+      content && content->bytes()->size() > 0) {
     return content->bytes();
   }
   switch (type.field) {
-    case kFloats:
-    case kComplex64s: return tensor.numbers(type.field, Wire::fixed32, sizeof(float));
-    case kDoubles:
-    case kComplex128s: return tensor.numbers(type.field, Wire::fixed64, sizeof(double));
-    case kFloat8s: {
-      const auto values = tensor.find(kFloat8s);
+    case field::tensor::kFloats:
+    case field::tensor::kComplex64s:
+      return tensor.numbers(type.field, Wire::fixed32, sizeof(float));
+    case field::tensor::kDoubles:
+    case field::tensor::kComplex128s:
+      return tensor.numbers(type.field, Wire::fixed64, sizeof(double));
+    case field::tensor::kFloat8s: {
+      const auto values = tensor.find(field::tensor::kFloat8s);
       return values ? values->bytes() : own_bytes({});
     }
     default:

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "codecs/protobuf.h"
-#include "formats/collector.h"
+#include "formats/common/collector.h"
 
 namespace anyweights::tensorflow {
 

@@ -8,7 +8,7 @@
 #include "codecs/json.h"
 #include "core/errors.h"
 #include "core/text.h"
-#include "formats/impostors.h"
+#include "formats/common/non_models.h"
 #include "formats/tensorrt/plan.h"
 #include "views/joined.h"
 
@@ -37,7 +37,7 @@ void add_prefix(const ModelFile& file, std::uint64_t start, const Limits& limits
                      &Limits::header_bytes);
   }
   const std::string text = read_string(*file.bytes, kLengthBytes, start - kLengthBytes);
-  hold_json_objects(file.name, text, limits);
+  check_json_object_limit(file.name, text, limits);
   simdjson::dom::parser parser;
   simdjson::dom::object object;
   if (parser.parse(text).get(object) != simdjson::SUCCESS) {

@@ -7,7 +7,7 @@
 
 #include "core/checked.h"
 #include "core/errors.h"
-#include "core/holding.h"
+#include "core/limits.h"
 #include "core/reversible.h"
 #include "core/text.h"
 #include "formats/tflite/schema.h"
@@ -42,7 +42,7 @@ TensorType type_of(const Table& tensor) {
 
 Shape shape_of(const Table& tensor, const Limits& limits) {
   const std::vector<std::int32_t> sizes = tensor.integers(slot::tensor::kShape);
-  hold_rank(tensor.file(), sizes.size(), limits);
+  check_rank_limit(tensor.file(), sizes.size(), limits);
   Shape shape(sizes.begin(), sizes.end());
   if (!checked_multiply(element_count(shape), info(DType::C128).block_bytes)) {
     throw damaged(tensor.file(), "a constant has a negative or impossible size");
@@ -157,8 +157,9 @@ BytesPtr Constants::read_values(const Table& table, const Tensor& tensor, unsign
 
   if (const auto sparsity = table.table(slot::tensor::kSparsity)) {
     if (bits != 0) throw unsupported(file, "stores it sparse in fewer than 8 bits");
-    hold_growth(file, stored->size(), size, limits_);
-    return reversible(densify({{}, tensor.dtype, tensor.shape, stored}, *sparsity), Place{stored});
+    check_growth_limit(file, stored->size(), size, limits_);
+    return reversible(densify({{}, tensor.dtype, tensor.shape, stored}, *sparsity),
+                      StoredRun{stored});
   }
   const std::uint64_t needed = bits == 0 ? size : packed_bytes(size, bits);
   if (stored->size() < needed && compression_) throw Error(*compression_);

@@ -6,11 +6,10 @@
 
 #include "codecs/zip.h"
 #include "core/errors.h"
-#include "core/holding.h"
+#include "core/limits.h"
 #include "core/names.h"
-#include "core/repeats.h"
 #include "core/text.h"
-#include "formats/impostors.h"
+#include "formats/common/non_models.h"
 #include "formats/tflite/constants.h"
 #include "formats/tflite/operators.h"
 #include "formats/tflite/schema.h"
@@ -18,7 +17,7 @@
 namespace anyweights::tflite {
 namespace {
 
-constexpr std::string_view kName = "tflite";
+constexpr std::string_view kFormatName = "tflite";
 constexpr std::string_view kIdentifier = "TFL3";
 constexpr std::size_t kIdentifierAt = 4;
 
@@ -36,7 +35,7 @@ class ModelReader {
         constants_(source, model_, options.limits) {}
 
   Checkpoint read() {
-    result_.format = kName;
+    result_.format = kFormatName;
     graph_.producer = model_.text(slot::model::kDescription);
     for (const Table& code : model_.tables(slot::model::kCodes)) {
       operators_.push_back(read_operator(code, options_));
@@ -92,7 +91,7 @@ class ModelReader {
       if (Constants::is_numeric(tensors[i])) {
         result_.tensors.push_back(constants_.read(tensors[i], tensors));
         result_.tensors.back().name = std::move(name);
-        hold_tensors(source_.name, result_.tensors.size(), options_.limits);
+        check_tensor_limit(source_.name, result_.tensors.size(), options_.limits);
       } else {
         result_.extras.push_back(std::move(name));
       }
@@ -171,7 +170,7 @@ Checkpoint open_model(const ModelFile& file, const OpenOptions& options) {
 
 Format format() {
   return {
-      .info = {kName, "TensorFlow Lite and LiteRT", {".tflite", ".lite"}},
+      .info = {kFormatName, "TensorFlow Lite and LiteRT", {".tflite", ".lite"}},
       .probe_file = is_tflite,
       .read_file = open_model,
   };

@@ -1,6 +1,6 @@
 #include "formats/torch/objects.h"
 
-#include "formats/python/flatten.h"
+#include "formats/python_objects/flatten.h"
 
 namespace anyweights::torch {
 

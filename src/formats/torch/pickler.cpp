@@ -12,8 +12,8 @@
 #include "core/errors.h"
 #include "core/names.h"
 #include "core/text.h"
-#include "formats/python/children.h"
-#include "formats/state.h"
+#include "formats/common/state.h"
+#include "formats/python_objects/children.h"
 #include "formats/torch/plain_data.h"
 #include "formats/torch/types.h"
 

@@ -4,8 +4,7 @@
 #include <array>
 
 #include "core/names.h"
-#include "core/words.h"
-#include "formats/python/children.h"
+#include "formats/python_objects/children.h"
 
 namespace anyweights::torch {
 namespace {

@@ -7,9 +7,9 @@
 
 #include "codecs/pickle/pickle.h"
 #include "core/errors.h"
-#include "core/holding.h"
+#include "core/limits.h"
 #include "core/text.h"
-#include "formats/python/numpy.h"
+#include "formats/python_objects/numpy.h"
 #include "formats/torch/layouts.h"
 #include "formats/torch/sparse.h"
 #include "kernels/cast.h"
@@ -133,7 +133,7 @@ const Tensor& Rebuilder::tensor_in(Value* node) {
 
 Shape Rebuilder::shape_in(const Value* node) const {
   if (const auto* size = record_of(node, "torch.Size")) node = item(size->arguments, 0);
-  hold_rank(arena_.file(), items_of(node).size(), arena_.limits());
+  check_rank_limit(arena_.file(), items_of(node).size(), arena_.limits());
   const std::optional<Shape> shape = counts_of(node);
   if (!shape) throw misdescribed("the shape or strides of a tensor");
   return *shape;

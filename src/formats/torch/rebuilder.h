@@ -7,7 +7,7 @@
 
 #include "codecs/pickle/pickle.h"
 #include "core/arena.h"
-#include "formats/python/audit.h"
+#include "formats/python_objects/audit.h"
 #include "formats/torch/storages.h"
 
 namespace anyweights::torch {

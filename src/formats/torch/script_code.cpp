@@ -5,7 +5,7 @@
 #include <array>
 
 #include "core/errors.h"
-#include "core/holding.h"
+#include "core/limits.h"
 #include "core/text.h"
 #include "formats/format.h"
 

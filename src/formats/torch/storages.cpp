@@ -5,7 +5,7 @@
 #include "core/bytes.h"
 #include "core/checked.h"
 #include "core/errors.h"
-#include "core/holding.h"
+#include "core/limits.h"
 #include "core/text.h"
 #include "views/elementwise.h"
 
@@ -27,12 +27,12 @@ Tensor absent_tensor(DType dtype, Shape shape, const Error& reason) {
 Tensor valueless_tensor(DType dtype, Shape shape, const std::string& file) {
   const Error reason = unsupported(file, "holds no values for it: it is a meta tensor",
                                    "save the model again after its weights are loaded.");
-  return absent_tensor(dtype, std::move(shape), breaking("meta tensor", reason));
+  return absent_tensor(dtype, std::move(shape), with_rule("meta tensor", reason));
 }
 
 Tensor within_expansion_limit(Tensor tensor, std::uint64_t stored_bytes, const Arena& arena) {
   try {
-    hold_growth(arena.file(), stored_bytes, tensor.data->size(), arena.limits());
+    check_growth_limit(arena.file(), stored_bytes, tensor.data->size(), arena.limits());
   } catch (const Error& error) {
     return absent_tensor(tensor.dtype, tensor.shape, error);
   }
@@ -43,7 +43,7 @@ Value::Array array_of(Tensor tensor) { return {std::make_shared<Tensor>(std::mov
 
 Tensor Windows::open(const BytesPtr& storage, const Window& window) {
   const Layout& layout = window.layout;
-  hold_rank(arena_.file(), layout.shape.size(), arena_.limits());
+  check_rank_limit(arena_.file(), layout.shape.size(), arena_.limits());
   // Torch's element is our block: its 4-bit floats come in pairs.
   const DTypeInfo& type = info(window.dtype);
   Shape shape = layout.shape;

@@ -1,7 +1,7 @@
 #include "formats/torch/torch.h"
 
 #include "core/errors.h"
-#include "formats/impostors.h"
+#include "formats/common/non_models.h"
 #include "formats/torch/layouts.h"
 #include "formats/torch/objects.h"
 #include "formats/torch/script_code.h"

@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "core/words.h"
+#include "core/names.h"
 
 namespace anyweights::torch {
 namespace {

@@ -3,9 +3,9 @@
 #include <set>
 
 #include "codecs/zip_writer.h"
-#include "formats/save.h"
-#include "formats/shards.h"
-#include "formats/state.h"
+#include "formats/common/shards.h"
+#include "formats/common/state.h"
+#include "formats/common/writing.h"
 #include "formats/torch/pickler.h"
 #include "formats/torch/torch.h"
 

@@ -3,7 +3,7 @@
 #include <re2/re2.h>
 
 #include "core/errors.h"
-#include "core/patterns.h"
+#include "core/names.h"
 #include "core/text.h"
 
 namespace anyweights::remote {

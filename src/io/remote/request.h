@@ -1,4 +1,4 @@
-// The manners of a request: redirects, who sees the token, when to try again, and what to say.
+// Requests: their headers, redirects and retries, and the errors that they give.
 #pragma once
 
 #include <cstdint>

@@ -7,7 +7,7 @@
 #include <cerrno>
 
 #include "core/checked.h"
-#include "core/spelling.h"
+#include "core/numbers.h"
 #include "core/text.h"
 
 namespace anyweights::remote {

@@ -4,9 +4,9 @@
 #include <cstdlib>
 
 #include "core/errors.h"
-#include "core/spelling.h"
+#include "core/names.h"
+#include "core/numbers.h"
 #include "core/text.h"
-#include "core/words.h"
 #include "io/directory.h"
 #include "io/file.h"
 #include "io/remote.h"

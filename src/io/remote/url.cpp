@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "core/spelling.h"
+#include "core/numbers.h"
 #include "core/text.h"
 
 namespace anyweights::remote {

@@ -1,0 +1,90 @@
+#include "formats/common/non_models.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "core/errors.h"
+#include "core/text.h"
+#include "formats/format.h"
+
+namespace anyweights {
+namespace {
+
+struct Foreign {
+  std::string_view magic;
+  std::string_view what;
+  std::string_view hint;
+};
+
+constexpr std::string_view kUnpack = "unpack it first.";
+
+constexpr auto kForeign = std::to_array<Foreign>({
+    {"\x28\xB5\x2F\xFD", "compressed with zstd", kUnpack},
+    {"7z\xBC\xAF", "a 7-Zip archive", kUnpack},
+    {"Rar!", "a RAR archive", kUnpack},
+});
+
+Error not_a_model(const Source& source, std::string_view predicate, std::string hint) {
+  return {Error::Kind::corrupt,
+          fmt::format("{} {}.", printable(source.name), predicate),
+          {.hint = std::move(hint)}};
+}
+
+bool is_web_page(std::string_view head) {
+  const std::size_t start = head.find_first_not_of(" \t\r\n\xEF\xBB\xBF");
+  if (start == std::string_view::npos || head[start] != '<') return false;
+  const std::string text = lowercase(head);
+  return std::ranges::any_of(std::array{"<!doctype", "<html", "<head", "<body", "<?xml"},
+                             [&](const char* tag) { return text.find(tag) != std::string::npos; });
+}
+
+bool is_plain_text(std::string_view head) {
+  return std::ranges::all_of(
+      head, [](char c) { return (c >= ' ' && c <= '~') || c == '\n' || c == '\r' || c == '\t'; });
+}
+
+}  // namespace
+
+std::optional<Error> identify_non_model(const Source& source) {
+  const std::string head = read_string(*source.bytes, 0, kHeadBytes);
+  if (head.empty()) {
+    return not_a_model(source, "is empty (0 bytes)",
+                       "the download or the save did not finish; fetch it again.");
+  }
+  if (head.find("version https://git-lfs.github.com/spec/") < 4) {
+    return not_a_model(source, "is a Git LFS pointer, not the model itself",
+                       "run `git lfs pull` in its repository to fetch the real file.");
+  }
+  if (is_web_page(head)) {
+    return not_a_model(
+        source, "is an HTML or XML page, not a model",
+        "the server sent a page in place of the file. Check that the link is a direct "
+        "one (on Hugging Face, /resolve/ and not /blob/), and that you are logged in.");
+  }
+  if (head.size() >= 8 && head.find_first_not_of('\0') == std::string::npos) {
+    return not_a_model(
+        source, "starts with nothing but zeros",
+        "space was set aside for it, but the download is incomplete; fetch it again.");
+  }
+  for (const Foreign& foreign : kForeign) {
+    if (!head.starts_with(foreign.magic)) continue;
+    return unsupported(source.name,
+                       fmt::format("is {}, which this version does not read", foreign.what),
+                       std::string(foreign.hint));
+  }
+  if (is_plain_text(head)) {
+    const std::string first_line = head.substr(0, std::min<std::size_t>(head.find('\n'), 80));
+    return unsupported(source.name, "is text, not a model. It starts with " + quote(first_line),
+                       "if it was downloaded, that may be the server's error message.");
+  }
+  return std::nullopt;
+}
+
+Error misnamed(const Source& source, std::string_view what) {
+  return unsupported(source.name, fmt::format("is not {}, nor in any other known format", what),
+                     "`anyweights formats` lists what can be read.");
+}
+
+}  // namespace anyweights

@@ -1,0 +1,89 @@
+#include "formats/common/shards.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "codecs/json_writer.h"
+
+namespace anyweights {
+namespace {
+
+using Groups = std::vector<std::vector<std::size_t>>;
+
+std::string index_text(const Checkpoint& checkpoint, const Groups& groups, const Output& output) {
+  std::map<std::string_view, std::string> weight_map;
+  std::uint64_t total_size = 0;
+  for (std::size_t shard = 0; shard < groups.size(); ++shard) {
+    for (const std::size_t index : groups[shard]) {
+      weight_map[checkpoint.tensors[index].name] = base_name(output.files[shard].path);
+      total_size += checkpoint.tensors[index].data->size();
+    }
+  }
+  JsonWriter json(JsonWriter::Style::readable);
+  json.begin_object();
+  json.key("metadata").begin_object().key("total_size").integer(total_size).end_object();
+  json.key("weight_map").begin_object();
+  for (const auto& [name, file] : weight_map) json.key(name).text(file);
+  return json.end_object().end_object().take() + '\n';
+}
+
+}  // namespace
+
+Groups deal_into_shards(const Checkpoint& checkpoint, std::span<const std::size_t> stored,
+                        std::uint64_t max_shard_size) {
+  Groups groups(1);
+  std::uint64_t filled = 0;
+  for (const std::size_t index : stored) {
+    const std::uint64_t size = checkpoint.tensors[index].data->size();
+    if (max_shard_size != 0 && filled > 0 && size > 0 && filled + size > max_shard_size) {
+      groups.emplace_back();
+      filled = 0;
+    }
+    groups.back().push_back(index);
+    filled += size;
+  }
+  return groups;
+}
+
+// Loaders prefer a single file to an index, so an old one left in place would win over new shards.
+std::vector<std::string> find_outdated(const Destination& destination, const Output& output) {
+  std::vector<std::string> outdated;
+  if (!destination.owns_stem || !is_folder(join_path(destination.folder, "."))) return outdated;
+  const std::string single = destination.stem + destination.extension;
+  std::set<std::string_view> written;
+  for (const OutputFile& file : output.files) written.insert(file.path);
+  for (const std::string& name : Folder(destination.folder).list()) {
+    const auto shard = ShardName::parse(name);
+    const bool related =
+        name == single || name == single + std::string(kIndexSuffix) ||
+        (shard && shard->stem == destination.stem && shard->extension == destination.extension);
+    const std::string path = join_path(destination.folder, name);
+    if (related && !written.contains(path)) {
+      outdated.insert(shard ? outdated.end() : outdated.begin(), path);
+    }
+  }
+  return outdated;
+}
+
+Output write_shards(const Checkpoint& checkpoint, const Groups& groups,
+                    const Destination& destination, const WriteShard& write_shard) {
+  const std::string single =
+      join_path(destination.folder, destination.stem + destination.extension);
+  Output output;
+  if (groups.size() == 1) {
+    output.files.push_back(write_shard(single, groups.front()));
+  } else {
+    ShardName name{destination.stem, 0, groups.size(), destination.extension};
+    for (const auto& group : groups) {
+      ++name.number;
+      output.files.push_back(write_shard(join_path(destination.folder, name.text()), group));
+    }
+    const BytesPtr index = own_bytes(index_text(checkpoint, groups, output));
+    output.files.push_back({single + std::string(kIndexSuffix), {{0, index}}});
+  }
+  output.outdated = find_outdated(destination, output);
+  return output;
+}
+
+}  // namespace anyweights

@@ -1,0 +1,45 @@
+// Models that are split over several files, in the way of Hugging Face.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "formats/format.h"
+
+namespace anyweights {
+
+constexpr std::string_view kIndexSuffix = ".index.json";
+
+using OpenShard = std::function<Checkpoint(const Source&)>;
+
+/// Opens the shards that the member `index` of `directory` lists.
+Checkpoint read_index(const Directory& directory, const std::string& index,
+                      const OpenOptions& options, const OpenShard& open_shard);
+
+/// Opens every shard of the set that `any` belongs to, with no index.
+Checkpoint read_numbered_shards(const Directory& directory, const ShardName& any,
+                                const OpenOptions& options, const OpenShard& open_shard);
+
+/// Deals out `stored`, which are indices of tensors, in order, filling each shard in turn. A tensor
+/// that is too large has a shard to itself. There is always at least one.
+std::vector<std::vector<std::size_t>> deal_into_shards(const Checkpoint& checkpoint,
+                                                       std::span<const std::size_t> stored,
+                                                       std::uint64_t max_shard_size);
+
+/// The files of an earlier model under the same stem that `output` does not replace.
+std::vector<std::string> find_outdated(const Destination& destination, const Output& output);
+
+/// Lays out one file, at `path`, with the tensors at these indices.
+using WriteShard =
+    std::function<OutputFile(std::string path, std::span<const std::size_t> tensors)>;
+
+/// A file for each group of indices of tensors, and an index of them if there are several.
+Output write_shards(const Checkpoint& checkpoint,
+                    const std::vector<std::vector<std::size_t>>& groups,
+                    const Destination& destination, const WriteShard& write_shard);
+
+}  // namespace anyweights

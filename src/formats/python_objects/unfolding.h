@@ -1,0 +1,18 @@
+#pragma once
+
+#include <unordered_set>
+
+#include "core/arena.h"
+
+namespace anyweights::python {
+
+using Nodes = std::unordered_set<const Value*>;
+
+/// A name counts as one more object for each so many bytes.
+constexpr std::uint64_t kNameBytesPerObject = 16;
+
+/// Throws if naming every path from `root` through `holders` would pass the limit on objects or on
+/// tensors. Shared nodes can make those paths exponentially many, and this visits each node once.
+void check_name_limit(const Value* root, const Nodes& holders, Arena& arena);
+
+}  // namespace anyweights::python

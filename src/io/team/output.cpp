@@ -1,0 +1,200 @@
+#include "io/team/output.h"
+
+#include <fmt/core.h>
+#include <openssl/sha.h>
+
+#include <algorithm>
+#include <array>
+#include <random>
+#include <set>
+
+#include "core/checked.h"
+#include "core/errors.h"
+#include "core/text.h"
+#include "io/directory.h"
+#include "io/sink.h"
+#include "io/team/staging.h"
+
+namespace anyweights {
+namespace {
+
+using Texts = std::vector<std::string>;
+
+// What the leader tells the others: whether shards may be shown early, and then of each file.
+constexpr char kYes = 'y';
+constexpr char kNo = 'n';
+
+std::string digest_of(std::string_view text) {
+  constexpr std::size_t kKeptBytes = 16;
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data());
+  std::string hex;
+  for (const unsigned char byte : std::span(digest).first(kKeptBytes)) {
+    hex += fmt::format("{:02x}", byte);
+  }
+  return hex;
+}
+
+// Every header, and the place of every tensor.
+std::string digest_of_layout(const Output& output) {
+  Texts facts;
+  for (const OutputFile& file : output.files) {
+    facts.push_back(base_name(file.path));
+    for (const OutputFile::Part& part : file.parts) {
+      const Bytes& data = *part.data;
+      const bool is_header = !part.tensor && data.resident() != nullptr;
+      facts.push_back(fmt::format(
+          "{} {} {}", part.offset, data.size(),
+          is_header ? digest_of(read_string(data, 0, data.size())) : part.tensor.value_or("")));
+    }
+  }
+  return digest_of(pack(facts));
+}
+
+class Share {
+ public:
+  Share(const Output& output, SaveOptions options, TeamSync& sync, const Provenance& provenance)
+      : output_(output), options_(std::move(options)), sync_(sync), provenance_(provenance) {
+    options_.team.reset();  // What this process writes, it writes alone.
+    for (const OutputFile& file : output.files) result_.files.push_back({file.path, file.size()});
+  }
+
+  Teamwork run() {
+    const std::string key = agree_on_key();
+    if (std::ranges::none_of(output_.files, is_shard)) return leave_to_the_leader();
+
+    const Staging staging(output_, key);
+    const std::string plan = lead([&] { return prepare(staging); });
+    if (options_.dry_run) return std::move(result_);
+    write_missing(staging, plan);
+    result_.remarks = unpack(lead([&] { return finish(staging); }));
+    if (const auto kept = std::count(plan.begin() + 1, plan.end(), kYes); kept > 0) {
+      result_.notes.push_back(fmt::format("kept {} that an unfinished run had left whole.",
+                                          counted(static_cast<std::uint64_t>(kept), "shard")));
+    }
+    return std::move(result_);
+  }
+
+ private:
+  std::string lead(const std::function<std::string()>& work) {
+    return sync_.step([&] { return sync_.leads() ? work() : std::string(); }).front();
+  }
+
+  std::string take_remarks() const {
+    return provenance_.take_remarks ? provenance_.take_remarks() : std::string();
+  }
+
+  // Ranks may each have a copy of the input, and the next run may have more ranks or fewer.
+  std::string agree_on_key() {
+    const Texts told = sync_.step([&] {
+      std::random_device random;
+      const std::string unique = fmt::format("{} {} {}", random(), random(), random());
+      const std::string work =
+          pack(Texts{std::string(version()), provenance_.options, options_.dry_run ? "dry" : "",
+                     digest_of_layout(output_)});
+      return pack(Texts{digest_of(work), digest_of(provenance_.input.value_or(unique))});
+    });
+    const std::string work = unpack(told.front()).at(0);
+    std::set<std::string> inputs;
+    for (std::size_t rank = 0; rank < told.size(); ++rank) {
+      const Texts digests = unpack(told[rank]);
+      if (digests.at(0) != work) {
+        throw misuse(fmt::format("ranks 0 and {} would not write the same output", rank),
+                     "give every rank the same input, options and version of anyweights.");
+      }
+      inputs.insert(digests.at(1));
+    }
+    return digest_of(work + pack(Texts(inputs.begin(), inputs.end())));
+  }
+
+  Teamwork leave_to_the_leader() {
+    result_.remarks = {lead([&] {
+      write_output(output_, options_);
+      return take_remarks();
+    })};
+    if (sync_.size() > 1) {
+      result_.notes.emplace_back(
+          "rank 0 did all the work, since there are no shards to share out. --max-shard-size "
+          "makes them, in safetensors, GGUF and PyTorch.");
+    }
+    return std::move(result_);
+  }
+
+  std::string prepare(const Staging& staging) const {
+    const Texts in_the_way = staging.in_the_way();
+    if (!options_.force && !in_the_way.empty()) throw already_exists(in_the_way.front());
+    if (options_.dry_run) return {};
+
+    std::string plan(1, in_the_way.empty() ? kYes : kNo);
+    const std::vector<bool> kept = staging.sweep();
+    Checked needed = 0;
+    for (std::size_t i = 0; i < kept.size(); ++i) {
+      plan += kept[i] ? kYes : kNo;
+      if (!kept[i]) needed = checked_add(needed, result_.files[i].bytes);
+    }
+    require_space(output_.files.back().path, needed.value_or(~std::uint64_t{0}));
+    return plan;
+  }
+
+  // The ranks meet after each file, so that none waits for long, or works on after a failure.
+  // Going by size makes the files of one round take about as long.
+  void write_missing(const Staging& staging, const std::string& plan) {
+    std::vector<std::size_t> missing;
+    for (std::size_t i = 0; i < output_.files.size(); ++i) {
+      if (plan.at(i + 1) == kNo) missing.push_back(i);
+    }
+    std::ranges::stable_sort(missing, std::greater(),
+                             [&](std::size_t i) { return result_.files[i].bytes; });
+    for (std::size_t first = 0; first < missing.size(); first += sync_.size()) {
+      sync_.step([&] {
+        if (const std::size_t turn = first + sync_.rank(); turn < missing.size()) {
+          write_file(staging, missing[turn]);
+          if (plan.front() == kYes) staging.show(missing[turn]);
+        }
+        return std::string();
+      });
+    }
+  }
+
+  void write_file(const Staging& staging, std::size_t index) const {
+    // A later run trusts these files, so they must outlast a power cut.
+    const SaveOptions durable{.force = true, .sync = true, .execution = options_.execution};
+    write_output({{{staging.path_of(index), output_.files[index].parts}}, {}}, durable);
+    write_output({{{staging.remarks_of(index), {{0, own_bytes(take_remarks())}}}}, {}}, durable);
+  }
+
+  std::string finish(const Staging& staging) const {
+    staging.require_all();
+    Texts remarks;
+    for (std::size_t i = 0; i < output_.files.size(); ++i) {
+      const BytesPtr bytes = open_file(staging.remarks_of(i)).bytes;
+      remarks.push_back(read_string(*bytes, 0, bytes->size()));
+    }
+    if (!options_.force) {
+      if (const Texts taken = staging.in_the_way(); !taken.empty()) throw already_exists(taken[0]);
+    }
+    staging.publish();
+    return pack(remarks);
+  }
+
+  const Output& output_;
+  SaveOptions options_;
+  TeamSync& sync_;
+  const Provenance& provenance_;
+  Teamwork result_;
+};
+
+}  // namespace
+
+Teamwork write_together(const Output& output, const SaveOptions& options, TeamSync& sync,
+                        const Provenance& provenance) {
+  return Share(output, options, sync, provenance).run();
+}
+
+std::vector<SavedFile> write_alone_or_together(const Output& output, const SaveOptions& options) {
+  if (!options.team) return write_output(output, options);
+  TeamSync sync(*options.team);
+  return write_together(output, options, sync).files;
+}
+
+}  // namespace anyweights

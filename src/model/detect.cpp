@@ -1,0 +1,43 @@
+#include "model/detect.h"
+
+#include <algorithm>
+
+#include "core/errors.h"
+#include "io/compression.h"
+
+namespace anyweights {
+
+const Format* format_of_file(const ModelFile& file) {
+  for (const Format& format : all_formats()) {
+    if (format.probe_file != nullptr && format.probe_file(file)) return &format;
+  }
+  return nullptr;
+}
+
+const Format* format_of_directory(const Directory& directory) {
+  for (const Format& format : all_formats()) {
+    if (format.probe_directory != nullptr && format.probe_directory(directory)) return &format;
+  }
+  return nullptr;
+}
+
+bool has_model_extension(const std::string& name) {
+  return std::ranges::any_of(all_formats(), [&](const Format& format) {
+    return std::ranges::count(format.info.extensions, extension_of(name)) > 0;
+  });
+}
+
+ModelFile unpacked(const ModelFile& file, const Limits& limits, const UnpackBudget& around) {
+  ModelFile content = ModelFile::alone(decompress(file, limits, around));
+  content.directory = file.directory;
+  content.member = file.member;
+  return content;
+}
+
+void check_archive_depth(const std::string& file, int wrappers) {
+  constexpr int kMostWrappers = 6;
+  if (wrappers <= kMostWrappers) return;
+  throw unsupported(file, "lies inside too many archives", "unpack it first.");
+}
+
+}  // namespace anyweights

@@ -1,0 +1,67 @@
+#include "transform/cast.h"
+
+#include <fmt/core.h>
+
+#include "core/errors.h"
+#include "core/text.h"
+#include "kernels/cast.h"
+#include "views/blocks.h"
+
+namespace anyweights {
+
+void require_cast_target(DType dtype) {
+  if (kernels::is_castable(dtype)) return;
+  std::string names;
+  for (const DTypeInfo& type : all_dtypes()) {
+    if (kernels::is_castable(type.dtype))
+      names += (names.empty() ? "" : ", ") + lowercase(type.name);
+  }
+  throw misuse(fmt::format("cannot cast to {}", info(dtype).name),
+               "choose among " + names + (is_block_type(dtype) ? "; or use --quantize." : "."));
+}
+
+Tensor cast(const Tensor& tensor, DType dtype) {
+  require_cast_target(dtype);
+  if (!is_real(tensor.dtype)) {
+    throw misuse(fmt::format("cannot cast tensor {}, which is {}", quote(tensor.name),
+                             info(tensor.dtype).name));
+  }
+  return as_floats(tensor, dtype);
+}
+
+CastPlan::CastPlan(Checkpoint& checkpoint, DType dtype) {
+  require_cast_target(dtype);
+  const std::vector<std::size_t> ties = find_ties(checkpoint.tensors);
+  std::vector<std::string> kept;
+  for (std::size_t i = 0; i < ties.size(); ++i) {
+    Tensor& tensor = checkpoint.tensors[i] = decoded(checkpoint.tensors[i]);
+    if (!kernels::is_castable(tensor.dtype)) {
+      const DTypeInfo::Kind kind = info(tensor.dtype).kind;
+      if (kind == DTypeInfo::Kind::floating || kind == DTypeInfo::Kind::complex) {
+        kept.push_back(tensor.name);
+      }
+      continue;
+    }
+    if (ties[i] == i) {
+      counters_.emplace_back(tensor.name, std::make_shared<OverflowCounter::element_type>(0));
+      tensor.data = cast_view(tensor.data, tensor.dtype, dtype, counters_.back().second);
+    } else {
+      tensor.data = checkpoint.tensors[ties[i]].data;
+    }
+    tensor.dtype = dtype;
+  }
+  if (!kept.empty()) {
+    checkpoint.notes.push_back("complex and sub-byte tensors are not cast: " + quote_some(kept) +
+                               ".");
+  }
+}
+
+std::vector<ConvertReport::Overflow> CastPlan::overflows() const {
+  std::vector<ConvertReport::Overflow> overflows;
+  for (const auto& [name, counter] : counters_) {
+    if (*counter > 0) overflows.push_back({name, *counter});
+  }
+  return overflows;
+}
+
+}  // namespace anyweights
