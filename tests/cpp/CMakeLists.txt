@@ -4,7 +4,7 @@ if(NOT TARGET GTest::gmock_main)
 endif()
 require(${ANYWEIGHTS_MISSING})
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp ../releases/*/api.cpp)
 set(fuzz ${PROJECT_SOURCE_DIR}/fuzz)
 add_executable(anyweights_tests ${sources} ${fuzz}/codecs.cpp ${fuzz}/models.cpp ${fuzz}/targets.cpp)
 target_include_directories(anyweights_tests PRIVATE ${fuzz})
