@@ -1,8 +1,8 @@
 #include <CLI/CLI.hpp>
 
+#include "anyweights/suggest.h"
 #include "commands.h"
 #include "core/errors.h"
-#include "core/suggest.h"
 #include "core/text.h"
 #include "introspection.h"
 

@@ -1,7 +1,6 @@
 #include "choices.h"
 
 #include "anyweights/files.h"
-#include "core/limits.h"
 #include "core/text.h"
 #include "kernels/cast.h"
 #include "llm/mixes.h"
@@ -21,7 +20,7 @@ std::vector<std::string> choices_for(std::string_view placeholder) {
       if (format.writable) words.emplace_back(format.name);
     }
   } else if (placeholder == "NAME=N") {
-    for (const std::string& name : limit_names()) words.push_back(name + "=");
+    for (const std::string& name : Limits::names()) words.push_back(name + "=");
   } else if (const std::size_t bar = placeholder.find('|'); bar != placeholder.npos) {
     words.emplace_back(placeholder.substr(0, bar));
     words.emplace_back(placeholder.substr(bar + 1));

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "anyweights/suggest.h"
 #include "choices.h"
-#include "core/suggest.h"
 #include "usage.h"
 
 namespace anyweights::cli {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "anyweights/checkpoint.h"
-#include "codecs/json_writer.h"
+#include "anyweights/json_writer.h"
 #include "statistics.h"
 
 namespace anyweights::cli {

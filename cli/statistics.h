@@ -5,7 +5,7 @@
 #include <span>
 
 #include "anyweights/check.h"
-#include "codecs/json_writer.h"
+#include "anyweights/json_writer.h"
 
 namespace anyweights::cli {
 

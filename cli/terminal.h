@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "anyweights/error.h"
-#include "codecs/json_writer.h"
+#include "anyweights/json_writer.h"
 
 namespace anyweights::cli {
 

@@ -17,7 +17,7 @@ struct VerifyReport {
   struct Problem {
     std::string tensor;  ///< Empty if the fault is the file's as a whole.
     std::string message;
-    std::string hint;
+    Note hint;  ///< Its code tells what is wrong.
     /// If either is not 0, that is all that is wrong with the tensor.
     std::uint64_t nans = 0;
     std::uint64_t infinities = 0;
@@ -29,7 +29,7 @@ struct VerifyReport {
   /// How many tensors the file has a checksum for. A changed value in another cannot be seen.
   std::uint64_t checksummed = 0;
   std::vector<Problem> problems;
-  std::vector<std::string> notes;
+  Notes notes;
 
   bool ok() const { return problems.empty(); }
 };
@@ -134,7 +134,7 @@ struct DiffReport {
   std::vector<TensorDiff> pairs;  ///< In the order of the first checkpoint.
   std::vector<std::string> only_in_a;
   std::vector<std::string> only_in_b;
-  std::vector<std::string> notes;
+  Notes notes;
 
   bool same() const;
 };

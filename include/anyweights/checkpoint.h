@@ -117,7 +117,7 @@ struct Checkpoint {
   std::vector<BytesPtr> members;
 
   /// What a user should be told about the file, short of damage.
-  std::vector<std::string> notes;
+  Notes notes;
   /// Damage that `OpenOptions::tolerate_damage` let pass.
   std::vector<Error> faults;
 

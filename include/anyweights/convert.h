@@ -119,7 +119,7 @@ struct ConvertReport {
   std::vector<SavedFile> files;
   std::vector<Overflow> overflows;
   /// For people: what was left out or changed.
-  std::vector<std::string> notes;
+  Notes notes;
   /// Set if more than weights was written: the `Selection::root` that gives the weights alone.
   std::optional<std::string> weights_root;
   /// With `salvage`: the tensors that could not be recovered.

@@ -41,7 +41,7 @@ struct EditReport {
   std::string path;
   Metadata set;  ///< The entries that are new or different.
   std::vector<std::string> removed;
-  std::vector<std::string> notes;
+  Notes notes;
 };
 
 /// Changes the metadata of one safetensors or GGUF file. The tensors' bytes are copied as they are,

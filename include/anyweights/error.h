@@ -5,11 +5,13 @@
 #include <string>
 #include <utility>
 
+#include "anyweights/note.h"
+
 namespace anyweights {
 
 /// What a program may want to know of an error beyond its message. Any field may be empty.
 struct ErrorDetails {
-  std::string hint{};    ///< The way out.
+  Note hint{};           ///< The way out, and the code of the error.
   std::string rule{};    ///< The broken rule, in the words of the format's own library.
   std::string path{};    ///< With `system_error`: the path that was refused.
   int system_error = 0;  ///< An `errno` value.
@@ -26,15 +28,20 @@ class Error : public std::runtime_error {
     usage,        ///< The caller's arguments make no sense.
   };
 
-  Error(Kind kind, const std::string& message, ErrorDetails details = {})
-      : std::runtime_error(message), kind_(kind), details_(std::move(details)) {}
+  /// If the hint has no code, it gets the name of `kind`.
+  Error(Kind kind, const std::string& message, ErrorDetails details = {});
 
   Kind kind() const { return kind_; }
-  const std::string& hint() const { return details_.hint; }
+  /// Tells errors of one kind apart, as "already_exists" or "cut_short" does.
+  const std::string& code() const { return details_.hint.code(); }
+  /// What `what()` gives.
+  const Note& message() const { return message_; }
+  const Note& hint() const { return details_.hint; }
   const ErrorDetails& details() const { return details_; }
 
  private:
   Kind kind_;
+  Note message_;
   ErrorDetails details_;
 };
 

@@ -17,6 +17,10 @@
 #include "io/remote.h"
 #include "io/waiting.h"
 
+template <>
+struct nanobind::detail::type_caster<anyweights::Notes>
+    : list_caster<anyweights::Notes, std::string> {};
+
 namespace anyweights::bindings {
 
 namespace nb = nanobind;

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "anyweights/suggest.h"
 #include "bindings.h"
-#include "core/suggest.h"
 #include "formats/safetensors/safetensors.h"
 #include "io/file.h"
 #include "views/blocks.h"

@@ -1,8 +1,8 @@
 #include <chrono>
 
+#include "anyweights/suggest.h"
 #include "bindings.h"
 #include "core/errors.h"
-#include "core/suggest.h"
 #include "core/text.h"
 
 namespace anyweights::bindings {

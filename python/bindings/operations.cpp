@@ -37,7 +37,7 @@ nb::object run_verify(const nb::bytes& path, const Limits& limits, unsigned thre
   nb::list problems;
   for (const auto& [tensor, message, hint, nans, infinities] : report.problems) {
     problems.append(fields("tensor"_a = tensor.empty() ? std::nullopt : std::optional(tensor),
-                           "message"_a = message, "hint"_a = hint, "nans"_a = nans,
+                           "message"_a = message, "hint"_a = std::string(hint), "nans"_a = nans,
                            "infinities"_a = infinities));
   }
   return fields("format"_a = report.format.empty() ? std::nullopt : std::optional(report.format),

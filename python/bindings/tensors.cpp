@@ -132,7 +132,7 @@ void bind_tensors(nb::module_& module) {
       .def_prop_ro("is_meta",
                    [](const Tensor& tensor) {
                      const Error* absence = tensor.data->absence();
-                     return absence != nullptr && absence->details().rule == "meta tensor";
+                     return absence != nullptr && absence->code() == "meta_tensor";
                    })
       .def("sliced", sliced)
       .def("through_mapping", through_mapping)

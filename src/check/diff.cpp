@@ -125,7 +125,7 @@ struct Side {
 };
 
 void align(const Checkpoint& model, const Checkpoint& gguf, Side& of_model, Side& of_gguf,
-           std::vector<std::string>& notes) {
+           Notes& notes) {
   std::optional<llm::Alignment> alignment = llm::align(model, gguf);
   if (!alignment) return;
   of_model = Side(std::move(alignment->tensors));

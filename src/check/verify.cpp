@@ -86,23 +86,26 @@ VerifyReport::Problem problem_from(const Tensor& tensor, kernels::NonFinite foun
   const auto [nans, infinities] = found;
   std::string held = nans == 0 ? "" : counted(nans, "NaN");
   if (infinities > 0) held += (nans == 0 ? "" : " and ") + counted(infinities, "infinite value");
-  return {tensor.name, "it holds " + held + ".",
-          "training may have diverged, or a cast overflowed. `inspect --stats` shows more.", nans,
+  return {tensor.name,
+          "it holds " + held + ".",
+          {"not_finite",
+           "training may have diverged, or a cast overflowed. `inspect --stats` shows more."},
+          nans,
           infinities};
 }
 
-void note_unseen_values(const Checkpoint& checkpoint, std::vector<std::string>& notes) {
+void note_unseen_values(const Checkpoint& checkpoint, Notes& notes) {
   std::vector<std::string> names;
   for (const Tensor& tensor : checkpoint.tensors) {
     if (tensor.data->absence() != nullptr) continue;  // That is a problem already.
     if (tensor.dtype == DType::UNKNOWN || decoded(tensor).data->absence() != nullptr)
       names.push_back(tensor.name);
   }
-  if (checkpoint.sealed) notes.emplace_back(checkpoint.sealed->what());
+  if (checkpoint.sealed) notes.add("weights_unreadable", checkpoint.sealed->what());
   if (names.empty()) return;
-  notes.push_back("the values of " + quote_some(names) +
-                  " cannot be read as numbers, so a NaN "
-                  "among them would not show.");
+  notes.add("values_unchecked", "the values of " + quote_some(names) +
+                                    " cannot be read as numbers, so a NaN "
+                                    "among them would not show.");
 }
 
 }  // namespace

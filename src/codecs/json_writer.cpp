@@ -1,4 +1,4 @@
-#include "codecs/json_writer.h"
+#include "anyweights/json_writer.h"
 
 #include <fmt/core.h>
 

@@ -5,8 +5,8 @@
 #include <tuple>
 #include <utility>
 
+#include "anyweights/suggest.h"
 #include "core/errors.h"
-#include "core/suggest.h"
 #include "core/text.h"
 
 namespace anyweights {

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "anyweights/suggest.h"
 #include "core/errors.h"
-#include "core/suggest.h"
 #include "core/text.h"
 
 namespace anyweights {
@@ -35,11 +35,11 @@ std::string_view limit_name(std::uint64_t Limits::* limit) {
   return std::ranges::find(kLimits, limit, &NamedLimit::field)->name;
 }
 
-std::vector<std::string> limit_names() {
-  std::vector<std::string> names;
-  names.reserve(kLimits.size());
-  for (const NamedLimit& limit : kLimits) names.emplace_back(limit.name);
-  return names;
+std::vector<std::string> Limits::names() {
+  std::vector<std::string> all;
+  all.reserve(kLimits.size());
+  for (const NamedLimit& limit : kLimits) all.emplace_back(limit.name);
+  return all;
 }
 
 void Limits::set(std::string_view name, std::uint64_t value) {
@@ -49,7 +49,7 @@ void Limits::set(std::string_view name, std::uint64_t value) {
       return;
     }
   }
-  const std::vector<std::string> known = limit_names();
+  const std::vector<std::string> known = names();
   throw misuse(
       "there is no limit named " + quote(name),
       did_you_mean(name, known, "the limits are " + quote_some(known, known.size()) + "."));

@@ -3,17 +3,14 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "anyweights/files.h"
+#include "anyweights/limits.h"
 #include "core/bytes.h"
 
 namespace anyweights {
 
 /// The name under which `Limits::set` knows a field.
 std::string_view limit_name(std::uint64_t Limits::* limit);
-
-std::vector<std::string> limit_names();
 
 /// Each of these throws if a file is past a limit.
 /// A reader asks as soon as it knows a count, or a part of one, so that it does not build what will

@@ -1,4 +1,4 @@
-#include "core/suggest.h"
+#include "anyweights/suggest.h"
 
 #include <algorithm>
 #include <numeric>

@@ -60,7 +60,7 @@ std::optional<Error> needs_a_graph(const std::string& output, const std::string&
     return unsupported(output,
                        "cannot be written: weights alone are not a graph, and an engine is a graph "
                        "that only TensorRT can compile",
-                       engine_route(output, input));
+                       {"needs_a_graph", engine_route(output, input)});
   }
   for (const Route& route : kRoutes) {
     if (!has_word(route.names, asked)) continue;
@@ -68,11 +68,12 @@ std::optional<Error> needs_a_graph(const std::string& output, const std::string&
         output,
         fmt::format("cannot be written: it would be {}, and weights alone are not a graph",
                     route.what),
-        fmt::format("if you have such a model with other weights, put these into it:\n"
-                    "  anyweights convert {} {} --into old{}\n"
-                    "If not, load the weights into the code that defines the model, and use {}.",
-                    shell_word(input), shell_word(output),
-                    route.names.substr(0, route.names.find(' ')), route.exporters));
+        {"needs_a_graph",
+         fmt::format("if you have such a model with other weights, put these into it:\n"
+                     "  anyweights convert {} {} --into old{}\n"
+                     "If not, load the weights into the code that defines the model, and use {}.",
+                     shell_word(input), shell_word(output),
+                     route.names.substr(0, route.names.find(' ')), route.exporters)});
   }
   return std::nullopt;
 }

@@ -42,7 +42,7 @@ struct Output {
   /// Files of an earlier output that would hide the new one, or be mixed up with it.
   std::vector<std::string> outdated;
   /// For people: what the writer left out or changed.
-  std::vector<std::string> notes{};
+  Notes notes{};
 };
 
 /// A late part of `size` bytes. `make` is called once, when they are first read.

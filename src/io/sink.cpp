@@ -254,7 +254,9 @@ bool would_replace(const std::string& path) {
 Error already_exists(const std::string& path) {
   return {Error::Kind::io,
           printable(path) + " already exists.",
-          {.hint = "use --force to replace it.", .path = path, .system_error = EEXIST}};
+          {.hint = {"already_exists", "use " + option("force") + " to replace it."},
+           .path = path,
+           .system_error = EEXIST}};
 }
 
 }  // namespace anyweights

@@ -47,10 +47,11 @@ std::optional<ConvertReport> extract_attachment(const std::string& input, const 
                                  ? output
                                  : fmt::format("{}-{}{}", stem, files.files.size() + 1, extension);
     files.files.push_back({path, {{0, attachment.data}}});
-    report.notes.push_back(fmt::format("{} is {}.", printable(path), attachment.description));
+    report.notes.add("attachment",
+                     fmt::format("{} is {}.", printable(path), attachment.description));
   }
   report.files = write_output(files, options.save);
-  report.notes.insert(report.notes.end(), checkpoint.notes.begin(), checkpoint.notes.end());
+  report.notes.append(checkpoint.notes);
   return report;
 }
 

@@ -47,27 +47,28 @@ void drop_unsupported(Checkpoint& checkpoint, const Format& format, bool allowed
     message += fmt::format("\n  and {} more.", obstacles.size() - kMostShown);
   const std::string tensors = counted(obstacles.size(), "tensor");
   if (allowed) {
-    checkpoint.notes.push_back(fmt::format("left out {}:{}", tensors, message));
+    checkpoint.notes.add_loss("tensors_left_out", fmt::format("left out {}:{}", tensors, message));
     return;
   }
-  const std::string& hint = obstacles.front().hint();
+  const std::string hint = obstacles.front().hint().text(option);
   throw Error(obstacles.front().kind(),
               fmt::format("{} has {} that cannot be converted:{}", printable(checkpoint.path),
                           tensors, message),
-              {.hint = "--skip-unsupported or --exclude converts the rest" +
-                       (hint.empty() ? "." : "; or " + hint)});
+              {.hint = option("skip-unsupported") + " or " + option("exclude") +
+                       " converts the rest" + (hint.empty() ? "." : "; or " + hint)});
 }
 
 void note_changes(Checkpoint& checkpoint, std::optional<Tied> tied) {
   if (!checkpoint.state && !checkpoint.extras.empty()) {
-    checkpoint.notes.push_back(note_on_extras(checkpoint.extras));
+    checkpoint.notes.add(note_on_extras(checkpoint.extras));
   }
   if (checkpoint.graph && checkpoint.metadata.find("model_config") == nullptr) {
-    checkpoint.notes.emplace_back("left out the graph: these are its weights.");
+    checkpoint.notes.add_loss("graph_left_out", "left out the graph: these are its weights.");
   }
   for (const Attachment& attachment : checkpoint.attachments) {
-    checkpoint.notes.push_back(fmt::format("left out {}, which converting to a {} file gives.",
-                                           attachment.description, attachment.extensions.front()));
+    checkpoint.notes.add_loss("attachment_left_out",
+                              fmt::format("left out {}, which converting to a {} file gives.",
+                                          attachment.description, attachment.extensions.front()));
   }
   const std::vector<std::size_t> ties = find_ties(checkpoint.tensors);
   std::vector<std::string> aliases;
@@ -81,17 +82,19 @@ void note_changes(Checkpoint& checkpoint, std::optional<Tied> tied) {
     alias_bytes += tensor.data->size();
   }
   if (tied && !aliases.empty()) {
-    checkpoint.notes.push_back(
+    checkpoint.notes.add(
+        "tied_weights",
         tied == Tied::copy
-            ? fmt::format("tied weights are stored again as {}; --tied once would save {}.",
-                          quote_some(aliases), human_bytes(alias_bytes))
+            ? fmt::format("tied weights are stored again as {}; {} would save {}.",
+                          quote_some(aliases), option("tied", "once"), human_bytes(alias_bytes))
             : fmt::format("tied weights are stored once; only the metadata names {}.",
                           quote_some(aliases)));
   }
   if (!quantized.empty()) {
-    checkpoint.notes.push_back(
+    checkpoint.notes.add(
+        "stored_as_integers",
         "quantized tensors are stored as integers, beside parameters such as NAME.scale: " +
-        quote_some(quantized) + ". --dequantize gives floats.");
+            quote_some(quantized) + ". " + option("dequantize") + " gives floats.");
   }
 }
 
@@ -124,8 +127,8 @@ class Conversion {
     safetensors::confirm_ties(model_, options.save.execution);
     if (model_.state) opened_ = model_.tensors;
     if (options.dequantize) model_ = dequantize(std::move(model_));
-    for (const Error& fault : model_.faults) model_.notes.emplace_back(fault.what());
-    if (model_.tensors.empty()) model_.notes.emplace_back("there are no tensors to write.");
+    for (const Error& fault : model_.faults) model_.notes.add("damage", fault.what());
+    if (model_.tensors.empty()) model_.notes.add("no_tensors", "there are no tensors to write.");
   }
 
   ConvertReport run() { return writes_gguf() ? to_gguf() : to_plain_format(); }
@@ -158,9 +161,10 @@ class Conversion {
     const auto count = std::ranges::count_if(model_.tensors, is_block_type, &Tensor::dtype);
     if (count == 0) return;
     for (Tensor& tensor : model_.tensors) tensor = decoded(tensor);
-    model_.notes.push_back(fmt::format("turned {} of block types into {}.",
-                                       counted(static_cast<std::uint64_t>(count), "tensor"),
-                                       info(options_.dtype.value_or(DType::F32)).name));
+    model_.notes.add("blocks_decoded",
+                     fmt::format("turned {} of block types into {}.",
+                                 counted(static_cast<std::uint64_t>(count), "tensor"),
+                                 info(options_.dtype.value_or(DType::F32)).name));
   }
 
   ConvertReport to_gguf() {
@@ -173,7 +177,8 @@ class Conversion {
       model_.metadata.set("tokenizer.ggml.pre", pre_tokenizer);
     }
     if (!llm::is_llama_cpp_model(model_)) {
-      model_.notes.emplace_back(
+      model_.notes.add(
+          "not_for_llama_cpp",
           "these are plain tensors; for a model that llama.cpp runs, give the folder that has its "
           "config.json.");
       if (options_.dtype) casts_.emplace(model_, *options_.dtype);
@@ -185,7 +190,7 @@ class Conversion {
     try {
       return write(plan.applied(), {});
     } catch (const Error& error) {
-      if (error.kind() != Error::Kind::limit || !plan.widen(options_.save.execution)) throw;
+      if (error.code() != kTooLargeForType || !plan.widen(options_.save.execution)) throw;
     }
     return write(plan.applied(), {});
   }
@@ -210,11 +215,11 @@ class Conversion {
     }
     report.tensors = std::move(model.tensors);
     report.lost = lost_;
-    report.notes.insert(report.notes.end(), files.notes.begin(), files.notes.end());
-    report.notes.insert(report.notes.end(), sidecars.notes.begin(), sidecars.notes.end());
+    report.notes.append(files.notes);
+    report.notes.append(sidecars.notes);
     if (!files.outdated.empty() && !options_.save.dry_run) {
-      report.notes.push_back(
-          "removed what was left of the model that was there: " + quote_some(files.outdated) + ".");
+      report.notes.add("old_files_removed", "removed what was left of the model that was there: " +
+                                                quote_some(files.outdated) + ".");
     }
     report.weights_root = model.weights_root;
     if (writes_gguf()) std::ranges::reverse(report.files);

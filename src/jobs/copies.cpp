@@ -45,11 +45,12 @@ void require_same_format(const Checkpoint& model, const std::string& output) {
       (asked == own || (is_extension_of(model.format, asked) && !is_extension_of({}, own)))) {
     return;
   }
-  throw misuse(fmt::format("{} would be a copy of {}, which is not a {} file", printable(output),
-                           printable(model.path), asked),
-               model.format == "saved-model"
-                   ? "a SavedModel is a folder; end the output in /."
-                   : "--into keeps the model's format, so give the output the same extension.");
+  throw misuse(
+      fmt::format("{} would be a copy of {}, which is not a {} file", printable(output),
+                  printable(model.path), asked),
+      model.format == "saved-model"
+          ? "a SavedModel is a folder; end the output in /."
+          : option("into") + " keeps the model's format, so give the output the same extension.");
 }
 
 void list_tree(const Folder& root, const std::string& within, const std::string& main, Names& out) {

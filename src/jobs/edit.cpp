@@ -97,7 +97,7 @@ Metadata changed(Metadata metadata, const EditOptions& options, bool is_gguf, Ed
   for (const std::string& key : options.unset) {
     if (is_gguf) check_gguf_key(key);
     if (metadata.find(key) == nullptr) {
-      report.notes.push_back("there is no key " + quote(key) + " to remove.");
+      report.notes.add("key_not_found", "there is no key " + quote(key) + " to remove.");
       continue;
     }
     metadata.erase(key);
@@ -135,10 +135,12 @@ OutputFile spliced(std::string path, Header header, const BytesPtr& old) {
 
 EditReport edit(const std::string& path, const EditOptions& options) {
   if (options.set.empty() && options.unset.empty()) {
-    throw misuse("there is nothing to change", "give --set KEY=VALUE or --unset KEY.");
+    throw misuse("there is nothing to change",
+                 "give " + option("set", "KEY=VALUE") + " or " + option("unset", "KEY") + ".");
   }
   if (is_url(path) && options.output.empty()) {
-    throw misuse("a remote file cannot be changed where it lies", "--output writes a local copy.");
+    throw misuse("a remote file cannot be changed where it lies",
+                 option("output") + " writes a local copy.");
   }
   const remote::Visit visit;
   const std::string name = visit.enter(path);

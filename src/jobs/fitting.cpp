@@ -44,12 +44,12 @@ std::string type_text(const Tensor& tensor) {
   return fmt::format("{} {}", info(tensor.dtype).name, shape_text(tensor.shape));
 }
 
-std::string_view hint_for(const Tensor& given, const Tensor& wanted) {
+std::string hint_for(const Tensor& given, const Tensor& wanted) {
   if (given.shape != wanted.shape) {
     return "shapes must be the model's own: no tensor is transposed or reshaped on the way.";
   }
   if (is_real(given.dtype) && is_real(wanted.dtype)) {
-    return "--match-dtypes casts or quantizes floats to the types that the model has.";
+    return option("match-dtypes") + " casts or quantizes floats to the types that the model has.";
   }
   return "integers need the model's own type. For a quantized model, give its integers and scales.";
 }
@@ -136,10 +136,11 @@ Fitting::Fitting(const Checkpoint& weights, const Checkpoint& model, const Conve
   for (Tensor given : weights.tensors) {
     const auto found = by_name.find(given.name);
     if (found == by_name.end()) {
-      mismatches.add(quote(given.name) + " is not in the model",
-                     fmt::format("`anyweights inspect {} --all` lists its names. --root and "
-                                 "--rename change yours, and --exclude leaves a tensor out.",
-                                 shell_word(model.path)));
+      mismatches.add(
+          quote(given.name) + " is not in the model",
+          fmt::format("`anyweights inspect {} --all` lists its names. {} and {} change yours, and "
+                      "{} leaves a tensor out.",
+                      shell_word(model.path), option("root"), option("rename"), option("exclude")));
       continue;
     }
     const Tensor& wanted = model.tensors[found->second];
@@ -148,7 +149,8 @@ Fitting::Fitting(const Checkpoint& weights, const Checkpoint& model, const Conve
     given = is_decoding_of(given, wanted) ? wanted : converted(given, dtype);
     const Error* absence = given.data->absence() ? given.data->absence() : wanted.data->absence();
     if (absence != nullptr) {
-      mismatches.add(quote(given.name) + ": " + absence->what(), "--exclude leaves a tensor out.");
+      mismatches.add(quote(given.name) + ": " + absence->what(),
+                     option("exclude") + " leaves a tensor out.");
     } else if (given.dtype != wanted.dtype || given.shape != wanted.shape) {
       mismatches.add(fmt::format("{} is {}, and the model has {}", quote(given.name),
                                  type_text(given), type_text(wanted)),
@@ -184,7 +186,8 @@ void Fitting::apply(Revision& revision) const {
         return mismatches.add(
             quote(tensor.name) + " has new values, but the model does not store it as plain ones",
             "a tensor that is sparse, compressed, derived from others or part of the model's "
-            "structure can only keep its values. --exclude leaves it as it is.");
+            "structure can only keep its values. " +
+                option("exclude") + " leaves it as it is.");
       }
       for (const auto& [stored, encode] : places) {
         if (!stored->location()) continue;

@@ -46,20 +46,22 @@ void check_options(const ConvertOptions& options, bool has_weights) {
   const Selection& selection = options.selection;
   refuse(!gguf.quantize.empty() || gguf.pure || !gguf.tensor_types.empty() ||
              !gguf.imatrix.empty() || !gguf.pre_tokenizer.empty(),
-         "a GGUF option", "--match-dtypes quantizes each tensor as the model has it.");
-  refuse(options.save.max_shard_size != 0, "--max-shard-size");
-  refuse(options.save.checksum, "--checksum");
-  refuse(options.salvage, "--salvage");
-  refuse(options.skip_unsupported, "--skip-unsupported", "--exclude leaves a tensor out.");
-  refuse(has_weights && !options.save.format.empty(), "--to");
+         "a GGUF option", option("match-dtypes") + " quantizes each tensor as the model has it.");
+  refuse(options.save.max_shard_size != 0, option("max-shard-size"));
+  refuse(options.save.checksum, option("checksum"));
+  refuse(options.salvage, option("salvage"));
+  refuse(options.skip_unsupported, option("skip-unsupported"),
+         option("exclude") + " leaves a tensor out.");
+  refuse(has_weights && !options.save.format.empty(), option("to"));
   refuse(!has_weights && (options.dtype || options.dequantize), "a cast");
   refuse(!has_weights && (!selection.root.empty() || !selection.select.empty() ||
                           !selection.exclude.empty() || !selection.rename.empty()),
          "a selection");
-  if (options.dtype && match_dtypes) throw misuse("--dtype and --match-dtypes exclude each other");
+  if (options.dtype && match_dtypes)
+    throw misuse(option("dtype") + " and " + option("match-dtypes") + " exclude each other");
   if (options.dtype) require_cast_target(*options.dtype);
   if (inline_data && !external_data.empty()) {
-    throw misuse("--inline-data and --external-data exclude each other");
+    throw misuse(option("inline-data") + " and " + option("external-data") + " exclude each other");
   }
 }
 
@@ -101,9 +103,11 @@ class Rewrite {
   void require_rewritable() const {
     model_.require_weights();
     if (!has_word(kFormats, model_.format)) {
-      throw unsupported(model_.path, "is " + model_.format + ", which --into does not write",
-                        "--into takes ONNX, Keras, TensorFlow, TFLite, Core ML and GGUF. For "
-                        "weights alone, convert without it.");
+      throw unsupported(model_.path,
+                        "is " + model_.format + ", which " + option("into") + " does not write",
+                        option("into") +
+                            " takes ONNX, Keras, TensorFlow, TFLite, Core ML and GGUF. For weights "
+                            "alone, convert without it.");
     }
     const bool is_wrapped = has_word(model_.layout, "zip") || has_word(model_.layout, "tar") ||
                             model_.layout.starts_with("in ") ||
@@ -113,8 +117,8 @@ class Rewrite {
                         "unpack it first.");
     }
     if (model_.format != "onnx" && moves_onnx_data(options_.into)) {
-      throw misuse("--external-data and --inline-data are for ONNX, which " +
-                   printable(model_.path) + " is not");
+      throw misuse(option("external-data") + " and " + option("inline-data") +
+                   " are for ONNX, which " + printable(model_.path) + " is not");
     }
   }
 
@@ -125,7 +129,8 @@ class Rewrite {
     const BytesPtr archive = keras::uncompressed_archive(path, limits());
     revision_.site_of(*archive);  // From here on, the path stands for this copy.
     model_ = open(archive, path, options_.open);
-    report_.notes.emplace_back("its members are no longer compressed, as in a file from Keras.");
+    report_.notes.add("archive_uncompressed",
+                      "its members are no longer compressed, as in a file from Keras.");
   }
 
   Checkpoint read_weights(const std::string& given) {
@@ -138,7 +143,8 @@ class Rewrite {
         Folder(input).contains("config.json")) {
       const std::string* splitter = model_.metadata.find("tokenizer.ggml.pre");
       weights = llm::to_gguf(std::move(weights), input, splitter ? *splitter : "", limits());
-      report_.notes.emplace_back("the tensors were given the names and layouts of GGUF.");
+      report_.notes.add("names_translated",
+                        "the tensors were given the names and layouts of GGUF.");
     }
     if (weights.tensors.empty()) {
       throw misuse(printable(input) + " has no tensors to put into " + printable(model_.path));
@@ -149,10 +155,11 @@ class Rewrite {
   void note_count(const std::vector<std::string>& kept) {
     keeps_weights_ = !kept.empty();
     const std::string all = counted(model_.tensors.size(), "tensor");
-    report_.notes.push_back(kept.empty() ? fmt::format("replaced all of the model's {}.", all)
-                                         : fmt::format("replaced {} of {}, and kept {}.",
-                                                       grouped(report_.tensors.size()), all,
-                                                       quote_some(kept)));
+    report_.notes.add("tensors_replaced",
+                      kept.empty()
+                          ? fmt::format("replaced all of the model's {}.", all)
+                          : fmt::format("replaced {} of {}, and kept {}.",
+                                        grouped(report_.tensors.size()), all, quote_some(kept)));
   }
 
   // The name of the file of external data, which lies beside the output.
@@ -162,8 +169,8 @@ class Rewrite {
     const std::string beside = full_path(parent_of(output) + base_name(name));
     if ((name != base_name(name) && full_path(name) != beside) || is_folder(beside) ||
         beside == full_path(output)) {
-      throw misuse("--external-data takes the name of another file beside " + printable(output) +
-                   ", and not " + quote(name));
+      throw misuse(option("external-data") + " takes the name of another file beside " +
+                   printable(output) + ", and not " + quote(name));
     }
     name = base_name(name);
   }
@@ -176,7 +183,7 @@ class Rewrite {
                              has_file(weights_, parent_of(to) + name);
     onnx::Storage storage = onnx::arrange_storage({from, to, points_only}, options_, revision_);
     if (storage.data) output.files.push_back(std::move(*storage.data));
-    report_.notes.insert(report_.notes.end(), storage.notes.begin(), storage.notes.end());
+    report_.notes.append(storage.notes);
   }
 
   void reseal_tensorflow() {
@@ -184,7 +191,8 @@ class Rewrite {
     for (const std::string& table : tables_) tensorflow::reseal(table, limits(), revision_);
     const auto is_fingerprint = [](auto& file) { return base_name(file) == "fingerprint.pb"; };
     if (std::ranges::any_of(model_.files, is_fingerprint)) {
-      report_.notes.emplace_back(
+      report_.notes.add(
+          "stale_fingerprint",
           "fingerprint.pb still describes the old model. Remove it if a server tells models apart "
           "by it.");
     }
@@ -197,9 +205,10 @@ class Rewrite {
       keras::reseal_archive(file, copy.from, keeps_weights_, limits());
     } else if (has_word("keras hdf5", model_.format)) {
       if (hdf5::move_new_chunks(file, copy.from, limits()) == 0) return;
-      report_.notes.push_back(printable(copy.to) +
-                              " has grown: the new chunks of its compressed datasets are stored "
-                              "with no filter. h5repack compresses them again.");
+      report_.notes.add("chunks_uncompressed",
+                        printable(copy.to) +
+                            " has grown: the new chunks of its compressed datasets are stored "
+                            "with no filter. h5repack compresses them again.");
     } else if (has_word("tf-graph saved-model coreml", model_.format) &&
                file.resizes(file.whole()) && std::ranges::count(tables_, copy.from) == 0) {
       protobuf::fit_lengths(file, protobuf::Message({copy.from, file.source()}, limits()));
@@ -265,7 +274,7 @@ std::optional<ConvertReport> convert_into(const std::string& input, const std::s
     check_options(options, true);
     return Rewrite(open(into.model, options.open), output, options).with_weights(input);
   }
-  if (into.match_dtypes) throw misuse("--match-dtypes needs --into");
+  if (into.match_dtypes) throw misuse(option("match-dtypes") + " needs " + option("into"));
 
   const std::string& format = options.save.format;
   if (moves_onnx_data(into) || (format.empty() ? extension_of(output) : "." + format) == ".onnx") {
@@ -275,7 +284,9 @@ std::optional<ConvertReport> convert_into(const std::string& input, const std::s
     }
   }
   if (auto route = needs_a_graph(output, format, without_secrets(input))) throw Error(*route);
-  if (moves_onnx_data(into)) throw misuse("--external-data and --inline-data are for ONNX output");
+  if (moves_onnx_data(into))
+    throw misuse(option("external-data") + " and " + option("inline-data") +
+                 " are for ONNX output");
   return std::nullopt;
 }
 

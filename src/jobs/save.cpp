@@ -36,11 +36,12 @@ Output plan_saving(Checkpoint checkpoint, const Target& target, const SaveOption
   safetensors::confirm_ties(checkpoint, options.execution);
   settle_state(checkpoint, checkpoint.tensors);
   if (!checkpoint.state && !checkpoint.extras.empty()) {
-    checkpoint.notes.push_back(note_on_extras(checkpoint.extras));
+    checkpoint.notes.add(note_on_extras(checkpoint.extras));
   }
   checkpoint = spell_out_quantization(std::move(checkpoint));
   Output output = lay_out(checkpoint, target, options);
-  output.notes.insert(output.notes.begin(), checkpoint.notes.begin(), checkpoint.notes.end());
+  checkpoint.notes.append(output.notes);
+  output.notes = checkpoint.notes;
   return output;
 }
 

@@ -105,7 +105,7 @@ void SharedConversion::write(const Output& output, const CastPlan* casts,
     }
   }
   for (const auto& [name, count] : overflows) report.overflows.push_back({name, count});
-  report.notes.insert(report.notes.end(), done.notes.begin(), done.notes.end());
+  report.notes.append(done.notes);
 }
 
 }  // namespace anyweights

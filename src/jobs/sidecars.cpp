@@ -86,19 +86,22 @@ Sidecars gather_sidecars(const Checkpoint& checkpoint, const std::string& from,
       if (BytesPtr edited =
               dtype && member == "config.json" ? with_dtype(*bytes, *dtype) : nullptr) {
         bytes = std::move(edited);
-        sidecars.notes.emplace_back("config.json now names the new dtype.");
+        sidecars.notes.add("config_updated", "config.json now names the new dtype.");
       }
       sidecars.files.push_back({join_path(to, member), {{0, bytes}}});
     }
   }
   if (!remote::has_listing(from)) {
-    sidecars.notes.emplace_back(
+    sidecars.notes.add(
+        "folder_not_listed",
         "a web server's folder cannot be listed, so only files with the usual names came along.");
   }
-  if (!left.empty()) sidecars.notes.push_back("did not copy " + quote_some(left, 6) + ".");
+  if (!left.empty())
+    sidecars.notes.add("files_not_copied", "did not copy " + quote_some(left, 6) + ".");
   if (!escaping.empty()) {
-    sidecars.notes.push_back("did not copy links that lead out of the folder: " +
-                             quote_some(escaping, 6) + ". Copy them yourself if you trust them.");
+    sidecars.notes.add("links_not_copied", "did not copy links that lead out of the folder: " +
+                                               quote_some(escaping, 6) +
+                                               ". Copy them yourself if you trust them.");
   }
   return sidecars;
 }

@@ -12,7 +12,7 @@ namespace anyweights {
 /// The files that must lie beside the weights for `from_pretrained` to load them.
 struct Sidecars {
   std::vector<OutputFile> files;
-  std::vector<std::string> notes;
+  Notes notes;
 };
 
 /// Config, tokenizer, code and licence files of the folder `from`, bound for the folder `to`.

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "codecs/json_writer.h"
+#include "anyweights/json_writer.h"
 #include "core/errors.h"
 #include "core/numbers.h"
 #include "core/text.h"

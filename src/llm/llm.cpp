@@ -76,10 +76,12 @@ void write_table_sizes(Checkpoint& model) {
   }
 }
 
-std::string left_out_note(const Translation& translation) {
-  return fmt::format("left out {} that llama.cpp does not use: {}.",
-                     counted(translation.left_out.size(), "tensor"),
-                     quote_some(translation.left_out));
+Note left_out_note(const Translation& translation) {
+  return {
+      "tensors_left_out",
+      fmt::format("left out {} that llama.cpp does not use: {}.",
+                  counted(translation.left_out.size(), "tensor"), quote_some(translation.left_out)),
+      true};
 }
 
 // The one that all the large matrices have, or else F32.
@@ -119,8 +121,9 @@ Checkpoint to_gguf(Checkpoint weights, const std::string& folder_path,
   model.files = weights.files;
   model.faults = weights.faults;
   model.tensors.insert(model.tensors.end(), translation.tensors.begin(), translation.tensors.end());
-  model.notes.insert(model.notes.begin(), weights.notes.begin(), weights.notes.end());
-  if (!translation.left_out.empty()) model.notes.push_back(left_out_note(translation));
+  weights.notes.append(model.notes);
+  model.notes = std::move(weights.notes);
+  if (!translation.left_out.empty()) model.notes.add(left_out_note(translation));
   write_table_sizes(model);
   write_pooling(folder, model.metadata);
   write_tokenizer(folder, config, model.at(kEmbedding).shape[0], pre_tokenizer, model);
@@ -149,8 +152,8 @@ std::string from_gguf(Checkpoint& model, std::optional<DType> dtype) {
   translation.require_whole(model.path, *architecture);
   model.tensors = std::move(translation.tensors);
   model.metadata = {{{"format", "pt"}}};
-  model.notes.emplace_back(
-      "the tokenizer is not restored: copy its files from the original model.");
+  model.notes.add_loss("tokenizer_left_out",
+                       "the tokenizer is not restored: copy its files from the original model.");
   return fields.to_json() + '\n';
 }
 
@@ -182,7 +185,8 @@ std::optional<Alignment> align(const Checkpoint& model, const Checkpoint& gguf) 
   } catch (const Error& error) {
     if (error.kind() == Error::Kind::io) throw;
     translation.unmapped = model.tensors;
-    alignment.notes.push_back(fmt::format("could not pair the names: {}", error.what()));
+    alignment.notes.add("names_not_paired",
+                        fmt::format("could not pair the names: {}", error.what()));
   }
   alignment.tensors = std::move(translation.tensors);
   alignment.names = std::move(translation.origins);
@@ -190,7 +194,7 @@ std::optional<Alignment> align(const Checkpoint& model, const Checkpoint& gguf) 
     alignment.tensors.push_back(tensor);
     alignment.names.push_back(tensor.name);
   }
-  if (!translation.left_out.empty()) alignment.notes.push_back(left_out_note(translation));
+  if (!translation.left_out.empty()) alignment.notes.add(left_out_note(translation));
   return alignment;
 }
 

@@ -27,7 +27,7 @@ struct Alignment {
   std::vector<Tensor> tensors;     ///< Under GGUF's names, if they have any.
   std::vector<std::string> names;  ///< What each is called in the model.
   std::vector<Tensor> partners;    ///< The tensors of the GGUF, but for those that are settings.
-  std::vector<std::string> notes;
+  Notes notes;
 };
 
 /// Empty unless `gguf` is of a known architecture, and `model` has Hugging Face's names for it.

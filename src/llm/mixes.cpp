@@ -5,8 +5,8 @@
 #include <charconv>
 #include <set>
 
+#include "anyweights/suggest.h"
 #include "core/errors.h"
-#include "core/suggest.h"
 #include "core/text.h"
 #include "kernels/cast.h"
 #include "llm/keys.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "codecs/json_writer.h"
+#include "anyweights/json_writer.h"
 #include "core/errors.h"
 #include "core/text.h"
 #include "llm/keys.h"
@@ -74,9 +74,9 @@ void write_window(const Config& config, Checkpoint& model) {
   }
   const std::uint64_t window = own_count(model.metadata, "attention.sliding_window").value_or(0);
   if (window != 0 && window < config.count("max_position_embeddings")) {
-    model.notes.push_back(fmt::format(
-        "llama.cpp slides no window for {}, so past {} tokens it will differ from transformers.",
-        architecture.model_type, grouped(window)));
+    model.notes.add("window_differs", fmt::format("llama.cpp slides no window for {}, so past {} "
+                                                  "tokens it will differ from transformers.",
+                                                  architecture.model_type, grouped(window)));
   }
 }
 
@@ -232,7 +232,8 @@ void check_restored(const Config& restored, Checkpoint& model) {
     }
   }
   if (!lost.empty())
-    model.notes.push_back("config.json has no place for " + quote_some(lost, 6) + ".");
+    model.notes.add_loss("settings_left_out",
+                         "config.json has no place for " + quote_some(lost, 6) + ".");
 }
 
 }  // namespace anyweights::llm

@@ -89,9 +89,9 @@ Error no_match(const TokenizerFiles& files, const std::string& difference,
   return unsupported(
       files.folder.path_of(files.tokenizer.exists() ? "tokenizer.json" : "tokenizer_config.json"),
       "has no match among the pre-tokenizers of llama.cpp: " + difference,
-      "if you know a value of tokenizer.ggml.pre that fits, or accept other tokens, give it as in "
-      "--pre-tokenizer " +
-          std::string(example) + ".");
+      "if you know a value of tokenizer.ggml.pre that fits, or accept other tokens, give it as "
+      "in " +
+          option("pre-tokenizer", example) + ".");
 }
 
 std::string of_byte_pairs(const TokenizerFiles& files) {
@@ -134,12 +134,13 @@ void check_sentence_piece(const TokenizerFiles& files, Vocabulary& vocabulary) {
   }
   for (const Json& step : steps_of(files.tokenizer["normalizer"])) {
     if (step["type"].text() == "Prepend" || step["pattern"]["String"].text() == " ") continue;
-    vocabulary.notes.push_back("the tokenizer normalizes with " +
-                               quote(step["type"].text().value_or("")) +
-                               ", which llama.cpp will not.");
+    vocabulary.notes.add("tokenizer_differs", "the tokenizer normalizes with " +
+                                                  quote(step["type"].text().value_or("")) +
+                                                  ", which llama.cpp will not.");
   }
   if (std::ranges::count(vocabulary.tokens, TokenType::byte, &Token::type) == 0) {
-    vocabulary.notes.emplace_back(
+    vocabulary.notes.add(
+        "no_byte_tokens",
         "the tokenizer has no byte tokens, so llama.cpp will fail on unknown characters.");
   }
 }

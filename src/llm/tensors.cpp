@@ -170,7 +170,8 @@ void Translation::require_whole(const std::string& model, const Architecture& ar
         model,
         fmt::format("has {} that {} has no mapping for: {}", counted(names.size(), "tensor"),
                     architecture.model_type, quote_some(names)),
-        "if the model computes the same without them, leave them out with --exclude.");
+        "if the model computes the same without them, leave them out with " + option("exclude") +
+            ".");
   }
   if (!missing.empty()) {
     throw unsupported(model,

@@ -234,7 +234,7 @@ void write_tokenizer(const ModelFolder& folder, const Config& config, std::uint6
     special.write(metadata);
     write_chat_templates(files, metadata);
   }
-  std::ranges::move(vocabulary.notes, std::back_inserter(model.notes));
+  model.notes.append(vocabulary.notes);
   write_tokens(folder, std::move(vocabulary), metadata);
 }
 

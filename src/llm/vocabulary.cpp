@@ -234,8 +234,8 @@ class VocabularyReader {
     result_.adds_space_prefix =
         files_.config["add_prefix_space"].flag().value_or(!prefix || prefix->integer() != 0);
     if (!normalizer.text(field::kCharacterMap).empty()) {
-      result_.notes.emplace_back(
-          "the tokenizer normalizes Unicode and spaces, which llama.cpp will not.");
+      result_.notes.add("tokenizer_differs",
+                        "the tokenizer normalizes Unicode and spaces, which llama.cpp will not.");
     }
   }
 
@@ -251,7 +251,8 @@ class VocabularyReader {
     std::ranges::sort(beyond_);
     beyond_.erase(std::ranges::unique(beyond_).begin(), beyond_.end());
     if (!beyond_.empty()) {
-      result_.notes.push_back(
+      result_.notes.add_loss(
+          "tokens_left_out",
           "left out added tokens that the embedding has no row for: " + quote_some(beyond_) + ".");
     }
   }

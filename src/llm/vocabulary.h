@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "anyweights/note.h"
 #include "llm/model_folder.h"
 
 namespace anyweights::llm {
@@ -29,7 +30,7 @@ struct Vocabulary {
   bool adds_space_prefix = false;
   /// Whether an added token takes the spaces after it.
   bool strips_after_tokens = false;
-  std::vector<std::string> notes;
+  Notes notes;
 };
 
 struct TokenizerFiles {

@@ -242,7 +242,7 @@ class Opener {
     }
     Checkpoint found = models.size() == 1 ? std::move(models.front()) : merge(names, models);
     for (const std::string& reason : skipped)
-      found.notes.push_back("passed over a file: " + reason);
+      found.notes.add("files_passed_over", "passed over a file: " + reason);
     return found;
   }
 
@@ -251,8 +251,9 @@ class Opener {
     Checkpoint whole;
     whole.format = models.front().format;
     whole.layout = counted(models.size(), "model");
-    whole.notes.push_back("it holds several models, whose tensors are named after them: " +
-                          quote_some(names) + ". Choose one with --root.");
+    whole.notes.add("several_models",
+                    "it holds several models, whose tensors are named after them: " +
+                        quote_some(names) + ". Choose one with " + option("root") + ".");
     DistinctNames distinct;
     for (std::size_t i = 0; i < models.size(); ++i) {
       const std::string prefix = as_utf8(names[i]);
@@ -262,7 +263,7 @@ class Opener {
       }
       for (const auto& extra : models[i].extras) whole.extras.push_back(join_name(prefix, extra));
       std::ranges::move(models[i].members, std::back_inserter(whole.members));
-      std::ranges::move(models[i].notes, std::back_inserter(whole.notes));
+      whole.notes.append(models[i].notes);
       std::ranges::move(models[i].faults, std::back_inserter(whole.faults));
     }
     return whole;
@@ -300,9 +301,9 @@ Checkpoint open_entered(const std::string& path, const OpenOptions& options) {
   Checkpoint checkpoint = opener.open_member(file);
   const auto shard = ShardName::parse(base_name(path));
   if (shard && shard->count > 1 && checkpoint.files.size() == 1) {
-    checkpoint.notes.push_back(
-        fmt::format("this is shard {} of {}; its folder opens as the whole model.", shard->number,
-                    shard->count));
+    checkpoint.notes.add("one_shard",
+                         fmt::format("this is shard {} of {}; its folder opens as the whole model.",
+                                     shard->number, shard->count));
   }
   return finished(std::move(checkpoint), path, options);
 }
@@ -312,7 +313,7 @@ Checkpoint open_entered(const std::string& path, const OpenOptions& options) {
 Checkpoint open(const std::string& path, const OpenOptions& options) {
   const remote::Visit visit;
   Checkpoint checkpoint = open_entered(visit.enter(path), options);
-  std::ranges::move(visit.take_warnings(), std::back_inserter(checkpoint.notes));
+  for (const std::string& warning : visit.take_warnings()) checkpoint.notes.add("server", warning);
   return checkpoint;
 }
 

@@ -84,10 +84,11 @@ class Assembler {
     const std::string message =
         fmt::format("{} is missing {} of its {}: {}.", printable(name_), missing.size(),
                     counted(shards, "shard"), quote_some(missing));
-    report_fault(whole_, options_,
-                 {Error::Kind::corrupt,
-                  message,
-                  {.hint = "the download is incomplete; fetch what is missing."}});
+    report_fault(
+        whole_, options_,
+        {Error::Kind::corrupt,
+         message,
+         {.hint = {"shards_missing", "the download is incomplete; fetch what is missing."}}});
   }
 
   void add(const std::string& member, Checkpoint shard) {
@@ -112,7 +113,7 @@ class Assembler {
     }
     append(whole_.extras, shard.extras);
     append(whole_.members, shard.members);
-    append(whole_.notes, shard.notes);
+    whole_.notes.append(shard.notes);
     append(whole_.faults, shard.faults);
   }
 
@@ -137,12 +138,13 @@ class Assembler {
       if (ties[i] == i && !weight_map_.contains(name)) unlisted.push_back(name);
     }
     if (!unlisted.empty()) {
-      whole_.notes.push_back("the shards also hold " + quote_some(unlisted) +
-                             ", which the index does not list.");
+      whole_.notes.add("tensors_not_in_index", "the shards also hold " + quote_some(unlisted) +
+                                                   ", which the index does not list.");
     }
     if (!ignored_.empty()) {
-      whole_.notes.push_back("more than one shard holds " + quote_some(ignored_) +
-                             "; the one that the index names is used.");
+      whole_.notes.add("tensors_in_several_shards", "more than one shard holds " +
+                                                        quote_some(ignored_) +
+                                                        "; the one that the index names is used.");
     }
   }
 

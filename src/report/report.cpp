@@ -6,7 +6,7 @@
 
 #include <cmath>
 
-#include "codecs/json_writer.h"
+#include "anyweights/json_writer.h"
 #include "core/errors.h"
 #include "core/text.h"
 #include "io/output.h"

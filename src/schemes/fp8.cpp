@@ -123,7 +123,8 @@ void apply_scales(Checkpoint& model, const Json& scheme) {
              return tensor.name.ends_with(end);
            });
   });
-  model.notes.push_back("multiplied " + counted(used.size(), "FP8 tensor") + " by their scales.");
+  model.notes.add("scales_applied",
+                  "multiplied " + counted(used.size(), "FP8 tensor") + " by their scales.");
 }
 
 }  // namespace anyweights::schemes

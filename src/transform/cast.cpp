@@ -17,7 +17,8 @@ void require_cast_target(DType dtype) {
       names += (names.empty() ? "" : ", ") + lowercase(type.name);
   }
   throw misuse(fmt::format("cannot cast to {}", info(dtype).name),
-               "choose among " + names + (is_block_type(dtype) ? "; or use --quantize." : "."));
+               "choose among " + names +
+                   (is_block_type(dtype) ? "; or use " + option("quantize") + "." : "."));
 }
 
 Tensor cast(const Tensor& tensor, DType dtype) {
@@ -51,8 +52,8 @@ CastPlan::CastPlan(Checkpoint& checkpoint, DType dtype) {
     tensor.dtype = dtype;
   }
   if (!kept.empty()) {
-    checkpoint.notes.push_back("complex and sub-byte tensors are not cast: " + quote_some(kept) +
-                               ".");
+    checkpoint.notes.add("not_cast",
+                         "complex and sub-byte tensors are not cast: " + quote_some(kept) + ".");
   }
 }
 

@@ -7,9 +7,9 @@
 #include <unordered_map>
 
 #include "anyweights/convert.h"
+#include "anyweights/suggest.h"
 #include "core/errors.h"
 #include "core/names.h"
-#include "core/suggest.h"
 #include "core/text.h"
 
 namespace anyweights {
@@ -151,7 +151,8 @@ void apply_renames(Checkpoint& checkpoint, const std::vector<Rename>& rules) {
       used |= RE2::GlobalReplace(&tensor.name, pattern, rewrite) > 0;
     }
     if (!used)
-      checkpoint.notes.push_back("no name matches the pattern " + quote(rule.pattern) + ".");
+      checkpoint.notes.add("rename_unused",
+                           "no name matches the pattern " + quote(rule.pattern) + ".");
   }
 
   std::unordered_map<std::string_view, std::size_t> owners;
@@ -160,7 +161,7 @@ void apply_renames(Checkpoint& checkpoint, const std::vector<Rename>& rules) {
     if (fresh) continue;
     throw misuse(fmt::format("{} and {} would both be renamed to {}", quote(before[owner->second]),
                              quote(before[i]), quote(owner->first)),
-                 "make the rule narrower, or leave one out with --exclude.");
+                 "make the rule narrower, or leave one out with " + option("exclude") + ".");
   }
 }
 
@@ -186,8 +187,8 @@ void select_in(std::span<Checkpoint> checkpoints, const Selection& selection) {
   for (const std::string& glob : exclude) {
     if (matches_a_tensor(glob, checkpoints)) continue;
     const std::string hint = glob_hint(first, glob, {});
-    first.notes.push_back("nothing matches the exclusion " + quote(glob) +
-                          (hint.empty() ? "." : "; " + hint));
+    first.notes.add("exclusion_unused", "nothing matches the exclusion " + quote(glob) +
+                                            (hint.empty() ? "." : "; " + hint));
   }
 
   for (Checkpoint& checkpoint : checkpoints) {

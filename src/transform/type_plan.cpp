@@ -6,9 +6,9 @@
 #include <cmath>
 #include <mutex>
 
+#include "anyweights/suggest.h"
 #include "core/errors.h"
 #include "core/names.h"
-#include "core/suggest.h"
 #include "core/text.h"
 #include "formats/gguf/metadata.h"
 #include "io/pump.h"
@@ -82,20 +82,23 @@ void check_gguf_options(const ConvertOptions& options, bool writes_gguf) {
     if (quantize.empty() && !pure && tensor_types.empty() && imatrix.empty() &&
         pre_tokenizer.empty())
       return;
-    throw misuse("--quantize and the options that go with it are for GGUF",
+    throw misuse(option("quantize") + " and the options that go with it are for GGUF",
                  "end the output's name in .gguf.");
   }
   if (!quantize.empty()) llm::find_mix(quantize);
   for (const TensorType& rule : tensor_types) require_makeable(rule.dtype, info(rule.dtype).name);
   if (options.dtype && !quantize.empty())
-    throw misuse("--dtype and --quantize both choose the types", "give one of them.");
+    throw misuse(option("dtype") + " and " + option("quantize") + " both choose the types",
+                 "give one of them.");
   if (options.dtype && !is_gguf_float(*options.dtype) && options.dtype != DType::F64) {
     throw misuse(fmt::format("cannot cast to {} in GGUF", info(*options.dtype).name),
-                 "--dtype takes f32, f16 or bf16, and --quantize takes the block types.");
+                 option("dtype") + " takes f32, f16 or bf16, and " + option("quantize") +
+                     " takes the block types.");
   }
   if (quantize.empty() && (pure || (!imatrix.empty() && tensor_types.empty()))) {
-    throw misuse("--pure and --imatrix do nothing without --quantize",
-                 "add --quantize Q4_K_M, or another mix.");
+    throw misuse(
+        option("pure") + " and " + option("imatrix") + " do nothing without " + option("quantize"),
+        "add " + option("quantize", "Q4_K_M") + ", or another mix.");
   }
 }
 
@@ -145,9 +148,9 @@ void TypePlan::follow_override(const TensorType& rule, std::vector<bool>& settle
     settled[i] = true;
   }
   if (matched) return;
-  throw misuse(
-      "no matrix that can change its type matches " + quote(rule.glob),
-      "the glob must match a whole GGUF name, as in '*.ffn_down.weight'; --dry-run lists them.");
+  throw misuse("no matrix that can change its type matches " + quote(rule.glob),
+               "the glob must match a whole GGUF name, as in '*.ffn_down.weight'; " +
+                   option("dry-run") + " lists them.");
 }
 
 Tensor TypePlan::convert(const Tensor& tensor, DType dtype) const {
@@ -166,29 +169,31 @@ Checkpoint TypePlan::applied() const {
     result.tensors[i] = convert(model_.tensors[i], steps_[i].dtype);
   describe(result);
 
-  const auto note = [&](const char* wording, const auto& applies) {
+  const auto note = [&](const char* code, const char* wording, const auto& applies) {
     std::vector<std::string> names;
     for (std::size_t i = 0; i < steps_.size(); ++i) {
       if (applies(model_.tensors[i], steps_[i])) names.push_back(model_.tensors[i].name);
     }
     if (!names.empty())
-      result.notes.push_back(
-          fmt::format(fmt::runtime(wording), counted(names.size(), "tensor"), quote_some(names)));
+      result.notes.add(code, fmt::format(fmt::runtime(wording), counted(names.size(), "tensor"),
+                                         quote_some(names)));
   };
-  note("the rows of {} are not whole blocks, so another type is used for: {}.",
+  note("type_fell_back", "the rows of {} are not whole blocks, so another type is used for: {}.",
        [](const Tensor&, Step step) { return step.fell_back; });
-  note("kept {} as F32, with values too large for the type: {}.",
+  note("kept_as_f32", "kept {} as F32, with values too large for the type: {}.",
        [](const Tensor&, Step step) { return step.widened; });
-  note("quantized {} a second time, which adds to the first error: {}.", [](const Tensor& tensor,
-                                                                            Step step) {
-    return is_block_type(tensor.dtype) && is_block_type(step.dtype) && step.dtype != tensor.dtype;
-  });
-  note("rounded {} from F64, which llama.cpp cannot run: {}.",
+  note("quantized_twice", "quantized {} a second time, which adds to the first error: {}.",
+       [](const Tensor& tensor, Step step) {
+         return is_block_type(tensor.dtype) && is_block_type(step.dtype) &&
+                step.dtype != tensor.dtype;
+       });
+  note("rounded_from_f64", "rounded {} from F64, which llama.cpp cannot run: {}.",
        [&](const Tensor& tensor, Step) { return is_fresh_ && tensor.dtype == DType::F64; });
-  note("the importance matrix has nothing for {}: {}.", [&](const Tensor& tensor, Step step) {
-    return importance_ && is_block_type(step.dtype) && !importance_->covers(tensor) &&
-           tensor.name.starts_with("blk.");
-  });
+  note("importance_missing", "the importance matrix has nothing for {}: {}.",
+       [&](const Tensor& tensor, Step step) {
+         return importance_ && is_block_type(step.dtype) && !importance_->covers(tensor) &&
+                tensor.name.starts_with("blk.");
+       });
   return result;
 }
 

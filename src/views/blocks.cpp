@@ -109,12 +109,14 @@ class Encoded final : public BlockView {
           Error::Kind::unsupported,
           fmt::format("it holds {}, which no model can run with.",
                       std::isnan(largest) ? "a NaN" : "an infinity"),
-          {.hint = "the model is probably broken. With no change of type, it converts as it is."});
+          {.hint = {
+               "not_finite",
+               "the model is probably broken. With no change of type, it converts as it is."}});
     }
     throw Error(
         Error::Kind::limit,
         fmt::format("it holds a value of {:g}, which is more than {} can.", largest, type_.name),
-        {.hint = "keep this tensor as F32."});
+        {.hint = {kTooLargeForType, "keep this tensor as F32."}});
   }
 
   const DTypeInfo& type_;

@@ -22,12 +22,14 @@ Tensor as_floats(const Tensor& tensor, DType dtype = DType::F32);
 /// The largest magnitude that `encoded` takes for a type.
 float range_of(DType dtype);
 
+constexpr const char* kTooLargeForType = "too_large_for_type";
+
 /// `tensor`, which is floating or of a block type, as F32, F16, BF16 or a block type that can be
 /// made. `importance` is empty, or has factors in (0, 1] for the columns of each matrix of a stack.
 /// The caller has checked that, and that rows are whole blocks.
 ///
-/// Reading throws on a value that is not finite, and on one beyond `range_of`, for which the kind
-/// of error is `limit`.
+/// Reading throws on a value that is not finite, and on one beyond `range_of`, for which the
+/// code is `kTooLargeForType`.
 Tensor encoded(const Tensor& tensor, DType dtype, std::vector<float> importance = {});
 
 }  // namespace anyweights

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "codecs/json_writer.h"
+#include "anyweights/json_writer.h"
 #include "core/names.h"
 #include "support.h"
 

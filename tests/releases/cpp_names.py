@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-HEAD = """// Written by tests/releases/record.py. It compiles only while the C++ API of {commit} works.
+HEAD = """// Written by tests/releases/record.py. It compiles while the API of {commit} works.
 // NOLINTBEGIN
 
 #include <concepts>
@@ -65,7 +65,8 @@ def record_checks(record, name):
     for member in members:
         kind, own = member["kind"], member.get("name")
         if kind == "FieldDecl":
-            yield f"static_assert(std::convertible_to<decltype({name}::{own})*, {type_of(member)}*>);"
+            now, then = f"decltype({name}::{own})", type_of(member)
+            yield f"static_assert(std::convertible_to<{now}*, {then}*>);"
         elif kind == "CXXMethodDecl" and own not in NOT_ALONE:
             const = "const " if type_of(member).endswith("const") else ""
             yield from calls(member, f"some<{const}{name}&>().{own}")

@@ -47,9 +47,9 @@ void Collector::add_unknown(const std::string& name, std::uint64_t type, Shape s
 
 void Collector::add_extra(const std::string& name) { checkpoint_.extras.push_back(claim(name)); }
 
-void Collector::note(std::string text) {
-  if (std::ranges::count(checkpoint_.notes, text) == 0)
-    checkpoint_.notes.push_back(std::move(text));
+void Collector::note(std::string code, std::string text) {
+  Note note(std::move(code), std::move(text));
+  if (std::ranges::count(checkpoint_.notes, note) == 0) checkpoint_.notes.add(std::move(note));
 }
 
 void Collector::allow_growth(std::uint64_t stored, std::uint64_t size) const {

@@ -41,7 +41,7 @@ class Collector {
   void add_extra(const std::string& name);
 
   /// Each text is noted once.
-  void note(std::string text);
+  void note(std::string code, std::string text);
 
   /// Throws if `stored` bytes may not stand for `size`.
   void allow_growth(std::uint64_t stored, std::uint64_t size) const;

@@ -26,10 +26,11 @@ constexpr auto kForeign = std::to_array<Foreign>({
     {"Rar!", "a RAR archive", kUnpack},
 });
 
-Error not_a_model(const Source& source, std::string_view predicate, std::string hint) {
+Error not_a_model(const Source& source, const char* code, std::string_view predicate,
+                  std::string hint) {
   return {Error::Kind::corrupt,
           fmt::format("{} {}.", printable(source.name), predicate),
-          {.hint = std::move(hint)}};
+          {.hint = {code, std::move(hint)}}};
 }
 
 bool is_web_page(std::string_view head) {
@@ -50,22 +51,22 @@ bool is_plain_text(std::string_view head) {
 std::optional<Error> identify_non_model(const Source& source) {
   const std::string head = read_string(*source.bytes, 0, kHeadBytes);
   if (head.empty()) {
-    return not_a_model(source, "is empty (0 bytes)",
+    return not_a_model(source, "empty_file", "is empty (0 bytes)",
                        "the download or the save did not finish; fetch it again.");
   }
   if (head.find("version https://git-lfs.github.com/spec/") < 4) {
-    return not_a_model(source, "is a Git LFS pointer, not the model itself",
+    return not_a_model(source, "lfs_pointer", "is a Git LFS pointer, not the model itself",
                        "run `git lfs pull` in its repository to fetch the real file.");
   }
   if (is_web_page(head)) {
     return not_a_model(
-        source, "is an HTML or XML page, not a model",
+        source, "web_page", "is an HTML or XML page, not a model",
         "the server sent a page in place of the file. Check that the link is a direct "
         "one (on Hugging Face, /resolve/ and not /blob/), and that you are logged in.");
   }
   if (head.size() >= 8 && head.find_first_not_of('\0') == std::string::npos) {
     return not_a_model(
-        source, "starts with nothing but zeros",
+        source, "only_zeros", "starts with nothing but zeros",
         "space was set aside for it, but the download is incomplete; fetch it again.");
   }
   for (const Foreign& foreign : kForeign) {

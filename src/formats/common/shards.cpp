@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "codecs/json_writer.h"
+#include "anyweights/json_writer.h"
 
 namespace anyweights {
 namespace {

@@ -165,19 +165,24 @@ void settle_state(Checkpoint& model, std::span<const Tensor> opened) {
   Settler settler(opened, model.tensors);
   model.state = settler.settle(model.state.get());
   if (model.state && settler.nameless() > 0) {
-    model.notes.push_back(fmt::format("left out {} that no state dict would hold.",
-                                      counted(settler.nameless(), "buffer")));
+    model.notes.add_loss("buffers_left_out",
+                         fmt::format("left out {} that no state dict would hold.",
+                                     counted(settler.nameless(), "buffer")));
   }
 }
 
-std::string note_on_extras(std::span<const std::string> extras) {
-  return fmt::format("left out {} besides the tensors: {}.", counted(extras.size(), "value"),
-                     quote_some(extras, kMostNamed));
+Note note_on_extras(std::span<const std::string> extras) {
+  return {"values_left_out",
+          fmt::format("left out {} besides the tensors: {}.", counted(extras.size(), "value"),
+                      quote_some(extras, kMostNamed)),
+          true};
 }
 
-std::string note_on_lost_state(const Checkpoint& checkpoint, std::string_view reason) {
-  const std::string note = fmt::format("the tensors are stored flat, because {}", reason);
-  return note + (checkpoint.extras.empty() ? "." : "; " + note_on_extras(checkpoint.extras));
+Note note_on_lost_state(const Checkpoint& checkpoint, std::string_view reason) {
+  const std::string rest =
+      checkpoint.extras.empty() ? "." : "; " + note_on_extras(checkpoint.extras);
+  return {"state_left_out", fmt::format("the tensors are stored flat, because {}{}", reason, rest),
+          true};
 }
 
 }  // namespace anyweights

@@ -37,9 +37,9 @@ bool is_flat(const Value& state);
 void settle_state(Checkpoint& model, std::span<const Tensor> opened);
 
 /// "left out 2 values besides the tensors: 'epoch', 'lr'."
-std::string note_on_extras(std::span<const std::string> extras);
+Note note_on_extras(std::span<const std::string> extras);
 
 /// The note for a writer that gives up the state, for a `reason` that follows "because".
-std::string note_on_lost_state(const Checkpoint& checkpoint, std::string_view reason);
+Note note_on_lost_state(const Checkpoint& checkpoint, std::string_view reason);
 
 }  // namespace anyweights

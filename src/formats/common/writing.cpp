@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "anyweights/suggest.h"
 #include "core/errors.h"
-#include "core/suggest.h"
 #include "core/text.h"
 #include "formats/common/shards.h"
 #include "formats/graph_hints.h"
@@ -78,7 +78,8 @@ Target resolve_target(const std::string& path, const SaveOptions& options, bool 
     if (!prefer_folder && !sharded) {
       throw misuse("cannot tell the format of " + printable(path) + " from its name",
                    "end it in .safetensors, .gguf, .pt, .npz or .index, end it in / to write a "
-                   "folder, or use --to.");
+                   "folder, or use " +
+                       option("to") + ".");
     }
   }
   const Format* format = chosen != nullptr ? chosen : &format_named("safetensors");
@@ -94,7 +95,7 @@ std::optional<Error> obstacle_to_saving(const Tensor& tensor, const Format& form
   return unsupported(
       "tensor " + quote(tensor.name),
       fmt::format("is {} ({}), which {} cannot hold", type.name, type.array_name, format.info.name),
-      type.kind == DTypeInfo::Kind::floating ? "--dtype f32 widens it exactly." : "");
+      type.kind == DTypeInfo::Kind::floating ? option("dtype", "f32") + " widens it exactly." : "");
 }
 
 void SaveCheck::admit(const Tensor& tensor) {
@@ -117,14 +118,15 @@ void note_lost_metadata(const Checkpoint& checkpoint, Output& output) {
     if (entry.key != "format") keys.push_back(entry.key);  // It only names a framework.
   }
   if (keys.empty()) return;
-  output.notes.push_back(
+  output.notes.add_loss(
+      "metadata_left_out",
       "left out the metadata, which this format has no place for: " + quote_some(keys) + ".");
 }
 
 void refuse_tied_once(const SaveOptions& options, std::string_view format) {
   if (options.tied != Tied::once) return;
   throw misuse(fmt::format("{} cannot store a tensor once under several names", format),
-               "leave out --tied once.");
+               "leave out " + option("tied", "once") + ".");
 }
 
 Output lay_out(const Checkpoint& checkpoint, const Target& target, const SaveOptions& options) {

@@ -46,11 +46,12 @@ Checkpoint finish(Reading& reading, std::string layout) {
   result.layout = std::move(layout);
   result.graph = std::move(reading.graph);
   if (!result.tensors.empty() && result.sealed) {
-    result.notes.emplace_back(result.sealed->what());
+    result.notes.add("weights_unreadable", result.sealed->what());
     result.sealed.reset();
   }
   if (reading.has_widened) {
-    result.notes.emplace_back("its integers of under 8 bits are read as one byte each.");
+    result.notes.add("narrow_integers_widened",
+                     "its integers of under 8 bits are read as one byte each.");
   }
   return std::move(result);
 }

@@ -206,8 +206,8 @@ class ModelReader {
                                  .child(field::linked::kFileName)
                                  .text(field::linked::kDefault);
     report(name, "a linked model, which Core ML searches for and loads");
-    reading_.result.notes.push_back("it links to the model " + quote(name) +
-                                    ", which is not opened.");
+    reading_.result.notes.add("linked_model_unread",
+                              "it links to the model " + quote(name) + ", which is not opened.");
   }
 
   void pass_over(const std::string& scope, const std::string& type, bool is_opaque) {

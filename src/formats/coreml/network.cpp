@@ -20,9 +20,9 @@ void add_weights(const std::string& name, const StoredWeights& stored, Reading& 
     auto tensor = read_weights(stored, reading);
     if (!tensor) return;
     if (!stored.shape.empty() && tensor->shape != stored.shape) {
-      reading.result.notes.push_back(quote(name) +
-                                     " does not have the size that its layer implies, " +
-                                     "so it is read as a vector.");
+      reading.result.notes.add("shape_unknown",
+                               quote(name) + " does not have the size that its layer implies, " +
+                                   "so it is read as a vector.");
     }
     reading.add(name, std::move(*tensor));
   } catch (const Error& error) {

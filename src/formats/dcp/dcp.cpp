@@ -217,8 +217,9 @@ Checkpoint with_note_on_others(Checkpoint checkpoint, std::span<const std::strin
     return has_model_extension(member) && !is_data_file(member) && !is_safetensors_shard(member);
   });
   if (!others.empty()) {
-    checkpoint.notes.push_back("passed over what lies beside the distributed checkpoint: " +
-                               quote_some(others) + ". Give its path to open it.");
+    checkpoint.notes.add("files_passed_over",
+                         "passed over what lies beside the distributed checkpoint: " +
+                             quote_some(others) + ". Give its path to open it.");
   }
   return checkpoint;
 }

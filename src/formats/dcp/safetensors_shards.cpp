@@ -57,9 +57,9 @@ Checkpoint read_safetensors_shards(const Directory& directory, std::span<const s
   checkpoint.format = kName;
   checkpoint.layout = counted(shards.size(), "safetensors file");
   checkpoint.metadata.set("format", "pt");
-  checkpoint.notes.push_back("these files do not record whole shapes. If any after " +
-                             quote(base_name(shards.back())) +
-                             " are missing, the tensors come out too small.");
+  checkpoint.notes.add("shape_unknown", "these files do not record whole shapes. If any after " +
+                                            quote(base_name(shards.back())) +
+                                            " are missing, the tensors come out too small.");
   return checkpoint;
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "codecs/json_writer.h"
+#include "anyweights/json_writer.h"
 #include "core/numbers.h"
 #include "formats/gguf/types.h"
 

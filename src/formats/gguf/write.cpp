@@ -109,12 +109,12 @@ void check(const Tensor& tensor) {
   if (tensor.name.size() > kLongestName) {
     throw unsupported(subject,
                       fmt::format("has a name of over {} bytes, which ggml refuses", kLongestName),
-                      "shorten it with --root or --rename.");
+                      "shorten it with " + option("root") + " or " + option("rename") + ".");
   }
   if (tensor.shape.size() > kLargestRank) {
     throw unsupported(subject,
                       fmt::format("has over {} dimensions, which ggml refuses", kLargestRank),
-                      "leave it out with --exclude, or write safetensors.");
+                      "leave it out with " + option("exclude") + ", or write safetensors.");
   }
   if (!has_whole_rows(tensor.dtype, tensor.shape)) {
     throw misuse(
@@ -186,14 +186,16 @@ Output write(const Checkpoint& checkpoint, const Destination& destination,
              const SaveOptions& options) {
   refuse_tied_once(options, "GGUF");
   if (options.checksum) {
-    throw misuse("GGUF has no place for checksums", "leave out --checksum, or write safetensors.");
+    throw misuse("GGUF has no place for checksums",
+                 "leave out " + option("checksum") + ", or write safetensors.");
   }
   std::ranges::for_each(checkpoint.tensors, check);
   std::vector<std::size_t> all(checkpoint.tensors.size());
   std::iota(all.begin(), all.end(), 0);
   const auto groups = deal_into_shards(checkpoint, all, options.max_shard_size);
   if (groups.size() > kMostParts) {
-    throw misuse("GGUF cannot have " + counted(groups.size(), "part"), "raise --max-shard-size.");
+    throw misuse("GGUF cannot have " + counted(groups.size(), "part"),
+                 "raise " + option("max-shard-size") + ".");
   }
 
   Output output;

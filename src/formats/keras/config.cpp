@@ -81,7 +81,7 @@ void read_config(const Source& json, const OpenOptions& options, Checkpoint& che
     root = read_json(json, arena);
   } catch (const Error& error) {
     if (error.kind() == Error::Kind::io) throw;
-    checkpoint.notes.emplace_back(error.what());
+    checkpoint.notes.add("config_unread", error.what());
     report_finding(options, {Finding::Kind::unread, {}, error.what()});
     return;
   }

@@ -45,7 +45,8 @@ bool is_shard_name(std::string_view name) {
 Checkpoint open_hdf5(const ModelFile& file, const OpenOptions& options) {
   Checkpoint checkpoint = read_weights(file, options);
   if (is_shard_name(file.name)) {
-    checkpoint.notes.emplace_back("this is one shard; its .weights.json opens as the whole model.");
+    checkpoint.notes.add("one_shard",
+                         "this is one shard; its .weights.json opens as the whole model.");
   }
   return checkpoint;
 }
@@ -156,9 +157,10 @@ void add_description(const Directory& directory, const OpenOptions& options, Che
   if (config.bytes->size() > options.limits.header_bytes) return;
   std::string text = as_utf8(read_string(*config.bytes, 0, config.bytes->size()));
   if (text.find("\"QuantizedDTypePolicy\"") != std::string::npos) {
-    model.notes.emplace_back(
-        "Keras quantized some layers. Their integers and scales are separate tensors, which "
-        "--dequantize leaves as they are.");
+    model.notes.add(
+        "not_dequantized",
+        "Keras quantized some layers. Their integers and scales are separate tensors, which " +
+            option("dequantize") + " leaves as they are.");
   }
   model.metadata.entries.push_back({std::string(kModelConfig), std::move(text)});
 }
@@ -173,7 +175,7 @@ Checkpoint open_model(const Directory& directory, const OpenOptions& options) {
   Checkpoint model = *member == kWeights ? read_weights(file, options) : open_index(file, options);
   model.format = kKerasName;
   model.graph = std::move(description.graph);
-  append(model.notes, description.notes);
+  model.notes.append(description.notes);
   append(model.metadata.entries, description.metadata.entries);
   drop_repeated_keys(model.metadata);
   for (const std::string& name : directory.list()) {

@@ -53,7 +53,7 @@ Checkpoint open_array(const ModelFile& file, const OpenOptions& options) {
   checkpoint.format = kArrayName;
   if (checkpoint.tensors.empty() && as<Value::Map>(checkpoint.state.get()) == nullptr) {
     checkpoint.extras.clear();
-    checkpoint.notes.emplace_back("its array holds strings, times or objects, and no tensor.");
+    checkpoint.notes.add("no_tensors", "its array holds strings, times or objects, and no tensor.");
   }
   return checkpoint;
 }
@@ -99,8 +99,9 @@ Value* read_arrays(const Source& source, torch::Rebuilder& rebuilder) {
   while (is_at_array(cursor)) arrays.push_back(read_array(cursor, rebuilder));
   rebuilder.pass_over_rest(cursor, "the array");
   if (arrays.size() == 1) return arrays.front();
-  rebuilder.notes().insert("it holds " + counted(arrays.size(), "array") +
-                           ", one after the other. They are read as a list.");
+  rebuilder.notes().emplace("several_objects",
+                            "it holds " + counted(arrays.size(), "array") +
+                                ", one after the other. They are read as a list.");
   return rebuilder.arena().make(Value::List{.items = std::move(arrays)});
 }
 

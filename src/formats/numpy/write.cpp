@@ -41,7 +41,7 @@ void check_name(const std::string& name) {
   if (leaves_its_folder(name + ".npy") || name.starts_with("./") ||
       name.find('\\') != std::string::npos) {
     throw unsupported("the name " + quote(name), "is not a path that an .npz file should hold",
-                      "change it, as with --rename '^/='.");
+                      "change it, as with " + option("rename", "^/=") + ".");
   }
 }
 
@@ -53,7 +53,7 @@ Output write_archive(const Checkpoint& checkpoint, const Destination& destinatio
                      const SaveOptions& options) {
   refuse_tied_once(options, ".npz");
   if (options.max_shard_size != 0) {
-    throw misuse(".npz has no shards", "leave out --max-shard-size.");
+    throw misuse(".npz has no shards", "leave out " + option("max-shard-size") + ".");
   }
   std::vector<ZipMember> members;
   for (const Tensor& tensor : checkpoint.tensors) {

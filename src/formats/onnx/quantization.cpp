@@ -4,6 +4,7 @@
 #include <array>
 #include <optional>
 
+#include "core/errors.h"
 #include "core/names.h"
 #include "formats/onnx/tensors.h"
 #include "kernels/cast.h"
@@ -109,7 +110,8 @@ bool takes_quantized_weights(const Node& node) {
 void mark_quantized(std::span<const Node> users, const Constants& constants, Collector& collector) {
   std::vector<Tensor>& tensors = collector.checkpoint().tensors;
   const auto note_integers = [&](const std::string& type) {
-    collector.note("--dequantize leaves weights of its " + type + " nodes as they are stored.");
+    collector.note("not_dequantized", option("dequantize") + " leaves weights of its " + type +
+                                          " nodes as they are stored.");
   };
   std::map<std::size_t, std::optional<Reading>> readings;
   for (const Node& node : users) {

@@ -111,7 +111,8 @@ class Arranger {
     Splices result = rewritten();
     if (is_too_large(result) && !asked_out) {
       for (Weight& weight : weights_) weight.is_external |= weight.is_large;
-      storage_.notes.emplace_back("the model would pass 2 GiB, which no protobuf library reads.");
+      storage_.notes.add("too_large_for_one_file",
+                         "the model would pass 2 GiB, which no protobuf library reads.");
       result = rewritten();
     }
     if (is_too_large(result)) {
@@ -240,11 +241,13 @@ class Arranger {
   void note_outcome() {
     const auto count = std::ranges::count_if(weights_, &Weight::is_external);
     if (count > 0) {
-      storage_.notes.push_back(fmt::format("the values of {} lie in {}, which must stay beside it.",
-                                           counted(static_cast<std::uint64_t>(count), "tensor"),
-                                           quote(location_)));
+      storage_.notes.add(
+          "external_data",
+          fmt::format("the values of {} lie in {}, which must stay beside it.",
+                      counted(static_cast<std::uint64_t>(count), "tensor"), quote(location_)));
     } else if (!options_.into.external_data.empty()) {
-      storage_.notes.push_back(
+      storage_.notes.add(
+          "all_inline",
           fmt::format("no tensor of {} bytes or more can lie in {}, so all are inline.",
                       grouped(kSmallestMoved), quote(location_)));
     }

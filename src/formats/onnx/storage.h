@@ -13,7 +13,7 @@ namespace anyweights::onnx {
 struct Storage {
   /// The file of external data, if one must be written.
   std::optional<OutputFile> data;
-  std::vector<std::string> notes;
+  Notes notes;
 };
 
 struct StorageRequest {

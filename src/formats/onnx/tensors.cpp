@@ -124,7 +124,7 @@ void TensorReader::add_sparse(const std::string& name, const Message& sparse) {
   const Message values = sparse.child(field::sparse::kValues);
   const Shape shape = collector_.shape_of(sparse.integers(field::sparse::kDimensions));
   if (!is_readable(name, values, shape)) return;
-  collector_.note("sparse tensors are read as dense ones.");
+  collector_.note("sparse_made_dense", "sparse tensors are read as dense ones.");
   collector_.add(name, unpaired(type_of(values)).dtype, shape,
                  [&](std::uint64_t size) { return dense_values(sparse, shape, size); });
 }
@@ -159,10 +159,12 @@ BytesPtr TensorReader::values_of(const Message& tensor, const ElementType& type)
   BytesPtr packed = stored_values(tensor, type, ((count * bits) + 7) / 8);
   if (type.dtype == DType::F4) return packed;
   if (type.dtype == DType::F8_E4M3) {
-    collector_.note("F4 tensors that are sparse or of odd size are read as F8_E4M3, exactly.");
+    collector_.note("narrow_floats_widened",
+                    "F4 tensors that are sparse or of odd size are read as F8_E4M3, exactly.");
     return translated(subrange(unpacked(packed, bits), 0, count), kFloat4AsFloat8);
   }
-  collector_.note(fmt::format("{}-bit integers are read as {}.", bits, info(type.dtype).name));
+  collector_.note("narrow_integers_widened",
+                  fmt::format("{}-bit integers are read as {}.", bits, info(type.dtype).name));
   return unpacked(packed, count, {bits, type.dtype == DType::I8});
 }
 

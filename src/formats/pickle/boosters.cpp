@@ -77,7 +77,7 @@ void attach_boosters(std::span<const Located> models, const std::string& file,
     if (!path.empty()) model.description += " at " + quote(path);
     checkpoint.attachments.push_back(std::move(model));
   }
-  checkpoint.notes.insert(checkpoint.notes.end(), caveats.begin(), caveats.end());
+  for (const std::string& caveat : caveats) checkpoint.notes.add("booster_differs", caveat);
 }
 
 }  // namespace anyweights::pickle

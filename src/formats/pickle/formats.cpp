@@ -56,8 +56,9 @@ Value* read_pickles(const ModelFile& file, torch::Rebuilder& rebuilder, Contents
   rebuilder.rebuild_from(0);
   contents = {arrays.any(), arrays.sidecars()};
   if (roots.size() == 1) return roots.front();
-  rebuilder.notes().insert("it holds " + counted(roots.size(), "pickle") +
-                           ", one after the other. They are read as a list.");
+  rebuilder.notes().emplace("several_objects",
+                            "it holds " + counted(roots.size(), "pickle") +
+                                ", one after the other. They are read as a list.");
   return rebuilder.arena().make(Value::List{.items = std::move(roots)});
 }
 

@@ -76,9 +76,11 @@ Value::Content ArrayMaker::make(const ElementType& type, const Layout& layout,
     case Kind::text:
     case Kind::byte_string: return strings(type, layout.shape, dense);
     case Kind::raw: {
-      notes_.insert("arrays of type " + quote(type.code) +
-                    " are read as U8, with the bytes of an element as one more dimension. NumPy "
-                    "saves bfloat16 and float8 that way, and does not say which it was.");
+      notes_.emplace(
+          "dtype_unknown",
+          "arrays of type " + quote(type.code) +
+              " are read as U8, with the bytes of an element as one more dimension. NumPy "
+              "saves bfloat16 and float8 that way, and does not say which it was.");
       Shape shape = layout.shape;
       shape.push_back(type.size);
       return array_of(DType::U8, std::move(shape), std::move(dense));

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "anyweights/note.h"
 #include "core/arena.h"
 #include "formats/python_objects/element_type.h"
 #include "views/strided.h"
@@ -15,7 +16,7 @@ namespace anyweights::python {
 class ArrayMaker {
  public:
   /// `notes` gains what a user should know of the way that an array is read.
-  ArrayMaker(Arena& arena, std::set<std::string>& notes) : arena_(arena), notes_(notes) {}
+  ArrayMaker(Arena& arena, std::set<Note>& notes) : arena_(arena), notes_(notes) {}
 
   /// The bytes that an array takes. Throws if the shape is beyond reason.
   std::uint64_t size_of(const ElementType& type, const Shape& shape) const;
@@ -38,7 +39,7 @@ class ArrayMaker {
   Value::Content record(const ElementType& type, const Shape& shape, const BytesPtr& data);
 
   Arena& arena_;
-  std::set<std::string>& notes_;
+  std::set<Note>& notes_;
 };
 
 }  // namespace anyweights::python

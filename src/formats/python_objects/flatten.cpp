@@ -177,15 +177,16 @@ class Flattener {
 
   void add_notes(std::size_t primary) {
     if (!best_root_ || !is_module(*best_root_->node)) return;
-    result_.notes.push_back("it holds a whole module, " +
-                            quote(best_root_->node->as<Value::Record>()->type()) +
-                            ". Its tensors have their state_dict names; its code is never run.");
+    result_.notes.add("whole_module",
+                      "it holds a whole module, " +
+                          quote(best_root_->node->as<Value::Record>()->type()) +
+                          ". Its tensors have their state_dict names; its code is never run.");
     std::vector<std::string> loose;
     for (const Tensor& tensor : std::span(result_.tensors).subspan(primary))
       loose.push_back(tensor.name);
     if (!loose.empty()) {
-      result_.notes.push_back("beyond the state_dict, plain attributes hold " + quote_some(loose) +
-                              ".");
+      result_.notes.add("plain_attributes",
+                        "beyond the state_dict, plain attributes hold " + quote_some(loose) + ".");
     }
   }
 

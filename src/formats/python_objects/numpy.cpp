@@ -61,7 +61,7 @@ std::optional<Layout> reordered(const Layout& stored, const Value* axes) {
 
 }  // namespace
 
-bool rebuild_numpy(Value& node, Arena& arena, std::set<std::string>& notes) {
+bool rebuild_numpy(Value& node, Arena& arena, std::set<Note>& notes) {
   const auto* record = node.as<Value::Record>();
   const auto array = record != nullptr ? describe(*record) : std::nullopt;
   const auto type = array ? pickled_type(array->dtype, arena) : std::nullopt;

@@ -2,8 +2,8 @@
 
 #include <unordered_map>
 
+#include "anyweights/json_writer.h"
 #include "codecs/json.h"
-#include "codecs/json_writer.h"
 #include "core/limits.h"
 #include "core/text.h"
 
@@ -25,7 +25,7 @@ void restore_aliases(Checkpoint& checkpoint, const Limits& limits) {
   try {
     aliases = read_json({where, own_bytes(*text)}, arena);
   } catch (const Error& error) {
-    checkpoint.notes.emplace_back(error.what());
+    checkpoint.notes.add("aliases_ignored", error.what());
   }
 
   std::unordered_map<std::string, std::size_t> places;
@@ -46,8 +46,9 @@ void restore_aliases(Checkpoint& checkpoint, const Limits& limits) {
     check_tensor_limit(where, checkpoint.tensors.size(), limits);
   }
   if (!unfit.empty()) {
-    checkpoint.notes.push_back(where + " does not fit the tensors, and is ignored for " +
-                               quote_some(unfit) + ".");
+    checkpoint.notes.add(
+        "aliases_ignored",
+        where + " does not fit the tensors, and is ignored for " + quote_some(unfit) + ".");
   }
 }
 

@@ -4,8 +4,8 @@
 
 #include <map>
 
+#include "anyweights/json_writer.h"
 #include "codecs/json.h"
-#include "codecs/json_writer.h"
 #include "core/errors.h"
 #include "core/numbers.h"
 #include "core/text.h"
@@ -68,7 +68,7 @@ void attach_checksums(Checkpoint& checkpoint, const std::string& file, const Ope
                             "drops the list.",
                             kChecksumsKey)));
   } else {
-    checkpoint.notes.push_back(detail + ".");
+    checkpoint.notes.add("checksums_disagree", detail + ".");
   }
 }
 

@@ -176,8 +176,9 @@ Checkpoint read_as_stored(const Source& source, const OpenOptions& options) {
     }
   }
   if (!header.irregular.empty()) {
-    checkpoint.notes.push_back("the header describes " + quote_some(header.irregular) +
-                               " in a form outside the specification, which some readers refuse.");
+    checkpoint.notes.add("irregular_header",
+                         "the header describes " + quote_some(header.irregular) +
+                             " in a form outside the specification, which some readers refuse.");
   }
   checkpoint.format = "safetensors";
   checkpoint.tensors = std::move(header.tensors);

@@ -200,7 +200,7 @@ void ignore_state(Checkpoint& checkpoint, std::string_view reason) {
   checkpoint.state = nullptr;
   checkpoint.extras.clear();
   checkpoint.weights_root.reset();
-  checkpoint.notes.push_back(fmt::format("{}{}", kIgnored, reason));
+  checkpoint.notes.add_loss("state_ignored", fmt::format("{}{}", kIgnored, reason));
 }
 
 }  // namespace

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "anyweights/json_writer.h"
 #include "codecs/base64.h"
-#include "codecs/json_writer.h"
 #include "core/arena.h"
 #include "core/bytes.h"
 #include "core/numbers.h"

@@ -2,7 +2,7 @@
 #include <numeric>
 #include <unordered_map>
 
-#include "codecs/json_writer.h"
+#include "anyweights/json_writer.h"
 #include "core/checked.h"
 #include "core/errors.h"
 #include "core/text.h"
@@ -78,7 +78,7 @@ std::string header_for(const std::string& path, std::span<const Tensor* const> t
   for (const Tensor* tensor : tensors) {
     if (tensor->name == kMetadataKey) {
       throw misuse("a tensor cannot be named " + quote(kMetadataKey) + " in safetensors",
-                   "give it another name, with --rename.");
+                   "give it another name, with " + option("rename") + ".");
     }
     const Checked end = checked_add(begin, tensor->data->size());
     if (!end) throw unsupported(path, "would be larger than any file can be");
@@ -93,11 +93,12 @@ std::string header_for(const std::string& path, std::span<const Tensor* const> t
   text.append((phase - kLengthBytes - text.size()) % step, ' ');
   const std::uint64_t size = text.size();
   if (size > Limits{}.header_bytes) {
-    throw with_rule("header too large", unsupported(path,
-                                                    "would have a header of " + human_bytes(size) +
-                                                        ", and safetensors allows " +
-                                                        human_bytes(Limits{}.header_bytes),
-                                                    "split it with --max-shard-size."));
+    throw with_rule(
+        "header too large",
+        unsupported(path,
+                    "would have a header of " + human_bytes(size) + ", and safetensors allows " +
+                        human_bytes(Limits{}.header_bytes),
+                    "split it with " + option("max-shard-size") + "."));
   }
   return text.insert(0, reinterpret_cast<const char*>(&size), sizeof size);
 }
@@ -136,11 +137,11 @@ Output write(const Checkpoint& checkpoint, const Destination& destination,
     }
   }
 
-  std::vector<std::string> notes;
+  Notes notes;
   std::optional<Metadata> state;
   if (checkpoint.state && !is_flat(*checkpoint.state)) {
     state = encode_state(checkpoint);
-    if (!state) notes = {note_on_lost_state(checkpoint, "the rest is too large for a header")};
+    if (!state) notes.add(note_on_lost_state(checkpoint, "the rest is too large for a header"));
   }
 
   const auto write_shard = [&](std::string path, std::span<const std::size_t> indices) {

@@ -114,7 +114,8 @@ class ModelReader {
       const Error unread = unsupported(
           file.name, "holds its graph as text or in chunks, which this version does not read");
       if (!has_index) throw Error(unread);
-      collector_.note(std::string(unread.what()) + " These are its variables alone.");
+      collector_.note("graph_unread",
+                      std::string(unread.what()) + " These are its variables alone.");
       report_finding(options(), {Finding::Kind::unread, {}, unread.what()});
       return;
     }
@@ -129,7 +130,9 @@ class ModelReader {
 
   Message parse(const Source& file) const { return {file, collector_.limits()}; }
   void add_file(std::string name) { checkpoint().files.push_back(std::move(name)); }
-  void note(std::string text) { collector_.note(std::move(text)); }
+  void note(std::string code, std::string text) {
+    collector_.note(std::move(code), std::move(text));
+  }
 
   bool has_variables() {
     const auto& operators = summary().operators;
@@ -182,7 +185,8 @@ Checkpoint open_checkpoint(const ModelFile& file, const OpenOptions& options) {
       throw damaged(file.name, "the checkpoint that it names is not beside it",
                     "give the checkpoint's own .index file.");
     }
-    reader.note("the latest checkpoint in this folder is " + quote(*beside) + ".");
+    reader.note("not_the_latest",
+                "the latest checkpoint in this folder is " + quote(*beside) + ".");
   } else if (!beside && is_data_file(file)) {
     throw damaged(file.name, "it holds values, but the .index file that names them is missing",
                   "a checkpoint is several files, and must be downloaded or copied whole.");
@@ -211,7 +215,8 @@ Checkpoint open_graph(const ModelFile& file, const OpenOptions& options) {
     throw misnamed(file, "a TensorFlow graph");
   }
   if (reader.has_variables()) {
-    reader.note("this graph is not frozen: the values of its variables are in a checkpoint.");
+    reader.note("graph_not_frozen",
+                "this graph is not frozen: the values of its variables are in a checkpoint.");
   }
   return reader.finish(kGraphName);
 }

@@ -108,8 +108,8 @@ void collect(Collector& collector, const std::string& name, const ElementType& t
   } else {
     collector.add(name, type.dtype, shape_of(shape, collector), [&](std::uint64_t size) {
       if (type.low_bits == 0) return describe(size);
-      collector.note(
-          fmt::format("{}-bit integers are read as {}.", type.low_bits, info(type.dtype).name));
+      collector.note("narrow_integers_widened", fmt::format("{}-bit integers are read as {}.",
+                                                            type.low_bits, info(type.dtype).name));
       return extended(describe(size), type.low_bits, type.dtype);
     });
   }

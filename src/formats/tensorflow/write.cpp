@@ -69,7 +69,7 @@ class Bundle {
   void add(const Tensor& tensor, std::size_t shard) {
     if (tensor.name.empty() || tensor.name.front() == '\0' || tensor.name == kObjectGraphKey) {
       throw misuse("a tensor cannot be named " + quote(tensor.name) + " in TensorFlow",
-                   "give it another name, with --rename.");
+                   "give it another name, with " + option("rename") + ".");
     }
     const auto crc = std::make_shared<RunningCrc>(RunningCrc::Kind::crc32c, tensor.data);
     place(tensor.name, number_of(tensor.dtype).value_or(0), tensor.shape, shard,
@@ -159,7 +159,8 @@ Output write_bundle(const Checkpoint& checkpoint, const Destination& destination
   const auto graph = object_graph_for(checkpoint.tensors);
   if (graph) bundle.add_text(kObjectGraphKey, *graph);
   Output output = bundle.finish();
-  if (graph) output.notes.emplace_back("made an object graph from the names of the tensors.");
+  if (graph)
+    output.notes.add("object_graph_made", "made an object graph from the names of the tensors.");
   output.outdated = old_shards(destination.folder, prefix, groups.size());
   note_lost_metadata(checkpoint, output);
   return output;

@@ -82,7 +82,8 @@ Checkpoint describe(const Plan& plan) {
   Checkpoint checkpoint;
   checkpoint.format = kName;
   if (plan.version.empty()) {
-    checkpoint.notes.emplace_back(
+    checkpoint.notes.add(
+        "header_unknown",
         "its header has an unknown layout, so its version and its size cannot be checked.");
   } else {
     checkpoint.layout = "built by TensorRT " + plan.version;
@@ -117,7 +118,8 @@ Checkpoint open_engine(const ModelFile& file, const OpenOptions& options) {
         cut_short(file.name, fmt::format("its header gives the engine {}, but there are {}",
                                          counted(plan.size, "byte"), grouped(bytes->size()))));
   } else if (plan.size < bytes->size()) {
-    checkpoint.notes.push_back(human_bytes(bytes->size() - plan.size) + " follow the engine.");
+    checkpoint.notes.add("trailing_bytes",
+                         human_bytes(bytes->size() - plan.size) + " follow the engine.");
   }
   if (*start > 0) {
     checkpoint.layout += checkpoint.layout.empty() ? "Ultralytics prefix" : ", Ultralytics prefix";

@@ -133,16 +133,19 @@ class ModelReader {
       }
     } catch (const Error& error) {
       if (error.kind() == Error::Kind::io) throw;
-      result_.notes.push_back(fmt::format("passed over its appended files: {}", error.what()));
+      result_.notes.add("files_passed_over",
+                        fmt::format("passed over its appended files: {}", error.what()));
     }
   }
 
   void add_notes() {
     if (constants_.has_widened()) {
-      result_.notes.emplace_back("its 2-bit and 4-bit integers are read as one byte each.");
+      result_.notes.add("narrow_integers_widened",
+                        "its 2-bit and 4-bit integers are read as one byte each.");
     }
     if (graph_.operators.contains("edgetpu-custom-op")) {
-      result_.notes.emplace_back(
+      result_.notes.add(
+          "weights_unreadable",
           "the weights that were compiled for the Edge TPU cannot be read; open the model that it "
           "was compiled from.");
     }

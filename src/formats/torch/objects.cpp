@@ -17,8 +17,7 @@ Checkpoint read_objects(const std::string& file, const OpenOptions& options, con
   }
   audit.report(*arena);
   Checkpoint checkpoint = python::flatten(arena, root);
-  checkpoint.notes.insert(checkpoint.notes.end(), rebuilder.notes().begin(),
-                          rebuilder.notes().end());
+  for (const Note& note : rebuilder.notes()) checkpoint.notes.add(note);
   return checkpoint;
 }
 

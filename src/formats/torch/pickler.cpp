@@ -25,7 +25,8 @@ using ArrayKind = Value::Array::Kind;
 using ListKind = Value::List::Kind;
 
 constexpr std::size_t kDeepest = 1000;
-constexpr const char* kTensorsAloneHint = "--select '*' writes the tensors alone.";
+
+std::string tensors_alone_hint() { return option("select", "*") + " writes the tensors alone."; }
 
 // Python lets lone surrogates through, but nothing else that is not UTF-8.
 bool is_python_text(std::string text) {
@@ -54,7 +55,7 @@ class Pickler {
       return;
     }
     if (++depth_ > kDeepest) {
-      throw unsupported("the state", "is nested too deeply for a pickle", kTensorsAloneHint);
+      throw unsupported("the state", "is nested too deeply for a pickle", tensors_alone_hint());
     }
     std::visit([&](const auto& content) { write(content, {node, as_key}); }, node->content);
     --depth_;
@@ -64,10 +65,13 @@ class Pickler {
     Pickled result{out_.finish(), std::move(storages_), {}};
     if (!made_plain_.empty()) {
       const std::vector<std::string> names(made_plain_.begin(), made_plain_.end());
-      result.notes.push_back(fmt::format(
-          "so that loading it runs no code, these became plain data: {}.", quote_some(names, 8)));
+      result.notes.add_loss(
+          "objects_made_plain",
+          fmt::format("so that loading it runs no code, these became plain data: {}.",
+                      quote_some(names, 8)));
     }
-    if (lost_attributes_) result.notes.emplace_back("left out the attributes of tensors.");
+    if (lost_attributes_)
+      result.notes.add_loss("attributes_left_out", "left out the attributes of tensors.");
     return result;
   }
 
@@ -96,7 +100,7 @@ class Pickler {
   void write(const Value::BigInteger& integer, Use use) {
     if (integer.bytes.size() > pickle::Writer::kLongestInteger) {
       throw unsupported("an integer of " + counted(integer.bytes.size(), "byte"),
-                        "is too long for torch.load(weights_only=True)", kTensorsAloneHint);
+                        "is too long for torch.load(weights_only=True)", tensors_alone_hint());
     }
     out_.big_integer(integer.bytes);
     memoize(use);
@@ -156,7 +160,7 @@ class Pickler {
   }
 
   void write(const Value::Map& map, Use use) {
-    if (use.as_key) throw unsupported("the state", "has a dict as a key", kTensorsAloneHint);
+    if (use.as_key) throw unsupported("the state", "has a dict as a key", tensors_alone_hint());
     switch (map.kind) {
       case Value::Map::Kind::dict: out_.put(EMPTY_DICT); break;
       case Value::Map::Kind::ordered: make_empty("collections.OrderedDict"); break;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "anyweights/note.h"
 #include "anyweights/value.h"
 
 namespace anyweights::torch {
@@ -15,7 +16,7 @@ struct Pickled {
   /// Each is the storage whose key is its index. Tied tensors share one.
   std::vector<const Tensor*> storages;
   /// For people: what the pickle could not hold as it was.
-  std::vector<std::string> notes;
+  Notes notes;
 };
 
 /// `state` must be settled around `tensors`. It may have tensors that get no storage: those that

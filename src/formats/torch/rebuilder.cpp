@@ -52,7 +52,7 @@ void Rebuilder::pass_over_rest(Cursor& cursor, std::string_view subject) {
   }
   const std::string note =
       fmt::format("{} follow {}, and are not read.", human_bytes(rest->size()), subject);
-  notes_.insert(note);
+  notes_.emplace("trailing_bytes", note);
   if (audit_ != nullptr) audit_->passed_over(rest, note);
 }
 
@@ -230,7 +230,7 @@ Rebuilder::Content Rebuilder::sparse_tensor(const Record& call) {
   std::vector<Tensor> indices = {tensor_in(item(parts, next++))};
   if (layout != "torch.sparse_coo") indices.push_back(tensor_in(item(parts, next++)));
   const Tensor& values = tensor_in(item(parts, next++));
-  notes_.insert("it holds sparse tensors, which are read as dense ones.");
+  notes_.emplace("sparse_made_dense", "it holds sparse tensors, which are read as dense ones.");
   return array_of(
       densify(layout, indices, values, shape_in(item(parts, number ? 1 : next)), arena_));
 }
@@ -291,8 +291,9 @@ Rebuilder::Content Rebuilder::subclass(const Record& call) {
   if (const auto* array = inner->as<Value::Array>()) {
     return Value::Array{array->tensor, array->kind, array->requires_grad, attributes};
   }
-  notes_.insert("tensors of the class " + quote(symbol_of(item(call.arguments, 1))) +
-                " are read as the parts that they are made of.");
+  notes_.emplace("subclass_in_parts", "tensors of the class " +
+                                          quote(symbol_of(item(call.arguments, 1))) +
+                                          " are read as the parts that they are made of.");
   return Record{.callable = item(call.arguments, 1),
                 .arguments = item(call.arguments, 2),
                 .state = attributes};

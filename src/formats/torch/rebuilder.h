@@ -29,7 +29,7 @@ class Rebuilder {
   Windows& windows() { return windows_; }
 
   /// For `Checkpoint::notes`.
-  std::set<std::string>& notes() { return notes_; }
+  std::set<Note>& notes() { return notes_; }
 
   /// Notes that the rest of what `cursor` reads follows `subject`, and is passed over.
   void pass_over_rest(Cursor& cursor, std::string_view subject);
@@ -68,7 +68,7 @@ class Rebuilder {
   Arena& arena_;
   python::Audit* audit_;
   Windows windows_;
-  std::set<std::string> notes_;
+  std::set<Note> notes_;
   bool big_endian_ = false;
   std::uint64_t depth_ = 0;
 };

@@ -27,7 +27,8 @@ Tensor absent_tensor(DType dtype, Shape shape, const Error& reason) {
 Tensor valueless_tensor(DType dtype, Shape shape, const std::string& file) {
   const Error reason = unsupported(file, "holds no values for it: it is a meta tensor",
                                    "save the model again after its weights are loaded.");
-  return absent_tensor(dtype, std::move(shape), with_rule("meta tensor", reason));
+  return absent_tensor(dtype, std::move(shape),
+                       with_code("meta_tensor", with_rule("meta tensor", reason)));
 }
 
 Tensor within_expansion_limit(Tensor tensor, std::uint64_t stored_bytes, const Arena& arena) {

@@ -64,7 +64,8 @@ Checkpoint open_exported(const Directory& directory, const OpenOptions& options)
   Checkpoint checkpoint = read_with(kExportedName, directory.name(), options, [&](Rebuilder& with) {
     return read_exported(directory, with);
   });
-  checkpoint.notes.emplace_back(
+  checkpoint.notes.add(
+      "graph_unread",
       "it holds an exported program. Its weights and constants are read; its graph is not.");
   return checkpoint;
 }

@@ -47,7 +47,7 @@ Output write(const Checkpoint& checkpoint, const Destination& destination,
     group.assign(with_ties.begin(), with_ties.end());
   }
 
-  std::vector<std::string> notes;
+  Notes notes;
   std::optional<Pickled> nested;
   if (checkpoint.state && groups.size() == 1) {
     nested = pickle_state(*checkpoint.state, all);
@@ -55,10 +55,10 @@ Output write(const Checkpoint& checkpoint, const Destination& destination,
       notes = nested->notes;
     } else {
       nested.reset();
-      notes = {note_on_lost_state(checkpoint, "plain data has no place for some of them")};
+      notes.add(note_on_lost_state(checkpoint, "plain data has no place for some of them"));
     }
   } else if (checkpoint.state && !is_flat(*checkpoint.state)) {
-    notes = {note_on_lost_state(checkpoint, "PyTorch shards hold nothing else")};
+    notes.add(note_on_lost_state(checkpoint, "PyTorch shards hold nothing else"));
   }
 
   Output output = write_shards(checkpoint, groups, destination,

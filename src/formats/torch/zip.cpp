@@ -33,7 +33,8 @@ class PickledMember {
         rebuilder_.unpickle(cursor, {[this](const Value* id) { return load_storage(id); }});
     rebuilder_.rebuild_from(first, big_endian_);
     if (unchecked_storages_ > 0 && checked_storages_ == 0 && pickle_.bytes->traits().checksummed) {
-      rebuilder_.notes().insert(
+      rebuilder_.notes().emplace(
+          "values_maybe_skipped",
           "its pickle has a checksum but its tensors have none. If it was saved under "
           "torch.serialization.skip_data(), the values were never written.");
     }

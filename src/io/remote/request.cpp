@@ -9,6 +9,7 @@
 #include <random>
 #include <vector>
 
+#include "core/errors.h"
 #include "core/text.h"
 #include "io/remote.h"
 #include "io/waiting.h"
@@ -125,9 +126,9 @@ Error Request::failure(const Reply& reply) const {
   }
   if (is_temporary(reply.status)) {
     return failure(cause,
-                   reply.status == 429
-                       ? "that is too many requests. Try later, with fewer --threads, or logged in."
-                       : "the server is in trouble; try again later.",
+                   reply.status == 429 ? "that is too many requests. Try later, with fewer " +
+                                             option("threads") + ", or logged in."
+                                       : "the server is in trouble; try again later.",
                    EBUSY);
   }
   const bool is_absent = reply.status == 404 || reply.status == 410;

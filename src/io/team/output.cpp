@@ -69,8 +69,9 @@ class Share {
     write_missing(staging, plan);
     result_.remarks = unpack(lead([&] { return finish(staging); }));
     if (const auto kept = std::count(plan.begin() + 1, plan.end(), kYes); kept > 0) {
-      result_.notes.push_back(fmt::format("kept {} that an unfinished run had left whole.",
-                                          counted(static_cast<std::uint64_t>(kept), "shard")));
+      result_.notes.add("shards_kept",
+                        fmt::format("kept {} that an unfinished run had left whole.",
+                                    counted(static_cast<std::uint64_t>(kept), "shard")));
     }
     return std::move(result_);
   }
@@ -113,9 +114,10 @@ class Share {
       return take_remarks();
     })};
     if (sync_.size() > 1) {
-      result_.notes.emplace_back(
-          "rank 0 did all the work, since there are no shards to share out. --max-shard-size "
-          "makes them, in safetensors, GGUF and PyTorch.");
+      result_.notes.add("no_shards_to_share",
+                        "rank 0 did all the work, since there are no shards to share out. " +
+                            option("max-shard-size") +
+                            " makes them, in safetensors, GGUF and PyTorch.");
     }
     return std::move(result_);
   }

@@ -27,7 +27,7 @@ struct Teamwork {
   /// On each file, whichever process or run wrote it.
   std::vector<std::string> remarks;
   /// For people.
-  std::vector<std::string> notes;
+  Notes notes;
 };
 
 /// Gives the files that `write_output` would.

@@ -18,17 +18,18 @@ Error garbled() { return misuse("the processes of the team do not understand eac
 std::string describe(const Error& error) {
   const ErrorDetails& details = error.details();
   return kFailed + pack(std::to_array<std::string>(
-                       {std::to_string(static_cast<int>(error.kind())), error.what(), details.hint,
+                       {std::to_string(static_cast<int>(error.kind())),
+                        error.message().text(option), error.code(), details.hint.text(option),
                         details.rule, details.path, std::to_string(details.system_error)}));
 }
 
 Error failure_of(std::size_t rank, std::string_view description) {
-  constexpr std::size_t kFields = 6;
+  constexpr std::size_t kFields = 7;
   const std::vector<std::string> fields = unpack(description);
   if (fields.size() != kFields) return garbled();
   return {static_cast<Error::Kind>(std::stoi(fields[0])),
           fmt::format("on rank {}: {}", rank, fields[1]),
-          {fields[2], fields[3], fields[4], std::stoi(fields[5])}};
+          {{fields[2], fields[3]}, fields[4], fields[5], std::stoi(fields[6])}};
 }
 
 }  // namespace

@@ -143,7 +143,8 @@ def test_overflows_are_reported_from_every_rank_and_from_kept_shards(tmp_path):
     source = saved(tmp_path, {name: tensor * 1e5 for name, tensor in weights().items()})
     options = {"dtype": "f16", "max_shard_size": 512}
     stop_after_four_shards(source, tmp_path / "out", **options)
-    assert assert_finishes_as_one_process(source, tmp_path / "out", **options) == 4
+    with pytest.warns(anyweights.LossWarning, match="overflowed"):
+        assert assert_finishes_as_one_process(source, tmp_path / "out", **options) == 4
 
 
 def test_damage_that_one_member_meets_stops_all(tmp_path):

@@ -1,4 +1,4 @@
-// Written by tests/releases/record.py. It compiles only while the C++ API of 46b63ff works.
+// Written by tests/releases/record.py. It compiles while the API of 46b63ff works.
 // NOLINTBEGIN
 
 #include <concepts>

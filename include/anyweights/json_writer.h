@@ -1,3 +1,4 @@
+// JSON for other programs. anyweights.h does not include this.
 #pragma once
 
 #include <cstdint>

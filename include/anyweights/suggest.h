@@ -1,4 +1,4 @@
-// What a mistyped word was meant to be.
+// What a mistyped word was meant to be. anyweights.h does not include this.
 #pragma once
 
 #include <cstddef>
