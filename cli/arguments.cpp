@@ -1,10 +1,12 @@
 #include <CLI/CLI.hpp>
 
+#include "anyweights/error_messages.h"
+#include "anyweights/options.h"
 #include "anyweights/suggest.h"
+#include "anyweights/text.h"
 #include "commands.h"
-#include "core/errors.h"
-#include "core/text.h"
 #include "introspection.h"
+#include "terminal.h"
 
 namespace anyweights::cli {
 namespace {
@@ -20,39 +22,27 @@ CLI::Option* add_repeated(CLI::App& app, const std::string& name,
   return app.add_option_function<Texts>(name, take_all, help)->allow_extra_args(false);
 }
 
-void set_limit(Limits& limits, const std::string& setting) {
-  const std::size_t equals = setting.find('=');
-  if (equals == std::string::npos) throw misuse("--limit takes NAME=N, not " + quote(setting));
-  limits.set(setting.substr(0, equals), parse_size(setting.substr(equals + 1)));
-}
-
-void add_common(CLI::App& app, Common& common) {
-  app.add_flag("--json", common.json, "Print the result as JSON");
-  app.add_option("--threads", common.threads, "Threads to use (default: all cores)")
-      ->type_name("N");
-  add_repeated(
-      app, "--limit", [&](const std::string& setting) { set_limit(common.limits, setting); },
-      "Raise a limit that an error has named")
-      ->type_name("NAME=N");
-}
-
-void add_selection(CLI::App& app, Selection& selection) {
-  app.add_option("--root", selection.root,
-                 "Take only what lies under KEY, and strip it from the names")
-      ->type_name("KEY");
-  add_repeated(
-      app, "--select", [&](const std::string& glob) { selection.select.push_back(glob); },
-      "Take only the names that match (repeatable)")
-      ->type_name("GLOB");
-  add_repeated(
-      app, "--exclude", [&](const std::string& glob) { selection.exclude.push_back(glob); },
-      "Leave out the names that match (repeatable)")
-      ->type_name("GLOB");
-  add_repeated(
-      app, "--rename",
-      [&](const std::string& rule) { selection.rename.push_back(Rename::parse(rule)); },
-      "Replace matches in names; \\1 is a group (repeatable)")
-      ->type_name("REGEX=TEXT");
+void add_options(CLI::App& app, OptionInfo::Scope scope, ConvertOptions& options) {
+  for (const OptionInfo& info : all_options()) {
+    if (info.scope != scope) continue;
+    std::string flag = "--" + std::string(info.name);
+    if (info.letter != 0) flag.insert(0, {'-', info.letter, ','});
+    const std::string help(info.help);
+    const auto set = [&options, name = info.name](const std::string& value) {
+      set_option(options, name, value);
+    };
+    CLI::Option* added = nullptr;
+    if (info.value.empty()) {
+      added = app.add_flag_callback(flag, [set] { set({}); }, help);
+    } else if (info.repeats) {
+      added =
+          add_repeated(app, flag, set, help + " (repeatable)")->type_name(std::string(info.value));
+    } else {
+      added =
+          app.add_option_function<std::string>(flag, set, help)->type_name(std::string(info.value));
+    }
+    if (!info.group.empty()) added->group(std::string(info.group));
+  }
 }
 
 // An option that chooses between two values.
@@ -90,7 +80,6 @@ void describe(CLI::App& app, Inspect& inspect) {
   app.add_flag("--no-stats", inspect.no_stats,
                "Leave the statistics out of the page, and read no values")
       ->excludes(stats);
-  add_selection(app, inspect.selection);
   app.footer(R"(Examples:
   anyweights inspect pytorch_model.bin
   anyweights inspect Llama-3.1-70B/ --select '*.layers.0.*'
@@ -98,83 +87,12 @@ void describe(CLI::App& app, Inspect& inspect) {
   anyweights inspect model.gguf --stats --html model.html)");
 }
 
-void add_gguf(CLI::App& app, GgufOptions& gguf) {
-  const std::string group = "For GGUF";
-  app.add_option("--quantize", gguf.quantize,
-                 "A mix of types: Q4_K_M, Q5_K_S, Q6_K, Q8_0, IQ4_XS, ...")
-      ->type_name("MIX")
-      ->group(group);
-  app.add_flag("--pure", gguf.pure, "Use the mix's main type for every matrix")->group(group);
-  add_repeated(
-      app, "--tensor-type",
-      [&](const std::string& rule) { gguf.tensor_types.push_back(TensorType::parse(rule)); },
-      "Give the matrices that match a type of their own (repeatable)")
-      ->type_name("GLOB=TYPE")
-      ->group(group);
-  app.add_option("--imatrix", gguf.imatrix,
-                 "Weigh errors by an importance matrix from llama-imatrix")
-      ->type_name("FILE")
-      ->group(group);
-  app.add_option("--pre-tokenizer", gguf.pre_tokenizer,
-                 "Set tokenizer.ggml.pre, if none is found or it is wrong")
-      ->type_name("NAME")
-      ->group(group);
-}
-
-void add_into(CLI::App& app, IntoOptions& into) {
-  const std::string group = "For an existing model";
-  app.add_option("--into", into.model, "Make OUT a copy of MODEL that has the weights of IN")
-      ->type_name("MODEL")
-      ->group(group);
-  app.add_flag("--match-dtypes", into.match_dtypes,
-               "Cast or quantize floats to the dtypes that MODEL has")
-      ->group(group);
-  app.add_option("--external-data", into.external_data,
-                 "ONNX: keep the weights in this file beside OUT; it may be .safetensors")
-      ->type_name("NAME")
-      ->group(group);
-  app.add_flag("--inline-data", into.inline_data, "ONNX: keep the weights inside OUT, up to 2 GiB")
-      ->group(group);
-}
-
 void describe(CLI::App& app, Convert& convert) {
-  ConvertOptions& options = convert.options;
-  const auto set_dtype = [&](const std::string& name) {
-    options.dtype = parse_dtype(name);
-    if (!options.dtype)
-      throw misuse(quote(name) + " is not a dtype",
-                   did_you_mean_dtype(name, "try bf16, f16, f32, f64 or f8_e4m3."));
-  };
-  const auto set_shard_size = [&](const std::string& size) {
-    options.save.max_shard_size = parse_size(size);
-  };
   app.description("Write a model in another format, dtype or sharding");
   app.add_option("IN", convert.input, "A file, a folder or an index of shards")->required();
-  app.add_option("OUT", convert.output, "A file, whose extension picks the format, or a folder/")
+  app.add_option("OUT", convert.output,
+                 "A file, whose extension picks the format, a folder/, or - for stdout")
       ->required();
-  app.add_option_function<std::string>(
-         "--dtype", set_dtype, "Cast floating tensors: f64, f32, f16, bf16, f8_e4m3, f8_e5m2")
-      ->type_name("DTYPE");
-  app.add_flag("--dequantize", options.dequantize, "Write quantized tensors as floats");
-  add_selection(app, options.selection);
-  app.add_option_function<std::string>("--max-shard-size", set_shard_size,
-                                       "Split into shards of at most this size, such as 5GB")
-      ->type_name("SIZE");
-  add_choice(app, "--tied", options.save.tied, {"copy", Tied::copy}, {"once", Tied::once},
-             "Store tied weights under every name (default), or once");
-  app.add_flag("--skip-unsupported", options.skip_unsupported,
-               "Leave out tensors that cannot be converted, and name them");
-  app.add_flag("--checksum", options.save.checksum,
-               "Store a checksum of each tensor in safetensors");
-  app.add_flag("--salvage", options.salvage,
-               "Recover the whole tensors of a file that is cut short");
-  app.add_option("--to", options.save.format, "The output format, whatever OUT is called")
-      ->type_name("FORMAT");
-  app.add_flag("--dry-run", options.save.dry_run, "Show what would be written, and write nothing");
-  app.add_flag("-f,--force", options.save.force, "Replace OUT if it exists");
-  app.add_flag("--sync", options.save.sync, "Flush OUT to the disk before it gets its name");
-  add_gguf(app, options.gguf);
-  add_into(app, options.into);
   app.footer(R"(Examples:
   anyweights convert pytorch_model.bin model.safetensors
   anyweights convert last.ckpt model.safetensors --root state_dict --rename '^module\.='
@@ -218,7 +136,6 @@ void describe(CLI::App& app, Diff& diff) {
              "Pair tensors by name (default), or by their values");
   app.add_flag("--all", diff.all, "List every pair, those that agree too");
   add_page(app, diff.page, "Write a web page that plots the error layer by layer");
-  add_selection(app, diff.selection);
   app.footer(R"(Values agree if |a - b| <= atol + rtol * |b|.
 Exit status: 0 if the models agree, 1 if they differ, 2 on an error.
 
@@ -266,15 +183,18 @@ void describe(CLI::App& app, Formats& /*formats*/) {
 class CommandLine {
  public:
   CommandLine() {
+    using enum OptionInfo::Scope;
+    common_.options.open.session =
+        start_remote_session([](const std::string& warning) { say(Voice::warning, warning); });
     app_.set_version_flag("--version", "anyweights " + std::string(version()));
     app_.get_formatter()->label("TEXT", "");
     app_.get_formatter()->label("REQUIRED", "");
     app_.require_subcommand(0, 1);
-    add<Inspect>("inspect");
-    add<Convert>("convert");
+    add<Inspect>("inspect", {selecting});
+    add<Convert>("convert", {writing, selecting});
     add<Verify>("verify");
     add<Scan>("scan");
-    add<Diff>("diff");
+    add<Diff>("diff", {selecting});
     add<Edit>("edit");
     add<Formats>("formats");
     add_help_commands();
@@ -311,11 +231,13 @@ class CommandLine {
   }
 
   template <class Command>
-  void add(const std::string& name) {
+  void add(const std::string& name, std::initializer_list<OptionInfo::Scope> scopes = {}) {
     const auto command = std::make_shared<Command>();
     CLI::App& sub = *app_.add_subcommand(name);
     describe(sub, *command);
-    add_common(sub, common_);
+    for (const OptionInfo::Scope scope : scopes) add_options(sub, scope, common_.options);
+    sub.add_flag("--json", common_.json, "Print the result as JSON");
+    add_options(sub, OptionInfo::Scope::running, common_.options);
     sub.callback(
         [this, command] { chosen_ = [this, command] { return cli::run(*command, common_); }; });
   }

@@ -1,9 +1,7 @@
 #include "choices.h"
 
-#include "anyweights/files.h"
-#include "core/text.h"
-#include "kernels/cast.h"
-#include "llm/mixes.h"
+#include "anyweights/convert.h"
+#include "anyweights/text.h"
 
 namespace anyweights::cli {
 
@@ -11,10 +9,10 @@ std::vector<std::string> choices_for(std::string_view placeholder) {
   std::vector<std::string> words;
   if (placeholder == "DTYPE") {
     for (const DTypeInfo& type : all_dtypes()) {
-      if (kernels::is_castable(type.dtype)) words.push_back(lowercase(type.name));
+      if (is_cast_target(type.dtype)) words.push_back(lowercase(type.name));
     }
   } else if (placeholder == "MIX") {
-    for (const llm::Mix& mix : llm::all_mixes()) words.emplace_back(mix.name);
+    words = mix_names();
   } else if (placeholder == "FORMAT") {
     for (const FormatInfo& format : formats()) {
       if (format.writable) words.emplace_back(format.name);

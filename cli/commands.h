@@ -15,9 +15,13 @@ constexpr int kFound = 1;
 constexpr int kError = 2;
 
 struct Common {
-  Limits limits;
-  unsigned threads = 0;
+  /// All that the library's table of options sets. Each command takes the flags of some of it.
+  ConvertOptions options;
   bool json = false;
+
+  const OpenOptions& opening() const { return options.open; }
+  const Limits& limits() const { return options.open.limits; }
+  unsigned threads() const { return options.save.execution.threads; }
 };
 
 /// A web page that a command is to write as well.
@@ -33,7 +37,6 @@ struct Page {
 
 struct Inspect {
   std::string path;
-  Selection selection;
   bool hash = false;
   bool all = false;
   bool stats = false;
@@ -45,7 +48,6 @@ struct Inspect {
 struct Convert {
   std::string input;
   std::string output;
-  ConvertOptions options;
 };
 
 struct Verify {
@@ -60,7 +62,6 @@ struct Scan {
 struct Diff {
   std::string a;
   std::string b;
-  Selection selection;
   DiffOptions options;
   bool all = false;
   Page page;

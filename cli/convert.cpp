@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
+#include "anyweights/text.h"
 #include "commands.h"
-#include "core/text.h"
 #include "listing.h"
 #include "progress.h"
 #include "terminal.h"
@@ -55,31 +55,17 @@ void print_result(const ConvertReport& report, const std::string& output, bool d
   }
 }
 
-void print_as_json(const ConvertReport& report) {
-  JsonWriter json(JsonWriter::Style::readable);
-  json.begin_object().key("files").begin_array();
-  for (const auto& [path, bytes] : report.files) {
-    json.begin_object().key("path").text(path).key("bytes").integer(bytes).end_object();
-  }
-  write_tensors(json.end_array(), report.tensors);
-  json.key("overflows").begin_object();
-  for (const auto& [name, count] : report.overflows) json.key(name).integer(count);
-  json.end_object().key("lost").texts(report.lost).key("notes").texts(report.notes);
-  print_json(json.end_object());
-}
-
 }  // namespace
 
 int run(const Convert& command, const Common& common) {
-  ConvertOptions options = command.options;
-  options.open.limits = common.limits;
+  ConvertOptions options = common.options;
   const ConvertReport report =
-      with_progress("converting", common.threads, [&](const Execution& execution) {
+      with_progress("converting", common.threads(), [&](const Execution& execution) {
         options.save.execution = execution;
         return convert(command.input, command.output, options);
       });
-  if (!is_stdout(command.output)) {
-    common.json ? print_as_json(report)
+  if (options.save.dry_run || !is_stdout(command.output)) {
+    common.json ? print_line(to_json(report))
                 : print_result(report, command.output, options.save.dry_run);
   }
   if (!report.overflows.empty()) warn_of_overflows(report, options.dtype);

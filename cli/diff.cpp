@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "anyweights/text.h"
 #include "commands.h"
-#include "core/text.h"
 #include "listing.h"
 #include "progress.h"
 #include "terminal.h"
@@ -128,17 +128,18 @@ void print_as_json(const DiffReport& report) {
     if (!pair.reason.empty()) json.key("reason").text(pair.reason);
     json.end_object();
   }
-  print_json(json.end_array().key("notes").texts(report.notes).end_object());
+  write_notes(json.end_array(), report.notes);
+  print_json(json.end_object());
 }
 
 }  // namespace
 
 int run(const Diff& command, const Common& common) {
   const std::optional<ReportFile> page = command.page.claim();
-  const auto [a, b] = select_both(open(command.a, {common.limits}),
-                                  open(command.b, {common.limits}), command.selection);
+  const auto [a, b] = select_both(open(command.a, common.opening()),
+                                  open(command.b, common.opening()), common.options.selection);
   const DiffReport report =
-      with_progress("comparing", common.threads, [&](const Execution& execution) {
+      with_progress("comparing", common.threads(), [&](const Execution& execution) {
         DiffOptions options = command.options;
         options.execution = execution;
         return diff(a, b, options);

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
+#include "anyweights/text.h"
 #include "commands.h"
-#include "core/text.h"
 #include "progress.h"
 #include "terminal.h"
 
@@ -32,7 +32,7 @@ void print_as_json(const EditReport& report) {
   for (const auto& [key, text, typed] : report.set.entries) {
     typed ? json.key(key).typed(*typed) : json.key(key).text(text);
   }
-  json.end_object().key("removed").texts(report.removed).key("notes").texts(report.notes);
+  write_notes(json.end_object().key("removed").texts(report.removed), report.notes);
   print_json(json.end_object());
 }
 
@@ -40,16 +40,19 @@ void print_as_json(const EditReport& report) {
 
 int run(const Edit& command, const Common& common) {
   EditOptions options = command.options;
-  options.limits = common.limits;
+  options.limits = common.limits();
+  options.session = common.opening().session;
   for (const Setting& setting : command.from_files) {
-    options.set.push_back(setting.with_file(common.limits));
+    options.set.push_back(setting.with_file(options.limits, options.session));
   }
   const EditReport report =
-      with_progress("editing", common.threads, [&](const Execution& execution) {
+      with_progress("editing", common.threads(), [&](const Execution& execution) {
         options.execution = execution;
         return edit(command.path, options);
       });
-  common.json ? print_as_json(report) : print_changes(report, options.dry_run);
+  if (options.dry_run || !is_stdout(options.output)) {
+    common.json ? print_as_json(report) : print_changes(report, options.dry_run);
+  }
   say_notes(report.notes);
   return kFine;
 }

@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <map>
 
+#include "anyweights/text.h"
 #include "commands.h"
-#include "core/text.h"
 #include "listing.h"
 #include "progress.h"
+#include "statistics.h"
 #include "terminal.h"
 
 namespace anyweights::cli {
@@ -180,7 +181,7 @@ void print_as_json(const Checkpoint& checkpoint, std::span<const std::string> ha
   json.key("extras").texts(checkpoint.extras);
   json.key("weights_root");
   checkpoint.weights_root ? json.text(*checkpoint.weights_root) : json.null();
-  json.key("notes").texts(checkpoint.notes);
+  write_notes(json, checkpoint.notes);
   print_json(json.end_object());
 }
 
@@ -198,18 +199,17 @@ void warn_of_unreadable(std::span<const Tensor> tensors) {
 
 int run(const Inspect& command, const Common& common) {
   const std::optional<ReportFile> page = command.page.claim();
-  Checkpoint checkpoint = select(open(command.path, {common.limits}), command.selection);
-  if (command.dequantize) checkpoint = dequantize(std::move(checkpoint));
-  checkpoint = spell_out_quantization(std::move(checkpoint));
+  const Checkpoint checkpoint = plain_tensors(open(command.path, common.opening()),
+                                              common.options.selection, command.dequantize);
   std::vector<std::optional<Statistics>> values;
   if (command.stats || (page && !command.no_stats)) {
-    values = with_progress("reading", common.threads, [&](const Execution& execution) {
+    values = with_progress("reading", common.threads(), [&](const Execution& execution) {
       return statistics(checkpoint.tensors, execution);
     });
   }
   if (page) {
-    with_progress("scanning", common.threads, [&](const Execution& execution) {
-      page->write(command.path, checkpoint, values, common.limits, execution);
+    with_progress("scanning", common.threads(), [&](const Execution& execution) {
+      page->write(command.path, checkpoint, values, common.limits(), execution);
     });
   }
   if (is_stdout(command.page.path.value_or(""))) return kFine;
@@ -217,7 +217,7 @@ int run(const Inspect& command, const Common& common) {
   std::vector<std::string> hashes;
   std::optional<std::string> digest;
   if (command.hash) {
-    hashes = with_progress("hashing", common.threads, [&](const Execution& execution) {
+    hashes = with_progress("hashing", common.threads(), [&](const Execution& execution) {
       return sha256(checkpoint.tensors, execution);
     });
     digest = checkpoint.sealed ? "" : model_digest(checkpoint.tensors, hashes);

@@ -8,7 +8,7 @@
 #include <set>
 #include <tuple>
 
-#include "core/text.h"
+#include "anyweights/text.h"
 #include "terminal.h"
 
 namespace anyweights::cli {
@@ -120,27 +120,6 @@ void print_each(std::span<const Tensor> tensors, std::span<const std::string> ha
                hashed ? hashes[i] : remark_on(tensor, tensors[ties[i]], true)});
   }
   table.print();
-}
-
-void write_tensors(JsonWriter& json, std::span<const Tensor> tensors,
-                   std::span<const std::string> hashes, AllStatistics values) {
-  const std::vector<std::size_t> ties = find_ties(tensors);
-  json.key("tensors").begin_array();
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    const Tensor& tensor = tensors[i];
-    json.begin_object();
-    json.key("name").text(tensor.name);
-    json.key("dtype").text(info(tensor.dtype).name);
-    json.key("shape").integers(tensor.shape);
-    json.key("bytes").integer(tensor.data->size());
-    if (ties[i] != i) json.key("tied_to").text(tensors[ties[i]].name);
-    if (const Error* absence = tensor.data->absence()) json.key("unreadable").text(absence->what());
-    if (!hashes.empty())
-      hashes[i].empty() ? json.key("sha256").null() : json.key("sha256").text(hashes[i]);
-    if (!values.empty()) write_statistics(json.key("stats"), values[i]);
-    json.end_object();
-  }
-  json.end_array();
 }
 
 void hint_at_root(const std::optional<std::string>& weights_root) {

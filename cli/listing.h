@@ -6,8 +6,6 @@
 #include <vector>
 
 #include "anyweights/checkpoint.h"
-#include "anyweights/json_writer.h"
-#include "statistics.h"
 
 namespace anyweights::cli {
 
@@ -17,10 +15,6 @@ void print_folded(std::span<const Tensor> tensors);
 
 /// A table with a row for each tensor. `hashes` may be empty.
 void print_each(std::span<const Tensor> tensors, std::span<const std::string> hashes = {});
-
-/// Writes the member "tensors". `hashes` and `values` may be empty.
-void write_tensors(JsonWriter& json, std::span<const Tensor> tensors,
-                   std::span<const std::string> hashes = {}, AllStatistics values = {});
 
 /// Says how to get the weights alone out of a checkpoint that holds more.
 void hint_at_root(const std::optional<std::string>& weights_root);

@@ -6,10 +6,9 @@
 #include <exception>
 #include <new>
 
+#include "anyweights/error_messages.h"
+#include "anyweights/text.h"
 #include "commands.h"
-#include "core/errors.h"
-#include "core/text.h"
-#include "io/remote.h"
 #include "progress.h"
 #include "terminal.h"
 
@@ -26,7 +25,6 @@ void allow_many_files() {
 
 int run_and_report(int argc, const char* const* argv) {
   try {
-    const remote::Visit visit([](const std::string& warning) { say(Voice::warning, warning); });
     const int status = parse_and_run(argc, argv);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
       throw refused("write", "the output", errno);

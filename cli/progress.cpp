@@ -10,7 +10,7 @@
 #include <cstdio>
 #include <mutex>
 
-#include "core/text.h"
+#include "anyweights/text.h"
 
 namespace anyweights::cli {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "anyweights/remote.h"
+#include "anyweights/text.h"
 #include "commands.h"
-#include "core/text.h"
-#include "io/remote.h"
 #include "progress.h"
 #include "terminal.h"
 
@@ -60,9 +60,10 @@ int run(const Scan& command, const Common& common) {
   json.begin_object().key("results").begin_array();
   for (const std::string& path : command.paths) {
     try {
-      const std::vector<ScanReport> reports = with_progress(
-          "scanning", common.threads,
-          [&](const Execution& execution) { return scan(path, common.limits, execution); });
+      const std::vector<ScanReport> reports =
+          with_progress("scanning", common.threads(), [&](const Execution& execution) {
+            return scan(path, common.limits(), execution, common.opening().session);
+          });
       for (const ScanReport& report : reports) {
         common.json ? write_report(json, report) : print_report(report);
         if (report.verdict() != Verdict::data_only) status = std::max(status, kFound);

@@ -6,7 +6,7 @@
 #include <array>
 #include <cmath>
 
-#include "core/text.h"
+#include "anyweights/text.h"
 #include "terminal.h"
 
 namespace anyweights::cli {
@@ -61,21 +61,6 @@ void print_statistics(std::span<const Tensor> tensors, AllStatistics all) {
   table.print();
   if (!not_finite.empty())
     say(Voice::warning, "there are NaNs or infinities in " + quote_some(not_finite) + ".");
-}
-
-void write_statistics(JsonWriter& json, const std::optional<Statistics>& values) {
-  if (!values) {
-    json.null();
-    return;
-  }
-  json.begin_object().key("count").integer(values->count);
-  json.key("min").real(values->minimum).key("max").real(values->maximum);
-  json.key("mean").real(values->mean).key("std").real(values->deviation);
-  json.key("zeros").integer(values->zeros).key("nans").integer(values->nans);
-  json.key("infinities").integer(values->infinities);
-  const auto& [start, width, counts] = values->histogram;
-  json.key("histogram").begin_object().key("start").real(start).key("width").real(width);
-  json.key("counts").integers(counts).end_object().end_object();
 }
 
 }  // namespace anyweights::cli

@@ -5,7 +5,6 @@
 #include <span>
 
 #include "anyweights/check.h"
-#include "anyweights/json_writer.h"
 
 namespace anyweights::cli {
 
@@ -14,7 +13,5 @@ using AllStatistics = std::span<const std::optional<Statistics>>;
 
 /// A table with a row for each tensor, and a warning if any value is not finite.
 void print_statistics(std::span<const Tensor> tensors, AllStatistics all);
-
-void write_statistics(JsonWriter& json, const std::optional<Statistics>& values);
 
 }  // namespace anyweights::cli

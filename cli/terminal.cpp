@@ -10,7 +10,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "core/text.h"
+#include "anyweights/text.h"
 
 namespace anyweights::cli {
 namespace {
@@ -46,6 +46,7 @@ std::string number_text(double value) {
 bool is_stdout(const std::string& path) {
   struct stat file{};
   struct stat out{};
+  if (path == "-") return true;
   return ::stat(path.c_str(), &file) == 0 && ::fstat(STDOUT_FILENO, &out) == 0 &&
          file.st_dev == out.st_dev && file.st_ino == out.st_ino;
 }

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "anyweights/remote.h"
+#include "anyweights/text.h"
 #include "commands.h"
-#include "core/text.h"
-#include "io/remote.h"
 #include "progress.h"
 #include "terminal.h"
 
@@ -72,11 +72,12 @@ void write_report(JsonWriter& json, const std::string& path, const VerifyReport&
   for (const auto& [tensor, message, hint, nans, infinities] : report.problems) {
     json.begin_object().key("tensor");
     tensor.empty() ? json.null() : json.text(tensor);
-    json.key("message").text(message).key("hint").text(hint);
+    json.key("message").text(message).key("hint").text(hint).key("code").text(hint.code());
     if (nans + infinities > 0) json.key("nans").integer(nans).key("infinities").integer(infinities);
     json.end_object();
   }
-  json.end_array().key("notes").texts(report.notes).end_object();
+  write_notes(json.end_array(), report.notes);
+  json.end_object();
 }
 
 }  // namespace
@@ -89,8 +90,9 @@ int run(const Verify& command, const Common& common) {
     const std::string path = without_secrets(given);
     try {
       const VerifyReport report =
-          with_progress("verifying", common.threads, [&](const Execution& execution) {
-            return verify(given, common.limits, execution, command.finite);
+          with_progress("verifying", common.threads(), [&](const Execution& execution) {
+            return verify(given, common.limits(), execution, command.finite,
+                          common.opening().session);
           });
       common.json ? write_report(json, path, report, true)
                   : print_report(path, report, command.finite);

@@ -6,21 +6,16 @@ project(anyweights_fuzz LANGUAGES CXX)
 set(CMAKE_BUILD_TYPE Fuzz)
 set(CMAKE_CXX_FLAGS_FUZZ "-O1 -g1 -fno-omit-frame-pointer -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION")
 set(ANYWEIGHTS_SANITIZE ON CACHE BOOL "" FORCE)
-set(CMAKE_CXX_COMPILER_LAUNCHER env) # Not ccache, which passes over precompiled headers.
 add_subdirectory(.. library EXCLUDE_FROM_ALL)
 
 target_compile_options(anyweights PRIVATE -fsanitize=fuzzer-no-link)
-target_precompile_headers(anyweights PRIVATE
-  <algorithm> <array> <functional> <map> <memory> <mutex> <optional> <set> <span> <string>
-  <unordered_map> <variant> <vector> <fmt/core.h>)
 
 # Counters in the kernels would only reward inputs for being long.
 file(GLOB kernels CONFIGURE_DEPENDS ../src/kernels/*.cpp)
 set_source_files_properties(${kernels} TARGET_DIRECTORY anyweights PROPERTIES
-  COMPILE_OPTIONS "-fno-sanitize=fuzzer-no-link;-ffp-contract=off;-Wno-psabi"
-  SKIP_PRECOMPILE_HEADERS ON)
+  COMPILE_OPTIONS "-fno-sanitize=fuzzer-no-link;-ffp-contract=off;-Wno-psabi")
 
-add_executable(anyweights_fuzz main.cpp targets.cpp models.cpp codecs.cpp)
+add_executable(anyweights_fuzz main.cpp targets.cpp models.cpp jobs.cpp codecs.cpp)
 target_compile_features(anyweights_fuzz PRIVATE cxx_std_20)
 target_compile_definitions(anyweights_fuzz PRIVATE _GLIBCXX_ASSERTIONS)
 target_compile_options(anyweights_fuzz PRIVATE -fsanitize=address,undefined -fno-sanitize-recover=all)

@@ -190,7 +190,12 @@ def main() -> int:
     if not options.program.exists():
         parser.error(f"{options.program} is missing: `make fuzz` builds it")
 
-    samples = [ROOT / "tests" / "fixtures", ROOT / "fuzz" / "regressions", *options.samples]
+    samples = [
+        ROOT / "tests" / "fixtures",
+        ROOT / "fuzz" / "samples",
+        ROOT / "fuzz" / "regressions",
+    ]
+    samples += options.samples
     write_seeds(samples, options.folder / "seeds")
     campaign = Campaign(options.program, options.folder.resolve(), options.minutes * 60)
     for stop in (signal.SIGINT, signal.SIGTERM):

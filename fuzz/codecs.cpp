@@ -6,6 +6,7 @@
 #include "codecs/flatbuffer.h"
 #include "codecs/hdf5/hdf5.h"
 #include "codecs/json.h"
+#include "codecs/json_editing.h"
 #include "codecs/members.h"
 #include "codecs/pickle/pickle.h"
 #include "codecs/protobuf.h"
@@ -120,9 +121,12 @@ void run_small(const Source& source) {
       if (const BytesPtr member = find(source, "Model")) read_twice(*member);
     });
   }
+  const auto keep = [](std::string_view, std::string_view) { return std::optional<std::string>(); };
+  require(replace_json_texts(text, keep).value_or(text) == text,
+          "an edit of nothing changes nothing");
   Arena arena(source.name, kLimits);
   const Json json(source, kLimits);
-  require(is_utf8(json.to_json()), "JSON is spelled in UTF-8");
+  require(is_utf8(json.to_json()), "JSON is written in UTF-8");
   json.to_value(arena);
 }
 

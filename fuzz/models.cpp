@@ -14,19 +14,11 @@
 namespace anyweights::fuzz {
 namespace {
 
-constexpr std::string_view kMark = "\n==> ";
-
 // A zip archive with no checksums, as torch may write one.
 std::string zip_of(std::string_view pack) {
-  constexpr std::size_t kLongestName = 200;
   std::string archive;
   std::string directory;
-  while (!pack.empty()) {
-    std::string_view content = pack.substr(0, pack.find(kMark));
-    pack.remove_prefix(std::min(pack.size(), content.size() + kMark.size()));
-    const std::string_view name = content.substr(0, std::min(kLongestName, content.find('\n')));
-    content.remove_prefix(std::min(content.size(), name.size() + 1));
-
+  for (const auto& [name, content] : files_in_pack(pack)) {
     std::string fields(14, '\0');  // Version, flags, method, time and CRC.
     append_number<std::uint32_t>(fields, content.size());
     append_number<std::uint32_t>(fields, content.size());
@@ -92,11 +84,10 @@ void lay_out_state(const Checkpoint& model, const std::string& folder) {
 
 bool run_model(std::string_view input, std::span<const std::string_view> family,
                const std::string& folder) {
-  const bool packed = input.starts_with(kMark.substr(1));
+  const bool packed = is_pack(input);
   const std::string path = folder + "/model" + (packed ? "" : usual_extension(family.front()));
   std::filesystem::remove(path);
-  std::ofstream(path, std::ios::binary)
-      << (packed ? zip_of(input.substr(kMark.size() - 1)) : std::string(input));
+  std::ofstream(path, std::ios::binary) << (packed ? zip_of(input) : std::string(input));
 
   std::vector<ScanReport> reports;
   attempt([&] { reports = scan(path, kLimits, {.threads = 1}); });

@@ -14,7 +14,7 @@ Members = dict[str, bytes]
 
 
 def pack(members: Members) -> bytes:
-    """Several files as one input. models.cpp takes it apart."""
+    """Several files as one input. targets.cpp takes it apart."""
     return b"\n".join(b"==> %s\n%s" % (name.encode(), data) for name, data in members.items())
 
 

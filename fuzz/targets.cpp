@@ -5,6 +5,8 @@
 
 namespace anyweights::fuzz {
 
+constexpr std::string_view kMark = "\n==> ";
+
 std::span<const Target> targets() {
   static const std::vector<Target> all = [] {
     std::vector<Target> list = {
@@ -20,6 +22,9 @@ std::span<const Target> targets() {
         {"tflite", {"tflite"}},
         {"coreml", {"coreml"}},
         {"tensorrt", {"tensorrt"}},
+        {.name = "folder", .run_job = run_folder},
+        {.name = "into", .run_job = run_into},
+        {.name = "edit", .run_job = run_edit},
     };
     for (const Target& codec : codec_targets()) list.push_back(codec);
     return list;
@@ -33,6 +38,7 @@ const Target* find_target(std::string_view name) {
 }
 
 bool Target::run(std::string_view input, const std::string& folder) const {
+  if (run_job != nullptr) return run_job(input, folder);
   if (run_codec == nullptr) return run_model(input, formats, folder);
   attempt([&] { run_codec({"input", borrow_bytes(std::as_bytes(std::span(input)))}); });
   return true;
@@ -40,6 +46,25 @@ bool Target::run(std::string_view input, const std::string& folder) const {
 
 void require(bool holds, const char* promise) {
   if (!holds) throw std::logic_error(std::string("broken promise: ") + promise);
+}
+
+void require_fit_for_a_terminal(const Error& error) {
+  const auto is_fit = [](std::string_view text) { return text.find('\x1b') == text.npos; };
+  require(is_fit(error.what()) && is_fit(error.hint()), "a message holds no escape code");
+}
+
+bool is_pack(std::string_view input) { return input.starts_with(kMark.substr(1)); }
+
+std::vector<std::pair<std::string_view, std::string_view>> files_in_pack(std::string_view pack) {
+  constexpr std::size_t kLongestName = 200;
+  std::vector<std::pair<std::string_view, std::string_view>> files;
+  for (pack.remove_prefix(kMark.size() - 1); !pack.empty();) {
+    const std::string_view file = pack.substr(0, pack.find(kMark));
+    pack.remove_prefix(std::min(pack.size(), file.size() + kMark.size()));
+    const std::string_view name = file.substr(0, std::min(kLongestName, file.find('\n')));
+    files.emplace_back(name, file.substr(std::min(file.size(), name.size() + 1)));
+  }
+  return files;
 }
 
 void read_twice(const Bytes& bytes) {

@@ -20,9 +20,10 @@ constexpr Limits kLimits = {.header_bytes = 1 << 20,
 
 struct Target {
   std::string_view name;
-  /// Names from `formats()`. A codec has none.
+  /// Names from `formats()`. A codec or a job has none.
   std::vector<std::string_view> formats{};
   void (*run_codec)(const Source&) = nullptr;
+  bool (*run_job)(std::string_view input, const std::string& folder) = nullptr;
 
   /// Returns false if `input` is another target's business. Any exception is a finding.
   /// `folder` is empty scratch space.
@@ -34,13 +35,25 @@ const Target* find_target(std::string_view name);
 
 std::vector<Target> codec_targets();
 
-/// Opens, scans and reads a model. An input that starts with a line "==> NAME" is a pack of files,
-/// each after such a line, so that a mutation may change the size of one and break no offset.
+/// An input that starts with a line "==> NAME" is a pack of files, each after such a line, so that
+/// a mutation may change the size of one and break no offset.
+bool is_pack(std::string_view input);
+std::vector<std::pair<std::string_view, std::string_view>> files_in_pack(std::string_view pack);
+
+/// Converts a Hugging Face folder to GGUF and back. A file "imatrix" in it is an importance matrix.
+bool run_folder(std::string_view input, const std::string& scratch);
+/// Puts other values into a model.
+bool run_into(std::string_view input, const std::string& scratch);
+bool run_edit(std::string_view input, const std::string& scratch);
+
+/// Opens, scans and reads a model.
 bool run_model(std::string_view input, std::span<const std::string_view> family,
                const std::string& folder);
 
 /// Throws what no `catch` of an `Error` takes.
 void require(bool holds, const char* promise);
+
+void require_fit_for_a_terminal(const Error& error);
 
 /// Reads all of `bytes`, or both ends if there are many. Then reads a part again, and compares.
 void read_twice(const Bytes& bytes);
@@ -52,8 +65,7 @@ bool attempt(const Work& work) {
     work();
     return true;
   } catch (const Error& error) {
-    const auto is_fit = [](std::string_view text) { return text.find('\x1b') == text.npos; };
-    require(is_fit(error.what()) && is_fit(error.hint()), "a message holds no escape code");
+    require_fit_for_a_terminal(error);
     if (error.kind() == Error::Kind::usage) throw;
     return false;
   }

@@ -5,7 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(_core PRIVATE anyweights_internal)
+target_link_libraries(_core PRIVATE anyweights)
 target_compile_options(nanobind-static PRIVATE -w)
 
 if(SKBUILD)

@@ -26,13 +26,18 @@ target_link_libraries(anyweights PRIVATE
   anyweights::isal anyweights::bz2 anyweights::lzma anyweights::lz4 anyweights::snappy
   anyweights::re2 ${CMAKE_DL_LIBS})
 
-# libcurl is loaded at the first URL, so only its headers are needed here.
+# Of these only the headers are needed. libcurl is loaded at the first URL.
 find_path(ANYWEIGHTS_CURL_INCLUDE curl/curl.h)
+find_path(ANYWEIGHTS_RAPIDJSON_INCLUDE rapidjson/reader.h)
 if(NOT ANYWEIGHTS_CURL_INCLUDE)
-  require(libcurl4-openssl-dev)
+  list(APPEND ANYWEIGHTS_MISSING libcurl4-openssl-dev)
 endif()
-set_source_files_properties(io/remote/curl.cpp PROPERTIES
-  INCLUDE_DIRECTORIES ${ANYWEIGHTS_CURL_INCLUDE})
+if(NOT ANYWEIGHTS_RAPIDJSON_INCLUDE)
+  list(APPEND ANYWEIGHTS_MISSING rapidjson-dev)
+endif()
+require(${ANYWEIGHTS_MISSING})
+target_include_directories(anyweights SYSTEM PRIVATE
+  ${ANYWEIGHTS_CURL_INCLUDE} ${ANYWEIGHTS_RAPIDJSON_INCLUDE})
 set_source_files_properties(formats/format.cpp PROPERTIES
   COMPILE_DEFINITIONS ANYWEIGHTS_VERSION="${PROJECT_VERSION}")
 
@@ -43,7 +48,7 @@ file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cpp)
 set_source_files_properties(${kernels} PROPERTIES
   COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-trapping-math;-fno-math-errno;-Wno-psabi")
 
-# For the fronts and tests of this project, which may also use the headers under src/.
+# For the tests, fuzzers and benchmarks, which may also use the headers under src/.
 add_library(anyweights_internal INTERFACE)
 target_include_directories(anyweights_internal INTERFACE .)
 target_link_libraries(anyweights_internal INTERFACE anyweights fmt::fmt)

@@ -12,11 +12,11 @@ int main(int argc, char** argv) try {
     return 2;
   }
   anyweights::Checkpoint model = anyweights::open(argv[1]);
-  for (anyweights::Tensor& tensor : model.tensors) {
+  model = map_tensors(std::move(model), [](const anyweights::Tensor& tensor) {
     std::cout << tensor.name << ' ' << info(tensor.dtype).name << '\n';
-    if (tensor.dtype == DType::F32) tensor = cast(tensor, DType::BF16);  // Nothing is read yet.
-  }
-  save(model, argv[2]);
+    return tensor.dtype == DType::F32 ? cast(tensor, DType::BF16) : tensor;  // Nothing is read yet.
+  });
+  for (const std::string& note : write(model, argv[2]).notes) std::cerr << "note: " << note << '\n';
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -38,7 +38,12 @@ struct VerifyReport {
 /// report; only a failure to check at all, such as a missing file, throws.
 /// With `finite`, a tensor that holds a NaN or an infinity is a problem too.
 VerifyReport verify(const std::string& path, const Limits& limits = {},
-                    const Execution& execution = {}, bool finite = false);
+                    const Execution& execution = {}, bool finite = false,
+                    const std::shared_ptr<RemoteSession>& session = {});
+
+/// Reads the tensors that have checksums, and throws if one does not match. Returns how many
+/// tensors have values and no checksum.
+std::size_t compare_checksums(std::span<const Tensor> tensors, const Execution& execution = {});
 
 /// Bin `i` counts the values from `start + i * width` up to, but not including, the next bin.
 /// `width` is the smallest power of two at whose multiples 32 bins can hold every finite value.
@@ -86,7 +91,8 @@ std::string_view name_of(ScanReport::Verdict verdict);
 /// Says what would happen if each model at or under `path` were loaded with its own framework.
 /// Only a failure to look at all, such as a missing path, throws.
 std::vector<ScanReport> scan(const std::string& path, const Limits& limits = {},
-                             const Execution& execution = {});
+                             const Execution& execution = {},
+                             const std::shared_ptr<RemoteSession>& session = {});
 
 /// The SHA-256 of each tensor's `data` in hexadecimal, or an empty string if it has no values.
 std::vector<std::string> sha256(std::span<const Tensor> tensors, const Execution& execution = {});

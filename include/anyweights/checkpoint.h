@@ -14,10 +14,15 @@
 #include "anyweights/bytes.h"
 #include "anyweights/dtype.h"
 #include "anyweights/error.h"
+#include "anyweights/folder.h"
+#include "anyweights/limits.h"
+#include "anyweights/note.h"
 
 namespace anyweights {
 
+class RemoteSession;
 struct Quantization;
+struct StateNames;
 struct Value;
 
 /// Cheap to copy, and usable after the `Checkpoint` that it came from is gone.
@@ -92,6 +97,21 @@ struct Attachment {
   BytesPtr data;
 };
 
+/// Where a model came from, for programs. `Checkpoint::layout` tells it to people.
+struct Origin {
+  enum class Kind : std::uint8_t { memory, file, index, folder };
+  enum class Archive : std::uint8_t { none, zip, tar };
+
+  Kind kind = Kind::memory;
+  /// If the format's own file is an archive, as a .pt or a .keras file is.
+  Archive archive = Archive::none;
+  /// Whether the model was found inside some other archive, or in a compressed file.
+  bool is_wrapped = false;
+  /// What it was opened with. These also hold for what is read later, such as its config.
+  Limits limits{};
+  std::shared_ptr<RemoteSession> session{};
+};
+
 /// A model as every format opens: a plain value whose tensors are read on demand.
 struct Checkpoint {
   std::string path;                ///< What was opened, for messages.
@@ -106,7 +126,9 @@ struct Checkpoint {
   /// If the file has weights that cannot be read, as a TensorRT engine has: the reason.
   std::optional<Error> sealed;
 
-  /// The objects around the tensors, as they were saved. Null for a flat format.
+  /// The objects around the tensors, as they were saved. Null for a flat format. It is written with
+  /// the values that `tensors` then has under each name. If a name has come or gone, it is left
+  /// out.
   std::shared_ptr<const Value> state;
   /// The names of the parts of `state` that `tensors` does not cover.
   std::vector<std::string> extras;
@@ -121,8 +143,15 @@ struct Checkpoint {
   /// Damage that `OpenOptions::tolerate_damage` let pass.
   std::vector<Error> faults;
 
+  Origin origin{};
+  /// Set if a folder was opened, or an index of shards in one.
+  std::optional<ModelFolder> folder{};
+  /// For the library: the names of the arrays in `state`. Without it, their paths name them.
+  std::shared_ptr<const StateNames> state_names{};
+
   /// Throws if there is no such tensor. Takes linear time.
   const Tensor& at(std::string_view name) const;
+  Tensor& at(std::string_view name);
 
   /// Throws `sealed`, if it is set.
   void require_weights() const;

@@ -44,6 +44,13 @@ Checkpoint spell_out_quantization(Checkpoint checkpoint);
 /// Puts real numbers in the place of each quantized tensor. Block types become F32.
 Checkpoint dequantize(Checkpoint checkpoint);
 
+/// `select`, then `dequantize` if asked, then `spell_out_quantization`: the tensors as they are
+/// listed and loaded.
+Checkpoint plain_tensors(Checkpoint checkpoint, const Selection& selection, bool as_reals = false);
+
+/// Whether `cast` can give this type: a floating one of 8 bits or more.
+bool is_cast_target(DType dtype);
+
 /// A lazy copy of a floating or block-quantized tensor in a floating type, rounded as torch rounds
 /// it.
 Tensor cast(const Tensor& tensor, DType dtype);
@@ -53,6 +60,9 @@ Tensor cast(const Tensor& tensor, DType dtype);
 /// the tensor is a stack). Reading it throws on a NaN, an infinity, or a value too large for the
 /// F16 scales of the type.
 Tensor quantize(const Tensor& tensor, DType dtype, std::vector<float> importance = {});
+
+/// The names that `GgufOptions::quantize` takes.
+std::vector<std::string> mix_names();
 
 /// Reads "5GB" (powers of 1000), "512MiB" (powers of 1024) or a plain number of bytes.
 std::uint64_t parse_size(std::string_view text);
@@ -106,6 +116,9 @@ struct ConvertOptions {
   IntoOptions into{};
   /// Convert the tensors that are whole in a file that is cut short, and report the others.
   bool salvage = false;
+  /// Write the model's own files and no others: no config or tokenizer, no translation to or from
+  /// GGUF, and no change to other models in the output's folder.
+  bool weights_alone = false;
 };
 
 struct ConvertReport {
@@ -126,8 +139,13 @@ struct ConvertReport {
   std::vector<std::string> lost;
 };
 
-/// Opens, selects, casts and saves. From folder to folder, config and tokenizer files come along.
-/// From a folder to GGUF and back, names, layouts and settings are translated.
+/// The one way out: selects, casts or quantizes, and writes `model` to `path`, whole or not at all.
+/// To a folder, the files of `model.folder` come along. From a model with a folder to GGUF, and
+/// from GGUF to a folder, names, layouts and settings are translated. `path` may be "-", which is
+/// standard output. `options.open` is for the further inputs that options name.
+ConvertReport write(Checkpoint model, const std::string& path, const ConvertOptions& options = {});
+
+/// `open`, and then `write`.
 ConvertReport convert(const std::string& input, const std::string& output,
                       const ConvertOptions& options = {});
 

@@ -22,7 +22,8 @@ struct Setting {
   /// Reads "KEY=VALUE" or "KEY:TYPE=VALUE".
   static Setting parse(std::string_view rule);
   /// Takes `value` for a path, and puts the text of that file in its place.
-  Setting with_file(const Limits& limits = {}) const;
+  Setting with_file(const Limits& limits = {},
+                    const std::shared_ptr<RemoteSession>& session = {}) const;
 };
 
 struct EditOptions {
@@ -35,6 +36,7 @@ struct EditOptions {
   bool dry_run = false;
   Limits limits{};
   Execution execution{};
+  std::shared_ptr<RemoteSession> session{};
 };
 
 struct EditReport {

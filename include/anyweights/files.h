@@ -11,6 +11,7 @@
 #include "anyweights/bytes.h"
 #include "anyweights/checkpoint.h"
 #include "anyweights/limits.h"
+#include "anyweights/remote.h"
 
 namespace anyweights {
 
@@ -37,6 +38,7 @@ struct OpenOptions {
   bool tolerate_damage = false;
   /// If set, readers also look for findings, and pass each on as soon as they meet it.
   std::function<void(Finding)> on_finding{};
+  std::shared_ptr<RemoteSession> session{};
 };
 
 /// Opens a file, an index of shards or a folder. The content decides the format, never the name.
@@ -58,6 +60,9 @@ struct Team {
   unsigned size = 1;
   /// Waits until every process has called it, and gives what each passed, in the order of ranks.
   std::function<std::vector<std::string>(const std::string& message)> exchange{};
+  /// Stands for the values: it must change whenever they do. Shards that an unfinished run with the
+  /// same key and options left whole are kept. `convert` makes one from its input's files.
+  std::string resume_key{};
 };
 
 struct SaveOptions {
@@ -75,8 +80,10 @@ struct SaveOptions {
   Execution execution{};
   /// Store a checksum for each tensor in safetensors. PyTorch, .npz and TensorFlow always have one.
   bool checksum = false;
-  /// Share the shards out among a team. `convert` keeps those that an unfinished run left whole.
+  /// Share the shards out among a team.
   std::optional<Team> team{};
+  /// Is told, once the output is whole, of all that was left out or changed.
+  std::function<void(const Note&)> on_note{};
 };
 
 struct SavedFile {
@@ -86,8 +93,13 @@ struct SavedFile {
 
 /// Streams the tensors and metadata to `path`, which is a folder if it ends in a slash or is one.
 /// The output appears whole or not at all, and may replace the very file that is being read.
+/// It is `write` with `ConvertOptions::weights_alone`.
 std::vector<SavedFile> save(const Checkpoint& checkpoint, const std::string& path,
                             const SaveOptions& options = {});
+
+/// Any bytes as one file, which appears whole or not at all. Of `options`, `force`, `sync`,
+/// `dry_run` and `execution` apply.
+void save_bytes(BytesPtr bytes, const std::string& path, const SaveOptions& options = {});
 
 /// Saves tensors that come one at a time, so that a model need never be in memory. A header comes
 /// before its data, so they wait in an unnamed file beside `path`, and the disk needs room for

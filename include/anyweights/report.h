@@ -1,5 +1,4 @@
-// Reports as web pages. Each is one file that fetches nothing, and appears whole or not at all.
-// A URL is shown without its credentials and its query.
+// Reports as web pages and as JSON.
 #pragma once
 
 #include <optional>
@@ -7,9 +6,25 @@
 #include <string>
 
 #include "anyweights/check.h"
+#include "anyweights/convert.h"
 
 namespace anyweights {
 
+class JsonWriter;
+
+/// What `anyweights convert --json` prints.
+std::string to_json(const ConvertReport& report);
+
+/// Writes the member "tensors". `hashes` and `values` are empty, or have an item for each tensor.
+void write_tensors(JsonWriter& json, std::span<const Tensor> tensors,
+                   std::span<const std::string> hashes = {},
+                   std::span<const std::optional<Statistics>> values = {});
+
+/// Writes the members "notes" and "note_codes".
+void write_notes(JsonWriter& json, const Notes& notes);
+
+/// A web page: one file that fetches nothing, and appears whole or not at all. A URL is shown
+/// without its credentials and its query.
 class ReportFile {
  public:
   /// Writes nothing yet. Throws if `path` holds anything but an earlier report, unless `force`.

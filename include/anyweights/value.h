@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -87,5 +88,15 @@ struct Value {
   /// The value under a text key. Null if there is none, or if this is not a `Map`.
   Value* find(std::string_view key) const;
 };
+
+/// A model of the tensors under `state`, each named by its path, as those of a file are.
+Checkpoint from_state(std::shared_ptr<const Value> state, const Limits& limits = {});
+
+/// Every `Value::Array` that can be reached from `root`, once each.
+std::vector<const Value*> arrays_under(const Value& root);
+
+/// Why the model's state does not describe its tensors, if it does not: a file's state may have
+/// been ignored, or may tie tensors whose values differ. Such tensors are read to find out.
+std::optional<Note> fault_of_state(const Checkpoint& model, const Execution& execution = {});
 
 }  // namespace anyweights

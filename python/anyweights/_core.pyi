@@ -60,18 +60,22 @@ class Selection:
         /,
     ) -> None: ...
 
-class SaveOptions:
-    def __init__(
-        self,
-        format: str,
-        max_shard_size: str,
-        tied_once: bool,
-        force: bool,
-        sync: bool,
-        dry_run: bool,
-        threads: int,
-        checksum: bool,
+class ConvertOptions:
+    def __init__(self, limits: Limits, selection: Selection, /) -> None: ...
+    def set(self, name: str, value: bytes, /) -> None:
+        """Takes the name of a flag or its keyword, and what would follow the flag."""
+
+    def join_team(
+        self, rank: int, size: int, exchange: Callable[[bytes], Sequence[bytes]], /
     ) -> None: ...
+
+class ConvertReport:
+    def fields(self) -> dict[str, Any]: ...
+    def losses(self) -> list[str]:
+        """The notes on what was left out."""
+
+    def to_json(self) -> str:
+        """What the command line prints."""
 
 class Model:
     def __len__(self) -> int: ...
@@ -90,21 +94,14 @@ class Model:
     def format(self) -> str: ...
     @property
     def notes(self) -> list[str]: ...
-
-class IntoOptions:
-    def __init__(
-        self, model: bytes, match_dtypes: bool, external_data: bytes, inline_data: bool, /
-    ) -> None: ...
-
-class GgufOptions:
-    def __init__(
-        self, quantize: str, pure: bool, types: Sequence[str], imatrix: bytes, pre: str, /
-    ) -> None: ...
+    @property
+    def note_codes(self) -> list[str]: ...
 
 class Writer:
-    def __init__(self, path: bytes, options: SaveOptions, /) -> None: ...
+    def __init__(self, path: bytes, options: ConvertOptions, /) -> None: ...
     def add(self, name: str, tensor: Tensor, /) -> None: ...
-    def finish(self, metadata: Mapping[str, str] | None) -> list[str]: ...
+    def finish(self, metadata: Mapping[str, str] | None) -> tuple[list[str], list[str]]:
+        """The paths, and the notes on what was left out."""
 
 class ReportFile:
     def __init__(self, path: bytes, force: bool, /) -> None: ...
@@ -137,9 +134,7 @@ def try_cast(tensor: Tensor, dtype: str, /) -> Tensor | None:
     """None unless the dtypes are the same, or both are floating."""
 
 def fill(tensors: Sequence[Tensor], memories: Sequence[Any], threads: int, /) -> None: ...
-def join_team(
-    options: SaveOptions, rank: int, size: int, exchange: Callable[[bytes], Sequence[bytes]], /
-) -> None: ...
+def describe_options() -> list[dict[str, Any]]: ...
 def has_state(model: Model, /) -> bool: ...
 def fault_of_state(model: Model, threads: int, /) -> str | None:
     """Why the state in the metadata of a safetensors file cannot be trusted, if it cannot."""
@@ -157,7 +152,7 @@ def edit(
     dry_run: bool,
     limits: Limits,
     /,
-) -> tuple[str, list[str], list[str], list[str]]:
+) -> tuple[str, list[str], list[str], list[str], list[str]]:
     """A change is a key, a value, a type, whether it is text, and a file to take the value from."""
 
 def build_state(model: Model, builder: object, limits: Limits, /) -> Any: ...
@@ -172,31 +167,18 @@ def save(
     describe: Callable[[Any], tuple[Any, ...]],
     metadata: Mapping[str, str] | None,
     path: bytes,
-    options: SaveOptions,
-) -> tuple[list[str], list[str]]:
-    """The paths, and notes on what was left out. `describe` gives a tag and parts for an object."""
+    options: ConvertOptions,
+) -> ConvertReport:
+    """`describe` gives a tag and parts for an object."""
 
 def save_safetensors(
     tensors: dict[str, Tensor],
     metadata: Mapping[str, str] | None,
     path: bytes,
-    options: SaveOptions,
+    options: ConvertOptions,
 ) -> None: ...
 def serialize(tensors: dict[str, Tensor], metadata: Mapping[str, str] | None) -> bytes: ...
-def convert(
-    source: bytes,
-    target: bytes,
-    limits: Limits,
-    selection: Selection,
-    dtype: str,
-    skip_unsupported: bool,
-    options: SaveOptions,
-    dequantize: bool,
-    gguf: GgufOptions,
-    into: IntoOptions,
-    salvage: bool,
-    /,
-) -> dict[str, Any]: ...
+def convert(source: bytes, target: bytes, options: ConvertOptions, /) -> ConvertReport: ...
 def scan(path: bytes, limits: Limits, threads: int, /) -> list[dict[str, Any]]: ...
 def verify(path: bytes, limits: Limits, threads: int, finite: bool, /) -> dict[str, Any]: ...
 def diff(

@@ -1,7 +1,6 @@
 """Exceptions. What the operating system refuses is an ordinary `OSError`."""
 
 import os
-import re
 
 
 class Error(Exception):
@@ -9,6 +8,9 @@ class Error(Exception):
 
     hint = ""
     """The way out. It is also the last line of the message."""
+
+    code = ""
+    """Tells errors of one class apart, as "cut_short" does. It stays the same in later releases."""
 
     rule = ""
     """The rule of the format that was broken, if the format's own library has a phrase for it."""
@@ -38,27 +40,24 @@ class LossWarning(UserWarning):
 _CLASSES = (CorruptError, UnsupportedError, LimitError, CorruptError, UsageError)
 
 
-def _in_python_terms(hint: str) -> str:
-    hint = re.sub(r"--limit (\w+)=N", r'limits={"\1": N}', hint)
-    hint = hint.replace("--force", "force=True").replace("--to.", "format=.")
-    return re.sub(r"--([a-z-]+)", lambda flag: flag[1].replace("-", "_") + "=", hint)
-
-
-def _with_hint(message: str, hint: str) -> str:
-    return f"{message}\nhint: {hint}" if hint else message
-
-
-def from_core(kind: int, message: str, hint: str, rule: str, path: str, errno: int) -> Exception:
-    for_the_shell = _with_hint(message, hint)
-    hint = _in_python_terms(hint)
+def from_core(
+    kind: int,
+    code: str,
+    message: str,
+    hint: str,
+    for_the_shell: str,
+    rule: str,
+    path: str,
+    errno: int,
+) -> Exception:
     error: Error | OSError
     if errno:
-        # The system's words for a number would not say what a server answered.
-        cause = message.split(f"{path}: ", 1)[-1].rstrip(".") if "://" in path else None
-        cause = cause or os.strerror(errno)
+        # The system's words for a number would not say what a server or another rank answered.
+        cause = os.strerror(errno) if path and "://" not in path else message
+        cause = (cause.split(f"{path}: ", 1)[-1] if path else cause).rstrip(".")
         error = OSError(errno, f"{cause} ({hint.rstrip('.')})" if hint else cause, path)
     else:
-        error = _CLASSES[kind](_with_hint(message, hint))
+        error = _CLASSES[kind](f"{message}\nhint: {hint}" if hint else message)
         error.hint, error.rule = hint, rule
-    vars(error)["_for_the_shell"] = for_the_shell
+    vars(error).update(code=code, _for_the_shell=for_the_shell)
     return error

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from anyweights import _core, _options
@@ -18,6 +18,7 @@ class EditReport:
     """The keys that are new or have another value."""
     removed: list[str]
     notes: list[str]
+    note_codes: list[str] = field(default_factory=list)
 
 
 def digest(

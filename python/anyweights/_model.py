@@ -86,6 +86,11 @@ class Model(Mapping[str, Any]):
         """What a user should know about the file, short of damage."""
         return self._model.notes
 
+    @property
+    def note_codes(self) -> list[str]:
+        """For each note, a name for what it says, which stays the same in later releases."""
+        return self._model.note_codes
+
     def info(self, name: str) -> TensorInfo:
         """Reads no values."""
         if not _is_name(name) or (tensor := self._model.find_stored(name)) is None:

@@ -3,8 +3,8 @@
 import os
 import reprlib
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from anyweights import _core, _options
@@ -34,6 +34,8 @@ class ConvertReport:
     """If more than weights was written: the `root` that gives the weights alone."""
     lost: list[str]
     """With `salvage`: the tensors that could not be recovered."""
+    note_codes: list[str] = field(default_factory=list)
+    """For each note, a name for what it says, which stays the same in later releases."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Problem:
     nans: int = 0
     """With `finite`: if this or `infinities` is not 0, nothing else is wrong with the tensor."""
     infinities: int = 0
+    code: str = ""
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class VerifyReport:
     """How many tensors have a checksum. A changed value in another cannot be seen."""
     problems: list[Problem]
     notes: list[str]
+    note_codes: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -120,15 +124,10 @@ class DiffReport:
     only_in_b: list[str]
     tensors: list[TensorDiff]
     notes: list[str]
+    note_codes: list[str] = field(default_factory=list)
 
     def __bool__(self) -> bool:
         raise TypeError("`if diff(a, b)` could be read either way; ask for `.same`")
-
-
-def _dtype_name(dtype: Any) -> str:
-    """From a name, `torch.bfloat16`, `numpy.float16` or the like."""
-    name = getattr(dtype, "__name__", None) or getattr(dtype, "name", None) or str(dtype)
-    return name.rpartition(".")[2]
 
 
 def convert(
@@ -164,48 +163,26 @@ def convert(
     team: Team | None = None,
 ) -> ConvertReport:
     """Converts in constant memory. The arguments are the flags of `anyweights convert`."""
-    saving = _options.saving(
-        format=format,
-        max_shard_size=max_shard_size,
-        tied=tied,
-        force=force,
-        sync=sync,
-        dry_run=dry_run,
-        threads=threads,
-        checksum=checksum,
-    )
+    given = {
+        key: value for key, value in locals().items() if key not in ("source", "target", "team")
+    }
+    options = _options.writing(**given)
     if team:
-        _core.join_team(saving, *team)
-    fields = _core.convert(
-        os.fsencode(source),
-        os.fsencode(target),
-        _options.limits(limits),
-        _options.selection(root, select, exclude, rename),
-        "" if dtype is None else _dtype_name(dtype),
-        skip_unsupported,
-        saving,
-        dequantize,
-        _core.GgufOptions(
-            quantize or "",
-            pure,
-            [f"{glob}={name}" for glob, name in (tensor_types or {}).items()],
-            os.fsencode(imatrix or ""),
-            pre_tokenizer or "",
-        ),
-        _core.IntoOptions(
-            os.fsencode(into or ""), match_dtypes, os.fsencode(external_data or ""), inline_data
-        ),
-        salvage,
+        options.join_team(*team)
+    report = ConvertReport(
+        **_core.convert(os.fsencode(source), os.fsencode(target), options).fields()
     )
-    report = ConvertReport(**fields)
-    if report.lost:
-        message = f"lost {len(report.lost)} tensors: {reprlib.repr(report.lost)}"
-        warnings.warn(message, LossWarning, stacklevel=2)
-    if report.overflows:
-        name = "the model's dtypes" if dtype is None else _dtype_name(dtype)
-        message = f"values overflowed {name}: {reprlib.repr(report.overflows)}"
-        warnings.warn(message, LossWarning, stacklevel=2)
+    for loss in lost_values(report, dtype):
+        warnings.warn(loss, LossWarning, stacklevel=2)
     return report
+
+
+def lost_values(report: ConvertReport, dtype: Any) -> Iterator[str]:
+    if report.lost:
+        yield f"lost {len(report.lost)} tensors: {reprlib.repr(report.lost)}"
+    if report.overflows:
+        name = "the model's dtypes" if dtype is None else _options.dtype_name(dtype)
+        yield f"values overflowed {name}: {reprlib.repr(report.overflows)}"
 
 
 def verify(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from anyweights import _core
 from anyweights._errors import UsageError
@@ -46,17 +46,31 @@ def metadata(entries: Mapping[str, str] | None) -> dict[str, str] | None:
     return dict(entries)
 
 
-def saving(
-    *,
-    format: str = "",
-    max_shard_size: int | str | None = None,
-    tied: Tied = "copy",
-    force: bool = True,
-    sync: bool = False,
-    dry_run: bool = False,
-    threads: int = 0,
-    checksum: bool = False,
-) -> _core.SaveOptions:
-    size = "" if max_shard_size is None else str(max_shard_size)
-    once = is_second("tied", tied, "copy", "once")
-    return _core.SaveOptions(format, size, once, force, sync, dry_run, threads, checksum)
+def dtype_name(dtype: Any) -> str:
+    """From a name, `torch.bfloat16`, `numpy.float16` or the like."""
+    name = getattr(dtype, "__name__", None) or getattr(dtype, "name", None) or str(dtype)
+    return name.rpartition(".")[2]
+
+
+def _texts(value: Any) -> list[bytes]:
+    """What would follow each use of the flag."""
+    if value is None or value is False or value == "":
+        return []
+    if isinstance(value, Mapping):
+        return [f"{key}={item}".encode() for key, item in value.items()]
+    return [os.fsencode(value if isinstance(value, bytes | os.PathLike) else str(value))]
+
+
+_SWITCHES = {each["keyword"] for each in _core.describe_options() if not each["value"]}
+
+
+def writing(**given: Any) -> _core.ConvertOptions:
+    """The keywords are those of the library's table of options."""
+    chosen = {key: given.pop(key) for key in given.keys() & {"root", "select", "exclude", "rename"}}
+    options = _core.ConvertOptions(limits(given.pop("limits", None)), selection(**chosen))
+    if given.get("dtype") is not None:
+        given["dtype"] = dtype_name(given["dtype"])
+    for keyword, value in given.items():
+        for text in _texts(bool(value) if keyword in _SWITCHES else value):
+            options.set(keyword, text)
+    return options

@@ -9,6 +9,7 @@ from typing import Any
 from anyweights import _core, _frameworks, _options
 from anyweights._describing import Describer
 from anyweights._errors import LossWarning, UsageError
+from anyweights._operations import ConvertReport, lost_values
 from anyweights._options import Path, Tied
 
 
@@ -17,6 +18,8 @@ def save(
     path: Path,
     metadata: Mapping[str, str] | None = None,
     *,
+    dtype: Any = None,
+    quantize: str | None = None,
     tied: Tied = "copy",
     max_shard_size: int | str | None = None,
     format: str = "",
@@ -33,6 +36,8 @@ def save(
             `state_dict`, give dotted names. safetensors and PyTorch files also keep all that is not
             an array, for `load` to give back. What a format leaves out gets a `LossWarning`.
         path: a file whose extension picks the format, or a folder.
+        dtype: cast floating arrays to this type. Values that overflow get a `LossWarning`.
+        quantize: for GGUF, a mix of types such as "Q8_0".
         tied: "copy" stores tied arrays under every name. "once" stores them once, and `load` ties
             them again.
         max_shard_size: split into shards of at most this many bytes, or a size such as "5GB".
@@ -40,7 +45,10 @@ def save(
         checksum: store a checksum of each tensor in safetensors.
         sync: flush to the disk before the file gets its name.
     """
-    options = _options.saving(
+    options = _options.writing(
+        force=True,
+        dtype=dtype,
+        quantize=quantize,
         format=format,
         max_shard_size=max_shard_size,
         tied=tied,
@@ -51,14 +59,14 @@ def save(
     if obj is None or isinstance(obj, str | bytes | int | float | os.PathLike):
         raise TypeError(f"cannot save a {type(obj).__name__}: give an array, a dict or a list")
     describer = Describer()
-    paths, notes = _core.save(
-        obj, describer, _options.metadata(metadata), os.fsencode(path), options
-    )
+    written = _core.save(obj, describer, _options.metadata(metadata), os.fsencode(path), options)
+    report = ConvertReport(**written.fields())
+    losses = [*written.losses(), *lost_values(report, dtype)]
     if describer.left_out:
-        notes.append(f"left out objects that cannot be described: {sorted({*describer.left_out})}")
-    for note in notes:
-        warnings.warn(note, LossWarning, stacklevel=2)
-    return paths
+        losses.append(f"left out objects that cannot be described: {sorted({*describer.left_out})}")
+    for loss in losses:
+        warnings.warn(loss, LossWarning, stacklevel=2)
+    return list(report.files)
 
 
 class Writer:
@@ -80,7 +88,8 @@ class Writer:
         sync: bool = False,
         threads: int = 0,
     ) -> None:
-        options = _options.saving(
+        options = _options.writing(
+            force=True,
             format=format,
             max_shard_size=max_shard_size,
             checksum=checksum,
@@ -109,8 +118,10 @@ class Writer:
     def close(self) -> None:
         with self._lock:
             if self._writer is not None:
-                self.files = self._writer.finish(_options.metadata(self.metadata))
+                self.files, losses = self._writer.finish(_options.metadata(self.metadata))
                 self._writer = None
+                for loss in losses:
+                    warnings.warn(loss, LossWarning, stacklevel=2)
 
     def discard(self) -> None:
         """Closes the writer, and writes nothing."""

@@ -14,12 +14,7 @@
 #include <vector>
 
 #include "anyweights/anyweights.h"
-#include "io/remote.h"
-#include "io/waiting.h"
-
-template <>
-struct nanobind::detail::type_caster<anyweights::Notes>
-    : list_caster<anyweights::Notes, std::string> {};
+#include "anyweights/error_messages.h"
 
 namespace anyweights::bindings {
 
@@ -47,13 +42,19 @@ class Model {
 /// For work that runs without the GIL: it lets Ctrl-C in, some twenty times a second.
 Execution interruptible(unsigned threads);
 
-/// Both take the GIL.
+/// Takes the GIL.
 void raise_if_interrupted();
-void warn_in_python(const std::string& warning);
+
+/// With a new session, whose warnings are Python's.
+OpenOptions opening(const Limits& limits = {});
+
+/// The text, with options as keyword arguments.
+std::string to_python(const Note& note);
+std::vector<std::string> to_python(const Notes& notes);
+std::vector<std::string> codes_of(const Notes& notes);
 
 template <class Work>
 auto without_gil(const Work& work) {
-  const remote::Visit visit(warn_in_python);
   const StopCheck check(raise_if_interrupted);
   const nb::gil_scoped_release released;
   return work();
@@ -68,6 +69,9 @@ nb::object fields(Fields&&... named) {
 /// Paths cross as bytes, since they need not be UTF-8.
 inline std::string from_python(const nb::bytes& path) { return {path.c_str(), path.size()}; }
 nb::str path_to_python(const std::string& path);
+
+/// `options` for one call: with a session, and open to Ctrl-C.
+ConvertOptions for_one_call(ConvertOptions options);
 
 /// Throws if there is no such dtype.
 DType dtype_from(std::string_view name);
@@ -95,6 +99,6 @@ void bind_saving(nb::module_& module);
 void bind_integrity(nb::module_& module);
 void bind_operations(nb::module_& module);
 void bind_inspecting(nb::module_& module);
-void bind_distributed(nb::module_& module);
+void bind_options(nb::module_& module);
 
 }  // namespace anyweights::bindings

@@ -7,7 +7,7 @@ namespace {
 
 using namespace nb::literals;
 
-nb::object to_python(const Statistics& values) {
+nb::object statistics_to_python(const Statistics& values) {
   const auto& [start, width, counts] = values.histogram;
   return fields("count"_a = values.count, "min"_a = values.minimum, "max"_a = values.maximum,
                 "mean"_a = values.mean, "std"_a = values.deviation, "zeros"_a = values.zeros,
@@ -22,7 +22,7 @@ nb::dict statistics_of(const Model& model, unsigned threads) {
   nb::dict by_name;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const auto& values = all[i];
-    by_name[nb::cast(tensors[i].name)] = values ? to_python(*values) : nb::none();
+    by_name[nb::cast(tensors[i].name)] = values ? statistics_to_python(*values) : nb::none();
   }
   return by_name;
 }
@@ -32,9 +32,7 @@ void write_report(const ReportFile& page, const nb::bytes& path, const Limits& l
   const std::string name = from_python(path);
   const Execution execution = interruptible(threads);
   without_gil([&] {
-    Checkpoint model = select(open(name, {limits}), selection);
-    if (as_reals) model = dequantize(std::move(model));
-    model = spell_out_quantization(std::move(model));
+    const Checkpoint model = plain_tensors(open(name, opening(limits)), selection, as_reals);
     const auto described = std::span(model.tensors).first(with_values ? model.tensors.size() : 0);
     page.write(name, model, statistics(described, execution), limits, execution);
   });

@@ -1,8 +1,7 @@
 // Checksums, the digest of a model, and editing.
 
+#include "anyweights/error_messages.h"
 #include "bindings.h"
-#include "core/errors.h"
-#include "io/pump.h"
 
 namespace anyweights::bindings {
 namespace {
@@ -10,29 +9,9 @@ namespace {
 // A key, a value, a type, whether it is text, and the path of a file to take the value from.
 using Change = std::tuple<std::string, std::string, std::string, bool, std::optional<nb::bytes>>;
 
-std::size_t compare_checksums(const Model& model, unsigned threads) {
-  std::vector<const Tensor*> checked;
-  std::vector<Job> jobs;
-  std::size_t unchecked = 0;
-  for (const Tensor& tensor : model.checkpoint().tensors) {
-    if (tensor.data->size() == 0 || tensor.data->absence() != nullptr) continue;
-    if (!tensor.data->traits().checksummed) {
-      ++unchecked;
-      continue;
-    }
-    checked.push_back(&tensor);
-    jobs.push_back(job_for(*tensor.data));
-  }
+std::size_t check_model(const Model& model, unsigned threads) {
   const Execution execution = interruptible(threads);
-  without_gil([&] {
-    pump(jobs, execution, [&](const Piece& piece, Scratch& scratch) {
-      const Tensor& tensor = *checked[piece.job];
-      reading_tensor(tensor.name, [&] { read_piece(*tensor.data, piece, scratch); });
-    });
-    for (const Tensor* tensor : checked)
-      reading_tensor(tensor->name, [&] { tensor->data->verify(); });
-  });
-  return unchecked;
+  return without_gil([&] { return compare_checksums(model.checkpoint().tensors, execution); });
 }
 
 std::string digest_of(const nb::bytes& path, const Limits& limits, const Selection& selection,
@@ -40,7 +19,7 @@ std::string digest_of(const nb::bytes& path, const Limits& limits, const Selecti
   const std::string name = from_python(path);
   const Execution execution = interruptible(threads);
   return without_gil([&] {
-    const Checkpoint model = spell_out_quantization(select(open(name, {limits}), selection));
+    const Checkpoint model = plain_tensors(open(name, opening(limits)), selection);
     model.require_weights();
     for (const Tensor& tensor : model.tensors) {
       if (const Error* absence = tensor.data->absence()) throw about_tensor(tensor.name, *absence);
@@ -52,22 +31,24 @@ std::string digest_of(const nb::bytes& path, const Limits& limits, const Selecti
 nb::tuple run_edit(const nb::bytes& path, const std::vector<Change>& changes,
                    const std::vector<std::string>& unset, const nb::bytes& output, bool force,
                    bool dry_run, const Limits& limits) {
-  EditOptions options{{}, unset, from_python(output), force, dry_run, limits, interruptible(0)};
+  EditOptions options{{},      unset,  from_python(output), force,
+                      dry_run, limits, interruptible(0),    opening().session};
   for (const auto& [key, value, type, is_text, file] : changes) {
     const Setting setting{key, file ? from_python(*file) : value, type, is_text};
-    options.set.push_back(file ? setting.with_file(limits) : setting);
+    options.set.push_back(file ? setting.with_file(limits, options.session) : setting);
   }
   const std::string name = from_python(path);
   const EditReport report = without_gil([&] { return edit(name, options); });
   nb::list set;
   for (const Metadata::Entry& entry : report.set.entries) set.append(entry.key);
-  return nb::make_tuple(path_to_python(report.path), set, report.removed, report.notes);
+  return nb::make_tuple(path_to_python(report.path), set, report.removed, to_python(report.notes),
+                        codes_of(report.notes));
 }
 
 }  // namespace
 
 void bind_integrity(nb::module_& module) {
-  module.def("compare_checksums", compare_checksums);
+  module.def("compare_checksums", check_model);
   module.def("digest", digest_of);
   module.def("edit", run_edit);
 }

@@ -4,9 +4,6 @@
 
 #include "anyweights/suggest.h"
 #include "bindings.h"
-#include "formats/safetensors/safetensors.h"
-#include "io/file.h"
-#include "views/blocks.h"
 
 namespace anyweights::bindings {
 namespace {
@@ -28,11 +25,11 @@ nb::object text_to_python(const std::string& text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
 }
 
-nb::object to_python(const TypedValue& value) {
+nb::object typed_to_python(const TypedValue& value) {
   nb::list items;
   const auto append = [&]<class T>(const T& item) {
     if constexpr (std::is_same_v<T, TypedValue>) {
-      items.append(to_python(item));
+      items.append(typed_to_python(item));
     } else if constexpr (std::is_same_v<T, std::string>) {
       items.append(text_to_python(item));
     } else {
@@ -48,7 +45,7 @@ std::optional<nb::dict> metadata_of(const Model& model) {
   if (!metadata.declared && metadata.entries.empty()) return std::nullopt;
   nb::dict entries;
   for (const auto& [key, text, typed] : metadata.entries) {
-    entries[text_to_python(key)] = typed ? to_python(*typed) : text_to_python(text);
+    entries[text_to_python(key)] = typed ? typed_to_python(*typed) : text_to_python(text);
   }
   return entries;
 }
@@ -57,23 +54,22 @@ Model open_model(const nb::bytes& path, const Limits& limits, const Selection& s
                  bool as_reals) {
   const std::string name = from_python(path);
   return without_gil([&] {
-    Checkpoint checkpoint = open(name, {limits});
+    Checkpoint checkpoint = open(name, opening(limits));
     checkpoint.require_weights();
-    checkpoint = select(std::move(checkpoint), selection);
-    if (as_reals) checkpoint = dequantize(std::move(checkpoint));
-    return Model(spell_out_quantization(std::move(checkpoint)));
+    checkpoint.folder.reset();  // Nothing here reads its files, which would stay open.
+    return Model(plain_tensors(std::move(checkpoint), selection, as_reals));
   });
 }
 
 Model open_safetensors(const nb::bytes& path) {
   const std::string name = from_python(path);
-  return without_gil([&] { return Model(safetensors::read_as_stored(open_file(name), {})); });
+  return without_gil([&] { return Model(safetensors::open_verbatim(name, opening())); });
 }
 
 Model parse_safetensors(nb::handle data) {
   const auto memory = std::make_shared<Borrowed>(data, false);
-  const Source source{"the data", borrow_bytes(memory->span(), memory)};
-  return without_gil([&] { return Model(safetensors::read_as_stored(source, {})); });
+  const BytesPtr bytes = borrow_bytes(memory->span(), memory);
+  return without_gil([&] { return Model(safetensors::open_verbatim(bytes, "the data")); });
 }
 
 void make_limits(Limits* self, const std::map<std::string, std::uint64_t>& settings) {
@@ -94,7 +90,10 @@ void make_selection(Selection* self, std::string root, std::vector<std::string> 
 Model::Model(Checkpoint checkpoint) : checkpoint_(std::move(checkpoint)) {
   sorted_.reserve(checkpoint_.tensors.size());
   for (Tensor& tensor : checkpoint_.tensors) {
-    if (is_block_type(tensor.dtype)) tensor = decoded(blocks_[tensor.name] = tensor);
+    if (info(tensor.dtype).kind == DTypeInfo::Kind::quantized) {
+      blocks_[tensor.name] = tensor;
+      tensor = cast(tensor, DType::F32);
+    }
     sorted_.push_back(&tensor);
   }
   if (!std::ranges::is_sorted(sorted_, {}, name_of)) std::ranges::sort(sorted_, {}, name_of);
@@ -126,7 +125,9 @@ void bind_models(nb::module_& module) {
       .def("tensors", [](const Model& model) { return model.checkpoint().tensors; })
       .def_prop_ro("metadata", metadata_of)
       .def_prop_ro("format", [](const Model& model) { return model.checkpoint().format; })
-      .def_prop_ro("notes", [](const Model& model) { return model.checkpoint().notes; });
+      .def_prop_ro("notes", [](const Model& model) { return to_python(model.checkpoint().notes); })
+      .def_prop_ro("note_codes",
+                   [](const Model& model) { return codes_of(model.checkpoint().notes); });
 
   module.def("open", open_model);
   module.def("without_secrets", [](const nb::bytes& path) {

@@ -1,22 +1,31 @@
 #include <chrono>
 
+#include "anyweights/error_messages.h"
 #include "anyweights/suggest.h"
+#include "anyweights/text.h"
 #include "bindings.h"
-#include "core/errors.h"
-#include "core/text.h"
 
 namespace anyweights::bindings {
 namespace {
+
+void warn_in_python(const std::string& warning) {
+  const nb::gil_scoped_acquire acquired;
+  if (PyErr_WarnEx(PyExc_RuntimeWarning, as_utf8(warning).c_str(), 2) != 0)
+    throw nb::python_error();
+}
 
 void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     const ErrorDetails& details = error.details();
+    const std::string for_the_shell =
+        error.message() + (error.hint().empty() ? "" : "\nhint: " + error.hint());
     const nb::object exception =
         nb::module_::import_("anyweights._errors")
-            .attr("from_core")(static_cast<int>(error.kind()), as_utf8(error.what()),
-                               as_utf8(details.hint), details.rule, path_to_python(details.path),
+            .attr("from_core")(static_cast<int>(error.kind()), error.code(),
+                               to_python(error.message()), to_python(error.hint()),
+                               as_utf8(for_the_shell), details.rule, path_to_python(details.path),
                                details.system_error);
     PyErr_SetObject(exception.type().ptr(), exception.ptr());
   }
@@ -29,10 +38,8 @@ void raise_if_interrupted() {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
-void warn_in_python(const std::string& warning) {
-  const nb::gil_scoped_acquire acquired;
-  if (PyErr_WarnEx(PyExc_RuntimeWarning, as_utf8(warning).c_str(), 2) != 0)
-    throw nb::python_error();
+OpenOptions opening(const Limits& limits) {
+  return {.limits = limits, .session = start_remote_session(warn_in_python)};
 }
 
 Execution interruptible(unsigned threads) {
@@ -79,9 +86,9 @@ NB_MODULE(_core, module) {
   bind_tensors(module);
   bind_models(module);
   bind_state(module);
+  bind_options(module);
   bind_saving(module);
   bind_integrity(module);
   bind_operations(module);
   bind_inspecting(module);
-  bind_distributed(module);
 }

@@ -1,24 +1,22 @@
 // convert, verify, scan and diff. Each gives the fields of its report as a dict.
 
+#include "anyweights/text.h"
 #include "bindings.h"
-#include "core/text.h"
 
 namespace anyweights::bindings {
 namespace {
 
 using namespace nb::literals;
 
-nb::object run_convert(const nb::bytes& input, const nb::bytes& output, const Limits& limits,
-                       const Selection& selection, const std::string& dtype, bool skip_unsupported,
-                       const SaveOptions& save_options, bool as_reals, const GgufOptions& gguf,
-                       const IntoOptions& into, bool salvage) {
-  ConvertOptions options{{limits}, selection, {},   skip_unsupported, save_options,
-                         as_reals, gguf,      into, salvage};
-  if (!dtype.empty()) options.dtype = dtype_from(dtype);
+ConvertReport run_convert(const nb::bytes& input, const nb::bytes& output,
+                          const ConvertOptions& given) {
+  const ConvertOptions options = for_one_call(given);
   const std::string from = from_python(input);
   const std::string to = from_python(output);
-  const ConvertReport report = without_gil([&] { return convert(from, to, options); });
+  return without_gil([&] { return convert(from, to, options); });
+}
 
+nb::object fields_of(const ConvertReport& report) {
   nb::dict files;
   for (const auto& [path, bytes] : report.files) files[path_to_python(path)] = bytes;
   nb::list names;
@@ -26,31 +24,41 @@ nb::object run_convert(const nb::bytes& input, const nb::bytes& output, const Li
   nb::dict overflows;
   for (const auto& [name, count] : report.overflows) overflows[nb::cast(name)] = count;
   return fields("files"_a = files, "tensors"_a = names, "overflows"_a = overflows,
-                "notes"_a = report.notes, "weights_root"_a = report.weights_root,
-                "lost"_a = report.lost);
+                "notes"_a = to_python(report.notes), "note_codes"_a = codes_of(report.notes),
+                "weights_root"_a = report.weights_root, "lost"_a = report.lost);
+}
+
+std::vector<std::string> losses_of(const ConvertReport& report) {
+  std::vector<std::string> losses;
+  for (const Note& note : report.notes.all()) {
+    if (note.is_loss()) losses.push_back(to_python(note));
+  }
+  return losses;
 }
 
 nb::object run_verify(const nb::bytes& path, const Limits& limits, unsigned threads, bool finite) {
   const std::string name = from_python(path);
   const Execution execution = interruptible(threads);
-  const VerifyReport report = without_gil([&] { return verify(name, limits, execution, finite); });
+  const VerifyReport report =
+      without_gil([&] { return verify(name, limits, execution, finite, opening().session); });
   nb::list problems;
   for (const auto& [tensor, message, hint, nans, infinities] : report.problems) {
     problems.append(fields("tensor"_a = tensor.empty() ? std::nullopt : std::optional(tensor),
-                           "message"_a = message, "hint"_a = std::string(hint), "nans"_a = nans,
-                           "infinities"_a = infinities));
+                           "message"_a = message, "hint"_a = to_python(hint),
+                           "code"_a = hint.code(), "nans"_a = nans, "infinities"_a = infinities));
   }
   return fields("format"_a = report.format.empty() ? std::nullopt : std::optional(report.format),
                 "tensors"_a = report.tensors, "bytes"_a = report.bytes,
                 "checksummed"_a = report.checksummed, "problems"_a = problems,
-                "notes"_a = report.notes);
+                "notes"_a = to_python(report.notes), "note_codes"_a = codes_of(report.notes));
 }
 
 nb::list run_scan(const nb::bytes& path, const Limits& limits, unsigned threads) {
   const std::string name = from_python(path);
   const Execution execution = interruptible(threads);
   nb::list results;
-  for (const ScanReport& report : without_gil([&] { return scan(name, limits, execution); })) {
+  for (const ScanReport& report :
+       without_gil([&] { return scan(name, limits, execution, opening().session); })) {
     nb::list findings;
     for (const auto& [kind, found, what] : report.findings) {
       findings.append(
@@ -64,20 +72,6 @@ nb::list run_scan(const nb::bytes& path, const Limits& limits, unsigned threads)
   return results;
 }
 
-void make_gguf_options(GgufOptions* self, const std::string& quantize, bool pure,
-                       const std::vector<std::string>& tensor_types, const nb::bytes& imatrix,
-                       const std::string& pre_tokenizer) {
-  GgufOptions options{quantize, pure, {}, from_python(imatrix), pre_tokenizer};
-  for (const std::string& rule : tensor_types)
-    options.tensor_types.push_back(TensorType::parse(rule));
-  new (self) GgufOptions(std::move(options));
-}
-
-void make_into_options(IntoOptions* self, const nb::bytes& model, bool match_dtypes,
-                       const nb::bytes& external_data, bool inline_data) {
-  new (self) IntoOptions{from_python(model), match_dtypes, from_python(external_data), inline_data};
-}
-
 nb::object run_diff(const nb::bytes& path_a, const nb::bytes& path_b, const Limits& limits,
                     const Selection& selection, double atol, double rtol, bool by_value,
                     unsigned threads, const ReportFile* page) {
@@ -86,7 +80,8 @@ nb::object run_diff(const nb::bytes& path_a, const nb::bytes& path_b, const Limi
   const std::string first = from_python(path_a);
   const std::string second = from_python(path_b);
   const DiffReport report = without_gil([&] {
-    const auto [a, b] = select_both(open(first, {limits}), open(second, {limits}), selection);
+    const OpenOptions both = opening(limits);
+    const auto [a, b] = select_both(open(first, both), open(second, both), selection);
     DiffReport result = diff(a, b, options);
     if (page != nullptr) page->write(result, first, second);
     return result;
@@ -102,14 +97,17 @@ nb::object run_diff(const nb::bytes& path_a, const nb::bytes& path_b, const Limi
         "reason"_a = pair.reason, "transposed"_a = pair.transposed));
   }
   return fields("same"_a = report.same(), "only_in_a"_a = report.only_in_a,
-                "only_in_b"_a = report.only_in_b, "tensors"_a = pairs, "notes"_a = report.notes);
+                "only_in_b"_a = report.only_in_b, "tensors"_a = pairs,
+                "notes"_a = to_python(report.notes), "note_codes"_a = codes_of(report.notes));
 }
 
 }  // namespace
 
 void bind_operations(nb::module_& module) {
-  nb::class_<GgufOptions>(module, "GgufOptions").def("__init__", make_gguf_options);
-  nb::class_<IntoOptions>(module, "IntoOptions").def("__init__", make_into_options);
+  nb::class_<ConvertReport>(module, "ConvertReport")
+      .def("fields", fields_of)
+      .def("losses", losses_of)
+      .def("to_json", [](const ConvertReport& report) { return to_json(report); });
   module.def("scan", run_scan);
   module.def("convert", run_convert);
   module.def("verify", run_verify);

@@ -1,17 +1,11 @@
 // From the `Value` graph of a file to Python objects. Only containers, numbers and text are made
 // here; for everything else, a `Builder` on the Python side is asked. Nothing is imported by name.
 
-#include "formats/safetensors/state.h"
-
 #include <deque>
 #include <unordered_map>
-#include <unordered_set>
 
+#include "anyweights/error_messages.h"
 #include "bindings.h"
-#include "core/arena.h"
-#include "core/bytes.h"
-#include "core/errors.h"
-#include "formats/python_objects/children.h"
 
 namespace anyweights::bindings {
 namespace {
@@ -33,16 +27,9 @@ nb::object decode(std::string_view text) {
   return checked(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
 }
 
-std::vector<const Value*> arrays_under(const Value* root) {
-  std::vector<const Value*> arrays;
-  std::unordered_set<const Value*> seen = {root};
-  for (std::deque<const Value*> pending = {root}; !pending.empty(); pending.pop_front()) {
-    if (pending.front()->as<Value::Array>() != nullptr) arrays.push_back(pending.front());
-    for (const Value* next : python::references_of(*pending.front())) {
-      if (seen.insert(next).second) pending.push_back(next);
-    }
-  }
-  return arrays;
+std::span<Value* const> items_of(const Value& node) {
+  const auto* list = node.as<Value::List>();
+  return list != nullptr ? list->items : std::span<Value* const>();
 }
 
 // What can change is made empty and filled later, which unties cycles and keeps the stack flat.
@@ -70,7 +57,7 @@ class Converter {
     std::unordered_map<const Bytes*, std::string_view> names;
     for (const Tensor& tensor : checkpoint_.tensors)
       names.try_emplace(tensor.data.get(), tensor.name);
-    const std::vector<const Value*> nodes = arrays_under(checkpoint_.state.get());
+    const std::vector<const Value*> nodes = arrays_under(*checkpoint_.state);
     nb::list requests;
     for (const Value* node : nodes) {
       const Value::Array& array = *node->as<Value::Array>();
@@ -95,7 +82,7 @@ class Converter {
     Made made = std::visit([&](const auto& content) { return Made{make(content, *node, depth)}; },
                            node->content);
     if (nb::isinstance<nb::tuple>(made.object)) {
-      for (const Value* part : items_of(node))
+      for (const Value* part : items_of(*node))
         made.weight = std::min(made.weight + made_[part].weight, kHeaviestKey);
     }
     return made_[node] = std::move(made);
@@ -133,8 +120,8 @@ class Converter {
   }
 
   static nb::object make(const Value::Blob& blob, const Value& /*node*/, std::uint64_t /*depth*/) {
-    const std::string data =
-        without_gil([&] { return read_string(*blob.data, 0, blob.data->size()); });
+    std::string data(blob.data->size(), '\0');
+    without_gil([&] { blob.data->read(0, std::as_writable_bytes(std::span(data))); });
     if (blob.kind == Value::Blob::Kind::text) return decode(data);
     if (blob.kind == Value::Blob::Kind::bytes) return nb::bytes(data.data(), data.size());
     return nb::bytearray(data.data(), data.size());
@@ -166,16 +153,18 @@ class Converter {
 
   void fill(const Value& node) {
     const nb::object object = made_.at(&node).object;
-    for (const Value* part : items_of(&node)) {
+    for (const Value* part : items_of(node)) {
       if (nb::isinstance<nb::list>(object)) {
         nb::borrow<nb::list>(object).append(value(part));
       } else {
         nb::borrow<nb::set>(object).add(key(part));
       }
     }
-    for (const auto& [name, entry] : entries_of(&node)) object[key(name)] = value(entry);
     const Value* attributes = nullptr;
-    if (const auto* map = node.as<Value::Map>()) attributes = map->attributes;
+    if (const auto* map = node.as<Value::Map>()) {
+      for (const auto& [name, entry] : map->entries) object[key(name)] = value(entry);
+      attributes = map->attributes;
+    }
     if (const auto* array = node.as<Value::Array>()) attributes = array->attributes;
     if (attributes != nullptr) attributes_.emplace_back(object, value(attributes));
     if (const auto* record = node.as<Value::Record>()) {
@@ -195,19 +184,16 @@ class Converter {
   std::vector<std::pair<nb::object, nb::object>> attributes_;
 };
 
-std::optional<std::string> fault_of_state(const Model& model, unsigned threads) {
-  if (model.checkpoint().metadata.find(safetensors::kStateKey) == nullptr) return std::nullopt;
-  Checkpoint checkpoint = model.checkpoint();
+std::optional<std::string> fault_of(const Model& model, unsigned threads) {
   const Execution execution = interruptible(threads);
-  without_gil([&] { safetensors::confirm_ties(checkpoint, execution); });
-  const std::string* note = safetensors::why_state_is_ignored(checkpoint);
-  return note != nullptr ? std::optional(*note) : std::nullopt;
+  const auto fault = without_gil([&] { return fault_of_state(model.checkpoint(), execution); });
+  return fault ? std::optional(to_python(*fault)) : std::nullopt;
 }
 
 }  // namespace
 
 void bind_state(nb::module_& module) {
-  module.def("fault_of_state", fault_of_state);
+  module.def("fault_of_state", fault_of);
   module.def("has_state", [](const Model& model) { return model.checkpoint().state != nullptr; });
   module.def("build_state", [](const Model& model, nb::handle builder, const Limits& limits) {
     if (!model.checkpoint().state) throw misuse("the model has nothing but tensors");

@@ -1,12 +1,10 @@
 // Lazy tensors, and the memory that they are read into or made from.
 
 #include <array>
+#include <deque>
 
+#include "anyweights/error_messages.h"
 #include "bindings.h"
-#include "core/errors.h"
-#include "views/affine.h"
-#include "views/elementwise.h"
-#include "views/strided.h"
 
 namespace anyweights::bindings {
 namespace {
@@ -52,29 +50,11 @@ Tensor as_bytes(const Tensor& tensor) {
   return {tensor.name, DType::U8, std::move(shape), tensor.data};
 }
 
-// Strides count elements, or for a packed dtype, blocks.
-Tensor from_memory(std::uintptr_t address, std::string_view dtype_name, const Shape& shape,
+Tensor from_memory(std::uintptr_t address, std::string_view dtype, const Shape& shape,
                    const std::vector<std::int64_t>& strides, nb::handle /*owner*/) {
-  const DType dtype = dtype_from(dtype_name);
-  const DTypeInfo& type = info(dtype);
-  Layout layout{shape, strides};
-  std::uint64_t elements = element_count(shape) == 0 ? 0 : 1;
-  for (std::size_t i = 0; i < shape.size() && elements > 0; ++i) {
-    const std::uint64_t reach =
-        (shape[i] - 1) * static_cast<std::uint64_t>(std::abs(strides.at(i)));
-    elements += reach;
-    if (strides[i] < 0) layout.offset += reach;
-  }
-  const std::uintptr_t lowest = address - (layout.offset * type.block_bytes);
   // NOLINTNEXTLINE(performance-no-int-to-ptr): this is how frameworks give their memory.
-  const auto* start = reinterpret_cast<const std::byte*>(lowest);
-  Shape logical = shape;
-  if (type.block_elements > 1)
-    (logical.empty() ? logical.emplace_back(1) : logical.back()) *= type.block_elements;
-  return {{},
-          dtype,
-          std::move(logical),
-          strided(borrow_bytes({start, elements * type.block_bytes}), type.block_bytes, layout)};
+  return borrow_array(reinterpret_cast<const std::byte*>(address), dtype_from(dtype), shape,
+                      strides);
 }
 
 Tensor from_span(std::uintptr_t address, std::size_t size, std::string_view dtype, Shape shape) {
@@ -96,10 +76,38 @@ nb::list fetch(const std::vector<Tensor>& tensors, bool mapped, bool verify, uns
   return objects;
 }
 
-void read_into(const Tensor& tensor, std::uint64_t offset, nb::handle out, unsigned threads) {
+void read_part(const Tensor& tensor, std::uint64_t offset, nb::handle out, unsigned threads) {
   const Borrowed memory(out, true);
   const Execution execution = interruptible(threads);
   without_gil([&] { read(tensor, offset, memory.span(), execution); });
+}
+
+void fill(const std::vector<Tensor>& tensors, const std::vector<nb::object>& targets,
+          unsigned threads) {
+  std::deque<Borrowed> borrowed;
+  std::vector<std::span<std::byte>> memories;
+  memories.reserve(targets.size());
+  for (const nb::object& target : targets)
+    memories.push_back(borrowed.emplace_back(target, true).span());
+  const Execution execution = interruptible(threads);
+  without_gil([&] { read_into(tensors, memories, execution); });
+}
+
+using Runs = std::vector<std::pair<std::uint64_t, std::uint64_t>>;
+
+Tensor take_share(const Tensor& tensor, const std::vector<Runs>& runs) {
+  std::vector<std::vector<Range>> ranges(runs.size());
+  for (std::size_t axis = 0; axis < runs.size(); ++axis) {
+    for (const auto& [start, count] : runs[axis]) ranges[axis].push_back({start, count});
+  }
+  return share_of(tensor, ranges);
+}
+
+std::optional<Tensor> try_cast(const Tensor& tensor, std::string_view name) {
+  const std::optional<DType> dtype = parse_dtype(name);
+  if (dtype == tensor.dtype) return tensor;
+  if (!dtype || !is_cast_target(*dtype) || !is_cast_target(tensor.dtype)) return {};
+  return cast(tensor, *dtype);
 }
 
 std::map<std::string, Tensor> quantization_of(const Tensor& tensor) {
@@ -137,24 +145,11 @@ void bind_tensors(nb::module_& module) {
       .def("sliced", sliced)
       .def("through_mapping", through_mapping)
       .def("as_bytes", as_bytes)
-      .def("unpacked",
-           [](const Tensor& tensor) {
-             return Tensor{tensor.name, DType::U8, tensor.shape, unpacked(tensor.data, 4)};
-           })
-      .def(
-          "packed",
-          [](const Tensor& tensor) {
-            return Tensor{tensor.name, DType::F4, tensor.shape, packed_nibbles(tensor.data)};
-          },
-          nb::keep_alive<0, 1>())
-      .def(
-          "quantized",
-          [](Tensor tensor, Tensor scale, Tensor zero_point, std::optional<std::uint64_t> axis) {
-            return with_affine(std::move(tensor), {std::move(scale), std::move(zero_point), axis});
-          },
-          "scale"_a, "zero_point"_a, "axis"_a.none(), nb::keep_alive<0, 1>(),
-          nb::keep_alive<0, 2>(), nb::keep_alive<0, 3>())
-      .def("read_into", read_into)
+      .def("unpacked", unpack_f4)
+      .def("packed", pack_f4, nb::keep_alive<0, 1>())
+      .def("quantized", with_scales, "scale"_a, "zero_point"_a, "axis"_a.none(),
+           nb::keep_alive<0, 1>(), nb::keep_alive<0, 2>(), nb::keep_alive<0, 3>())
+      .def("read_into", read_part)
       .def("verify", [](const Tensor& tensor) {
         without_gil([&] { reading_tensor(tensor.name, [&] { tensor.data->verify(); }); });
       });
@@ -162,6 +157,9 @@ void bind_tensors(nb::module_& module) {
   module.def("from_memory", from_memory, nb::keep_alive<0, 5>());
   module.def("from_span", from_span);
   module.def("fetch", fetch);
+  module.def("fill", fill);
+  module.def("take_share", take_share);
+  module.def("try_cast", try_cast);
   module.def("find_ties", [](const std::vector<Tensor>& tensors) { return find_ties(tensors); });
 
   nb::dict dtypes;

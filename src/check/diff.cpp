@@ -48,13 +48,8 @@ bool needs_values(TensorDiff& pair) {
 }
 
 Job job_of(const TensorDiff& pair) {
-  const Bytes::Traits a = pair.a.data->traits();
-  const Bytes::Traits b = pair.b.data->traits();
   const std::size_t widest = std::max(Numbers(pair.a).bytes_for(4), Numbers(pair.b).bytes_for(4));
-  return {Numbers(pair.a).count(),
-          {.forward_only = a.forward_only || b.forward_only,
-           .scattered = a.scattered || b.scattered,
-           .remote = a.remote || b.remote},
+  return {Numbers(pair.a).count(), combined(pair.a.data->traits(), pair.b.data->traits()),
           static_cast<std::uint32_t>(std::bit_ceil(widest) / 2)};
 }
 

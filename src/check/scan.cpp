@@ -13,11 +13,9 @@
 #include "codecs/zip.h"
 #include "core/errors.h"
 #include "core/text.h"
-#include "formats/dcp/dcp.h"
 #include "formats/python_objects/audit.h"
 #include "io/compression.h"
-#include "io/file.h"
-#include "io/remote.h"
+#include "io/file_system.h"
 #include "model/detect.h"
 
 namespace anyweights {
@@ -101,15 +99,15 @@ struct Surroundings {
 
 class Scanner {
  public:
-  Scanner(const Limits& limits, const Execution& execution)
-      : limits_(limits), execution_(execution) {}
+  Scanner(const Limits& limits, const Execution& execution, FileSystem files)
+      : limits_(limits), execution_(execution), files_(std::move(files)) {}
 
   std::vector<ScanReport> scan(const std::string& given) {
-    const remote::Visit visit;
-    const std::string path = visit.enter(given);
-    if (is_folder(path)) {
-      remote::require_listing(path);
-      walk(Folder(path), {});
+    const std::string path = files_.resolve(given);
+    if (files_.is_folder(path)) {
+      const std::shared_ptr<const Folder> folder = files_.folder(path);
+      folder->require_listing();
+      walk(*folder, {});
     } else {
       scan_named(path, given);
     }
@@ -128,17 +126,20 @@ class Scanner {
  private:
   // What the user names must be a model. It may be one that only `open` knows, such as an index.
   void scan_named(const std::string& path, const std::string& given) {
-    const auto open_path = [&](const OpenOptions& options) { return open(given, options); };
+    const auto open_path = [&](OpenOptions options) {
+      options.session = files_.session();
+      return open(given, options);
+    };
     FileScan current(path, limits_);
-    if (is_missing(path)) {
-      open(given, {limits_, true});  // Throws, unless it is the prefix of a checkpoint's files.
+    if (files_.is_missing(path)) {
+      open_path({limits_, true});  // Throws, unless it is the prefix of a checkpoint's files.
       current.read({}, open_path);
       current.close(reports_);
       return;
     }
-    const Folder folder(parent_of(path));
-    ModelFile file = ModelFile::alone(open_file(path));
-    file.directory = &folder;
+    const std::shared_ptr<const Folder> folder = files_.folder(parent_of(path));
+    ModelFile file = ModelFile::alone(files_.open(path));
+    file.directory = folder.get();
     file.member = base_name(path);
     current.attempt([&] {
       if (!scan_content(file, {}, current)) current.read({}, open_path);
@@ -176,7 +177,8 @@ class Scanner {
           format->info.name, [&](const auto& options) { return format->read_file(file, options); });
       cover(files);
       for (const std::string& part : files) {
-        if (format->info.name == dcp::kName && part.ends_with(".distcp")) audited_.insert(part);
+        const auto is_scanned_whole = format->shards.is_scanned_whole;
+        if (is_scanned_whole != nullptr && is_scanned_whole(part)) audited_.insert(part);
       }
       return true;
     }
@@ -225,7 +227,7 @@ class Scanner {
       FileScan below(path, limits_);
       below.attempt([&] {
         if (std::error_code unknown; !std::filesystem::is_symlink(path, unknown)) {
-          walk(Folder(path), around);
+          walk(*folder.subfolder(name), around);
         } else if (folder.leads_outside(name)) {
           throw unsupported(path, "is a link to another folder, which a scan does not follow");
         }
@@ -236,6 +238,7 @@ class Scanner {
 
   const Limits& limits_;
   const Execution& execution_;
+  FileSystem files_;
   std::vector<ScanReport> reports_;
   std::set<std::string> covered_;  // Files that were read as a part of some model.
   std::set<std::string> audited_;  // Those that are archives end to end, each of which was read.
@@ -262,8 +265,9 @@ std::string_view name_of(Verdict verdict) {
 }
 
 std::vector<ScanReport> scan(const std::string& path, const Limits& limits,
-                             const Execution& execution) {
-  return Scanner(limits, execution).scan(path);
+                             const Execution& execution,
+                             const std::shared_ptr<RemoteSession>& session) {
+  return Scanner(limits, execution, FileSystem(session)).scan(path);
 }
 
 }  // namespace anyweights

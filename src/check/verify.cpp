@@ -3,8 +3,9 @@
 
 #include "anyweights/check.h"
 #include "anyweights/convert.h"
+#include "anyweights/value.h"
+#include "core/errors.h"
 #include "core/text.h"
-#include "formats/safetensors/state.h"
 #include "io/pump.h"
 #include "kernels/cast.h"
 #include "kernels/elementwise.h"
@@ -111,11 +112,12 @@ void note_unseen_values(const Checkpoint& checkpoint, Notes& notes) {
 }  // namespace
 
 VerifyReport verify(const std::string& path, const Limits& limits, const Execution& execution,
-                    bool finite) {
+                    bool finite, const std::shared_ptr<RemoteSession>& session) {
   VerifyReport report;
   Checkpoint checkpoint;
   try {
-    checkpoint = spell_out_quantization(open(path, {.limits = limits, .tolerate_damage = true}));
+    checkpoint = spell_out_quantization(
+        open(path, {.limits = limits, .tolerate_damage = true, .session = session}));
   } catch (const Error& error) {
     if (error.kind() != Error::Kind::corrupt) throw;
     report.problems.push_back(problem_from({}, error));
@@ -145,10 +147,30 @@ VerifyReport verify(const std::string& path, const Limits& limits, const Executi
     if (fault && blamed.insert(fault->what()).second)
       report.problems.push_back(problem_from({}, *fault));
   }
-  if (report.ok()) safetensors::confirm_ties(checkpoint, execution);
   report.notes = checkpoint.notes;
+  if (report.ok() && checkpoint.state) {
+    if (auto fault = fault_of_state(checkpoint, execution)) report.notes.add(std::move(*fault));
+  }
   if (finite) note_unseen_values(checkpoint, report.notes);
   return report;
+}
+
+std::size_t compare_checksums(std::span<const Tensor> tensors, const Execution& execution) {
+  std::vector<Tensor> checked;
+  std::size_t unchecked = 0;
+  for (const Tensor& tensor : tensors) {
+    if (tensor.data->size() == 0 || tensor.data->absence() != nullptr) continue;
+    if (tensor.data->traits().checksummed) {
+      checked.push_back(tensor);
+    } else {
+      ++unchecked;
+    }
+  }
+  const std::vector<Reading> readings = read_all(checked, execution, false);
+  for (std::size_t i = 0; i < checked.size(); ++i) {
+    if (const auto& fault = readings[i].fault) throw about_tensor(checked[i].name, *fault);
+  }
+  return unchecked;
 }
 
 }  // namespace anyweights

@@ -77,6 +77,31 @@ void Bytes::read(std::uint64_t offset, std::span<std::byte> out) const {
   if (!out.empty()) fetch(offset, out);
 }
 
+Bytes::Traits combined(Bytes::Traits a, Bytes::Traits b) {
+  return {.forward_only = a.forward_only || b.forward_only,
+          .scattered = a.scattered || b.scattered,
+          .checksummed = a.checksummed || b.checksummed,
+          .remote = a.remote || b.remote};
+}
+
+void View::verify() const {
+  source_->verify();
+  for (const BytesPtr& further : further_sources_) further->verify();
+}
+
+Bytes::Traits View::traits() const {
+  Traits traits = source_->traits();
+  for (const BytesPtr& further : further_sources_) traits = combined(traits, further->traits());
+  return traits;
+}
+
+const Error* View::absence() const {
+  for (const BytesPtr& further : further_sources_) {
+    if (const Error* absence = further->absence()) return absence;
+  }
+  return source_->absence();
+}
+
 BytesPtr own_bytes(std::string content) {
   const auto owner = std::make_shared<const std::string>(std::move(content));
   return borrow_bytes(std::as_bytes(std::span(*owner)), owner);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <forward_list>
 #include <memory>
 #include <span>
 #include <string>
@@ -18,19 +19,27 @@ struct Source {
   BytesPtr bytes;
 };
 
-/// The base of bytes that are worked out from other bytes, and inherit their traits and checksums.
+/// The traits of bytes that read both. They are `checksummed` if either has a checksum to compare.
+Bytes::Traits combined(Bytes::Traits a, Bytes::Traits b);
+
+/// The base of bytes that are worked out from other bytes, and inherit the traits, the checksums
+/// and any absence of them all.
 class View : public Bytes {
  public:
-  void verify() const override { source_->verify(); }
-  Traits traits() const override { return source_->traits(); }
-  const Error* absence() const override { return source_->absence(); }
+  void verify() const override;
+  Traits traits() const override;
+  const Error* absence() const override;
 
  protected:
   View(BytesPtr source, std::uint64_t size) : Bytes(size), source_(std::move(source)) {}
   const Bytes& source() const { return *source_; }
 
+  /// For a constructor: the view reads this too.
+  void add_source(BytesPtr source) { further_sources_.push_front(std::move(source)); }
+
  private:
   BytesPtr source_;
+  std::forward_list<BytesPtr> further_sources_;  // Most views have none, and this is one word.
 };
 
 /// Part of `source`. The caller has checked that it fits.

@@ -36,6 +36,10 @@ const Tensor& Checkpoint::at(std::string_view name) const {
                did_you_mean(name, tensors, {}, &Tensor::name));
 }
 
+Tensor& Checkpoint::at(std::string_view name) {
+  return const_cast<Tensor&>(std::as_const(*this).at(name));
+}
+
 void Checkpoint::require_weights() const {
   if (sealed) throw Error(*sealed);
 }

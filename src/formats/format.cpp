@@ -1,5 +1,7 @@
 #include "formats/format.h"
 
+#include <algorithm>
+
 #include "core/errors.h"
 #include "core/text.h"
 #include "formats/coreml/coreml.h"
@@ -42,6 +44,21 @@ std::span<const Format> all_formats() {
   };
   return formats;
 }
+
+const Format* find_format(std::string_view name) {
+  const auto all = all_formats();
+  const auto found =
+      std::ranges::find(all, name, [](const Format& format) { return format.info.name; });
+  return found != all.end() ? &*found : nullptr;
+}
+
+bool has_model_extension(const std::string& name) {
+  return std::ranges::any_of(all_formats(), [&](const Format& format) {
+    return std::ranges::count(format.info.extensions, extension_of(name)) > 0;
+  });
+}
+
+const Format& default_format() { return all_formats().front(); }
 
 std::vector<FormatInfo> formats() {
   std::vector<FormatInfo> infos;

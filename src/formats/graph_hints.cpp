@@ -1,5 +1,3 @@
-#include "formats/graph_hints.h"
-
 #include <fmt/core.h>
 
 #include <array>
@@ -7,6 +5,7 @@
 #include "core/errors.h"
 #include "core/names.h"
 #include "core/text.h"
+#include "formats/format.h"
 #include "io/directory.h"
 
 namespace anyweights {

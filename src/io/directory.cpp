@@ -1,9 +1,6 @@
 #include "io/directory.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <charconv>
 #include <filesystem>
 #include <system_error>
 
@@ -11,7 +8,6 @@
 #include "core/names.h"
 #include "core/text.h"
 #include "io/file.h"
-#include "io/remote.h"
 
 namespace anyweights {
 namespace {
@@ -44,12 +40,10 @@ fs::path cache_around(const fs::path& folder) {
   return folder;
 }
 
-bool leaves(const std::string& member) { return leaves_its_folder(member) || is_url(member); }
-
 }  // namespace
 
 bool Directory::contains(const std::string& member) const {
-  if (leaves(member)) {
+  if (leaves_its_folder(member) || is_url(member)) {
     throw damaged(name_.empty() ? "." : name_,
                   "a file in it refers to " + quote(member) + ", which lies outside of it",
                   "a model may only name files in its own folder. Do not trust this one.");
@@ -64,32 +58,28 @@ Source Directory::open(const std::string& member) const {
   return get(member);
 }
 
-std::vector<std::string> Folder::list() const {
-  return is_url(name()) ? remote::list(name()).files : list_folder(name(), false);
+void Directory::require_listing() const {
+  if (has_listing()) return;
+  throw unsupported(name_, "is a folder on a web server, which cannot be listed",
+                    "give the URLs of its files, or download it first.");
 }
 
-std::vector<std::string> Folder::subfolders() const {
-  return is_url(name()) ? remote::list(name()).folders : list_folder(name(), true);
+std::vector<std::string> LocalFolder::list() const { return list_folder(name(), false); }
+
+std::vector<std::string> LocalFolder::subfolders() const { return list_folder(name(), true); }
+
+std::shared_ptr<const Folder> LocalFolder::subfolder(const std::string& member) const {
+  return std::make_shared<LocalFolder>(join_path(name(), member));
 }
 
-void Folder::expect(std::span<const std::string> members) const {
-  if (!is_url(name())) return;
-  std::vector<std::string> names;
-  for (const std::string& member : members) {
-    if (!leaves(member)) names.push_back(join_path(name(), member));
-  }
-  remote::expect(names);
-}
-
-bool Folder::leads_outside(const std::string& member) const {
-  if (is_url(name())) return false;
+bool LocalFolder::leads_outside(const std::string& member) const {
   std::error_code error;
   const fs::path home = cache_around(fs::canonical(join_path(name(), "."), error));
   const fs::path target = fs::canonical(join_path(name(), member), error);
   return error || !target.string().starts_with(join_path(home.string(), ""));
 }
 
-bool Folder::links_away(const std::string& member, const std::string& model) const {
+bool LocalFolder::links_away(const std::string& member, const std::string& model) const {
   if (!leads_outside(member)) return false;
   std::error_code error;
   const fs::path home = fs::canonical(join_path(name(), model), error).parent_path();
@@ -97,9 +87,13 @@ bool Folder::links_away(const std::string& member, const std::string& model) con
   return home.empty() || !target.string().starts_with(join_path(home.string(), ""));
 }
 
-bool Folder::has(const std::string& member) const { return !is_missing(join_path(name(), member)); }
+bool LocalFolder::has(const std::string& member) const {
+  return !is_missing(join_path(name(), member));
+}
 
-Source Folder::get(const std::string& member) const { return open_file(join_path(name(), member)); }
+Source LocalFolder::get(const std::string& member) const {
+  return open_file(join_path(name(), member));
+}
 
 std::vector<std::string> Archive::list() const {
   std::vector<std::string> names;
@@ -112,54 +106,26 @@ Source Archive::get(const std::string& member) const {
   return {join_path(name(), member), members_.at(member)};
 }
 
-std::string parent_of(std::string_view path) {
-  return std::string(path.substr(0, path.rfind('/') + 1));
-}
-
-std::string base_name(std::string_view path) {
-  return std::string(path.substr(path.rfind('/') + 1));
-}
-
-std::string join_path(std::string_view folder, std::string_view name) {
-  std::string path(folder);
-  if (!path.empty() && !path.ends_with('/')) path += '/';
-  return path.append(name);
-}
-
-std::string extension_of(std::string_view path) {
-  const std::string name = base_name(path);
-  const std::size_t dot = name.rfind('.');
-  return dot == std::string::npos ? "" : lowercase(name.substr(dot));
-}
-
 bool is_folder(const std::string& path) {
   std::error_code error;
-  return is_url(path) ? remote::is_folder(path) : fs::is_directory(path, error);
+  return fs::is_directory(path, error);
 }
 
 bool is_missing(const std::string& path) {
-  if (is_url(path)) return !remote::exists(path);
   std::error_code error;
   // A file that may not be looked at counts as there, so that opening it says why.
   return !fs::exists(path, error) && error != std::errc::permission_denied;
 }
 
-std::optional<ShardName> ShardName::parse(std::string_view name) {
-  constexpr std::size_t kDigits = 5;
-  const std::size_t of = name.rfind("-of-");
-  if (of == std::string_view::npos || of <= kDigits || name.size() < of + 4 + kDigits) {
-    return std::nullopt;
-  }
-  ShardName shard{std::string(name.substr(0, of - kDigits - 1)), 0, 0,
-                  std::string(name.substr(of + 4 + kDigits))};
-  std::from_chars(&name[of - kDigits], &name[of], shard.number);
-  std::from_chars(&name[of + 4], &name[of + 4] + kDigits, shard.count);
-  const bool valid = shard.number >= 1 && shard.number <= shard.count && shard.text() == name;
-  return valid ? std::optional(shard) : std::nullopt;
+bool is_same_file(const std::string& a, const std::string& b) {
+  std::error_code error;
+  return fs::equivalent(a.empty() ? "." : a, b.empty() ? "." : b, error);
 }
 
-std::string ShardName::text() const {
-  return fmt::format("{}-{:05}-of-{:05}{}", stem, number, count, extension);
+bool is_in_hub_cache(const std::string& folder) {
+  std::error_code error;
+  const fs::path real = fs::canonical(join_path(folder, "."), error);
+  return cache_around(real) != real;
 }
 
 }  // namespace anyweights

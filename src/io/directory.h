@@ -1,8 +1,7 @@
 #pragma once
 
-#include <cstdint>
 #include <map>
-#include <optional>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -10,6 +9,7 @@
 #include <vector>
 
 #include "core/bytes.h"
+#include "io/paths.h"
 
 namespace anyweights {
 
@@ -25,6 +25,11 @@ class Directory {
 
   /// Sorted. All of an archive, or the top level of a folder.
   virtual std::vector<std::string> list() const = 0;
+
+  /// Whether `list` is sure to be whole. That of a plain web server is a guess.
+  virtual bool has_listing() const { return true; }
+  /// Throws if not.
+  void require_listing() const;
 
   /// This and `open` throw if `member` is absolute, is a URL or has `..` in it.
   bool contains(const std::string& member) const;
@@ -50,20 +55,30 @@ class Directory {
 };
 
 /// A folder on a disk, on the hub or on a web server.
-class Folder final : public Directory {
+class Folder : public Directory {
  public:
-  /// An empty path is the working directory.
-  explicit Folder(std::string path) : Directory(std::move(path)) {}
-
-  std::vector<std::string> list() const override;
-  std::vector<std::string> subfolders() const;
-  void expect(std::span<const std::string> members) const override;
+  virtual std::vector<std::string> subfolders() const = 0;
+  virtual std::shared_ptr<const Folder> subfolder(const std::string& member) const = 0;
 
   /// Whether `member` is a link to somewhere outside the folder and its Hugging Face cache.
-  bool leads_outside(const std::string& member) const;
+  virtual bool leads_outside(const std::string& /*member*/) const { return false; }
+
+ protected:
+  using Directory::Directory;
+};
+
+class LocalFolder : public Folder {
+ public:
+  /// An empty path is the working directory.
+  explicit LocalFolder(std::string path) : Folder(std::move(path)) {}
+
+  std::vector<std::string> list() const override;
+  std::vector<std::string> subfolders() const override;
+  std::shared_ptr<const Folder> subfolder(const std::string& member) const override;
+  bool leads_outside(const std::string& member) const override;
   bool links_away(const std::string& member, const std::string& model) const override;
 
- private:
+ protected:
   bool has(const std::string& member) const override;
   Source get(const std::string& member) const override;
 };
@@ -85,28 +100,17 @@ class Archive final : public Directory {
   Members members_;
 };
 
-/// "a/b/c" is "a/b/" and "c".
-std::string parent_of(std::string_view path);
-std::string base_name(std::string_view path);
-std::string join_path(std::string_view folder, std::string_view name);
-
-/// ".txt" in lower case, or nothing.
-std::string extension_of(std::string_view path);
+// These look at local disks alone. `FileSystem` takes URLs too.
 
 bool is_folder(const std::string& path);
 
 /// Whether there is surely nothing at `path`.
 bool is_missing(const std::string& path);
 
-/// "model-00002-of-00005.safetensors"
-struct ShardName {
-  std::string stem;
-  std::uint64_t number = 0;
-  std::uint64_t count = 0;
-  std::string extension;
+/// Whether both paths lead to one file or folder.
+bool is_same_file(const std::string& a, const std::string& b);
 
-  static std::optional<ShardName> parse(std::string_view name);
-  std::string text() const;
-};
+/// Whether `folder` lies in a snapshot of a Hugging Face cache.
+bool is_in_hub_cache(const std::string& folder);
 
 }  // namespace anyweights

@@ -14,7 +14,7 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "io/memory.h"
-#include "io/remote.h"
+#include "io/paths.h"
 
 namespace anyweights {
 namespace {
@@ -113,7 +113,7 @@ std::optional<Buffer> Bytes::map() const {
 }
 
 Source open_file(const std::string& path) {
-  if (is_url(path)) return remote::open(path);
+  if (is_url(path)) throw not_a_path(path);
   if (path.find('\0') != std::string::npos) throw refused("open", path, EINVAL);
   Descriptor descriptor(::open(path.c_str(), kReadFlags));
   struct stat status{};

@@ -75,7 +75,8 @@ class LocalFile final : public File {
   std::array<std::int64_t, 5> identity_{};
 };
 
-/// A model may have more shards than a process may have open files: those that come late let go.
+/// A model may have more shards than a process may have open files: those that come late are closed
+/// between reads.
 Source open_file(const std::string& path);
 
 }  // namespace anyweights

@@ -1,23 +1,20 @@
 #include "io/output.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
-#include <csignal>
 #include <cstring>
 #include <deque>
 #include <limits>
 #include <mutex>
-#include <ranges>
+#include <set>
 #include <stdexcept>
 #include <unordered_map>
 
 #include "core/checked.h"
 #include "core/errors.h"
+#include "core/text.h"
 #include "io/checksum.h"
+#include "io/publish.h"
 #include "io/pump.h"
-#include "io/remote.h"
 #include "io/sink.h"
 
 namespace anyweights {
@@ -62,23 +59,6 @@ struct Transfer {
       work();
     }
   }
-};
-
-// Holds Ctrl-C back, so that it cannot come between the files of one model.
-class SignalsDeferred {
- public:
-  SignalsDeferred() {
-    sigset_t deferred;
-    sigemptyset(&deferred);
-    for (const int signal : {SIGINT, SIGTERM, SIGHUP}) sigaddset(&deferred, signal);
-    pthread_sigmask(SIG_BLOCK, &deferred, &before_);
-  }
-  SignalsDeferred(const SignalsDeferred&) = delete;
-  SignalsDeferred& operator=(const SignalsDeferred&) = delete;
-  ~SignalsDeferred() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
 };
 
 std::vector<Transfer> plan_transfers(const Output& output, const std::deque<Sink>& sinks) {
@@ -168,40 +148,6 @@ void fill(const Output& output, const std::deque<Sink>& sinks, Execution executi
   }
 }
 
-void remove_file(const std::string& path) {
-  if (::unlink(path.c_str()) != 0 && errno != ENOENT) throw refused("remove", path, errno);
-}
-
-// No system call swaps several files at once. So the old ones step aside first, led by the one that
-// readers open: whenever this is cut off, a reader finds the old model, the new one or an
-// incomplete one, and never a mixture.
-void swap_in(std::deque<Sink>& sinks, bool replace) {
-  try {
-    if (std::any_of(sinks.begin(), sinks.end() - 1, std::mem_fn(&Sink::replaces))) {
-      for (Sink& sink : std::views::reverse(sinks)) sink.set_old_aside();
-    }
-    for (Sink& sink : sinks) sink.publish(replace);
-  } catch (const Error& error) {
-    if (sinks.back().is_published()) throw;
-    for (Sink& sink : sinks) sink.withdraw();
-    if (std::ranges::all_of(sinks, &Sink::restore_old)) throw;
-    ErrorDetails details = error.details();
-    details.hint = "the old files are beside it, named .anyweights-*.old.NAME. Rename them back.";
-    throw Error(error.kind(), error.what(), std::move(details));
-  }
-  for (Sink& sink : sinks) sink.drop_old();
-}
-
-void publish(const Output& output, std::deque<Sink>& sinks, const SaveOptions& options) {
-  // The new files must be on the disk before the old ones go.
-  for (Sink& sink : sinks) sink.finish(options.sync || !output.outdated.empty());
-  if (options.execution.progress) options.execution.progress(0, 0);  // A last chance to stop.
-
-  const SignalsDeferred deferred;
-  swap_in(sinks, options.force);
-  for (const std::string& path : output.outdated) remove_file(path);
-}
-
 }  // namespace
 
 Part late_part(std::uint64_t offset, std::uint64_t size, std::function<std::string()> make) {
@@ -216,24 +162,57 @@ std::uint64_t OutputFile::size() const {
   return end;
 }
 
-std::vector<SavedFile> write_output(const Output& output, const SaveOptions& options) {
-  std::vector<SavedFile> saved;
+std::vector<std::string> Output::outdated() const {
+  std::vector<std::string> paths;
+  std::set<std::string> known;
+  for (const OutputFile& file : files) {
+    known.insert(file.path);
+    const std::optional<std::string> link = OutputPath(file.path, named).linked_folder;
+    if (link && known.insert(*link).second) paths.push_back(*link);
+  }
+  for (std::string& path : find_old ? find_old() : std::vector<std::string>()) {
+    if (known.insert(path).second) paths.push_back(std::move(path));
+  }
+  return paths;
+}
+
+Written write_output(const Output& output, const SaveOptions& options) {
+  Written written;
+  std::vector<OutputPath> paths;
   Checked total = 0;
   for (const OutputFile& file : output.files) {
     require_local(file.path);
-    if (!options.force && would_replace(file.path)) throw already_exists(file.path);
-    saved.push_back({file.path, file.size()});
-    total = checked_add(total, saved.back().bytes);
+    paths.emplace_back(file.path, output.named);
+    written.files.push_back({file.path, file.size()});
+    total = checked_add(total, file.size());
   }
-  if (!options.force && !output.outdated.empty()) throw already_exists(output.outdated.front());
-  if (options.dry_run) return saved;
+  if (is_stream_path(output.named) && (paths.size() > 1 || !paths.front().is_stream)) {
+    throw misuse(printable(output.named) + " takes one file, and this output has several",
+                 "give the path of a file or a folder.");
+  }
+  const std::vector<std::string> outdated = output.outdated();
+  if (!options.force) require_vacant(paths, outdated);
+  if (options.dry_run) return written;
 
-  require_space(saved.back().path, total.value_or(std::numeric_limits<std::uint64_t>::max()));
+  require_space(paths.back(), total.value_or(std::numeric_limits<std::uint64_t>::max()));
   std::deque<Sink> sinks;
-  for (const SavedFile& file : saved) sinks.emplace_back(file.path, file.bytes);
+  for (std::size_t i = 0; i < paths.size(); ++i)
+    sinks.emplace_back(paths[i], written.files[i].bytes);
+  if (!output.suits_a_terminal && sinks.back().is_terminal()) {
+    throw misuse("the output is binary, and would go to a terminal", "redirect it with > or |.");
+  }
   fill(output, sinks, options.execution);
-  publish(output, sinks, options);
-  return saved;
+  // The new files must be on the disk before the old ones go.
+  for (Sink& sink : sinks) sink.finish(options.sync || !outdated.empty());
+  if (options.execution.progress) options.execution.progress(0, 0);  // A last chance to stop.
+  written.removed = publish(output, sinks, options.force);
+  return written;
+}
+
+void save_bytes(BytesPtr bytes, const std::string& path, const SaveOptions& options) {
+  write_output(
+      {.files = {{path, {{0, std::move(bytes)}}}}, .named = path, .suits_a_terminal = true},
+      options);
 }
 
 }  // namespace anyweights

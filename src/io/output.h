@@ -14,6 +14,9 @@ namespace anyweights {
 
 class RunningCrc;
 
+/// A file system shares only whole blocks, and only if they lie alike in both files.
+constexpr std::uint64_t kDiskBlockBytes = 4096;
+
 struct OutputFile {
   struct Part {
     enum class Mode : std::uint8_t {
@@ -39,10 +42,24 @@ struct OutputFile {
 struct Output {
   /// In the order of publishing: the last is the one that readers open.
   std::vector<OutputFile> files;
-  /// Files of an earlier output that would hide the new one, or be mixed up with it.
-  std::vector<std::string> outdated;
-  /// For people: what the writer left out or changed.
+  /// Lists the files of an earlier output that would hide the new one or be mixed up with it, and
+  /// may list those that the new one replaces. It is asked again at the moment of publishing.
+  std::function<std::vector<std::string>()> find_old{};
+  /// The path that the user gave, which decides what links are followed. See `OutputPath`.
+  std::string named{};
+  /// What the writer left out or changed.
   Notes notes{};
+  /// Readers open the first of the numbered files, so `files` stands in reverse.
+  bool is_reversed = false;
+  bool suits_a_terminal = false;
+
+  /// What has to go besides the files that are replaced.
+  std::vector<std::string> outdated() const;
+};
+
+struct Written {
+  std::vector<SavedFile> files;
+  std::vector<std::string> removed{};  ///< What was `outdated`.
 };
 
 /// A late part of `size` bytes. `make` is called once, when they are first read.
@@ -50,7 +67,7 @@ OutputFile::Part late_part(std::uint64_t offset, std::uint64_t size,
                            std::function<std::string()> make);
 
 /// Bytes that several parts share are read once, and every checksum is compared before any file
-/// gets its name.
-std::vector<SavedFile> write_output(const Output& output, const SaveOptions& options);
+/// gets its name. Of several processes that write one output at once, one leaves all of its files.
+Written write_output(const Output& output, const SaveOptions& options);
 
 }  // namespace anyweights

@@ -199,8 +199,7 @@ std::span<const std::byte> read_piece(const Bytes& bytes, const Piece& piece, Sc
 bool same_bytes(const Bytes& a, const Bytes& b, const Execution& execution) {
   if (&a == &b) return true;
   if (a.size() != b.size()) return false;
-  Job job = job_for(a);
-  job.traits.forward_only |= b.traits().forward_only;
+  const Job job{a.size(), combined(a.traits(), b.traits())};
   std::atomic<bool> equal = true;
   pump(std::array{job}, execution, [&](const Piece& piece, Scratch& scratch) {
     if (!equal || piece.size == 0) return;

@@ -2,25 +2,10 @@
 #pragma once
 
 #include <chrono>
-#include <functional>
+
+#include "anyweights/remote.h"
 
 namespace anyweights {
-
-/// While it lives, long waits on this thread call `check` now and then. Throw from it to end them.
-class StopCheck {
- public:
-  explicit StopCheck(std::function<void()> check);
-  StopCheck(const StopCheck&) = delete;
-  StopCheck& operator=(const StopCheck&) = delete;
-  ~StopCheck();
-
-  /// Calls every check of this thread, unless it has just done so.
-  static void run_all();
-
- private:
-  std::function<void()> check_;
-  const StopCheck* outer_;
-};
 
 void sleep_unless_stopped(std::chrono::duration<double> time);
 

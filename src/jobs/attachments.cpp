@@ -1,4 +1,4 @@
-#include "jobs/attachments.h"
+// Files that a model holds whole, such as the XGBoost model in a pickle.
 
 #include <fmt/core.h>
 
@@ -9,6 +9,7 @@
 #include "core/text.h"
 #include "io/directory.h"
 #include "io/output.h"
+#include "jobs/outputs.h"
 
 namespace anyweights {
 namespace {
@@ -19,39 +20,40 @@ constexpr auto kExtensions = std::to_array<std::string_view>(
 
 }  // namespace
 
-std::optional<ConvertReport> extract_attachment(const std::string& input, const std::string& output,
-                                                const ConvertOptions& options) {
-  const std::string extension = extension_of(output);
-  if (std::ranges::count(kExtensions, extension) == 0 || !options.save.format.empty() ||
-      options.save.max_shard_size != 0 || !options.into.model.empty() || is_folder(output)) {
-    return std::nullopt;
-  }
-  Checkpoint checkpoint = open(input, options.open);
-  std::vector<Attachment> attachments = checkpoint.attachments;
-  if (attachments.empty()) return std::nullopt;
+bool asks_for_attachment(const Checkpoint& model, const std::string& path,
+                         const ConvertOptions& options) {
+  return !model.attachments.empty() && std::ranges::count(kExtensions, extension_of(path)) > 0 &&
+         options.save.format.empty() && options.save.max_shard_size == 0 && !is_folder(path);
+}
+
+ConvertReport write_attachments(const Checkpoint& model, const std::string& path,
+                                const ConvertOptions& options) {
+  require_options_apply(options, OutputKind::attachment);
+  const std::string extension = extension_of(path);
+  std::vector<Attachment> attachments = model.attachments;
   std::erase_if(attachments, [&](const Attachment& attachment) {
     return std::ranges::count(attachment.extensions, extension) == 0;
   });
   if (attachments.empty()) {
-    const Attachment& held = checkpoint.attachments.front();
-    throw misuse(fmt::format("{} holds {}, which is not a {} file", printable(checkpoint.path),
+    const Attachment& held = model.attachments.front();
+    throw misuse(fmt::format("{} holds {}, which is not a {} file", printable(model.path),
                              held.description, extension),
-                 fmt::format("give the output a name that ends in {}.", held.extensions.front()));
+                 fmt::format("give the path a name that ends in {}.", held.extensions.front()));
   }
 
   ConvertReport report;
-  Output files;
-  const std::string stem = output.substr(0, output.size() - extension.size());
+  Output files{.files = {}, .named = path};
+  const std::string stem = path.substr(0, path.size() - extension.size());
   for (const Attachment& attachment : attachments) {
-    const std::string path = attachments.size() == 1
-                                 ? output
+    const std::string file = attachments.size() == 1
+                                 ? path
                                  : fmt::format("{}-{}{}", stem, files.files.size() + 1, extension);
-    files.files.push_back({path, {{0, attachment.data}}});
+    files.files.push_back({file, {{0, attachment.data}}});
     report.notes.add("attachment",
-                     fmt::format("{} is {}.", printable(path), attachment.description));
+                     fmt::format("{} is {}.", printable(file), attachment.description));
   }
-  report.files = write_output(files, options.save);
-  report.notes.append(checkpoint.notes);
+  report.files = write_output(files, options.save).files;
+  report.notes.append(model.notes);
   return report;
 }
 

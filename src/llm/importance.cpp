@@ -10,7 +10,7 @@
 #include "formats/gguf/gguf.h"
 #include "formats/gguf/metadata.h"
 #include "io/cursor.h"
-#include "io/remote.h"
+#include "io/file_system.h"
 
 namespace anyweights::llm {
 namespace {
@@ -46,11 +46,12 @@ Entries read_older_form(const Source& source) {
 
 }  // namespace
 
-ImportanceMatrix::ImportanceMatrix(const std::string& path, const Limits& limits) {
-  const Source source = open_given(path);
+ImportanceMatrix::ImportanceMatrix(const std::string& path, const OpenOptions& options) {
+  const FileSystem files(options.session);
+  const Source source = files.open(files.resolve(path));
   path_ = source.name;
   const bool is_gguf = read_string(*source.bytes, 0, gguf::kMagic.size()) == gguf::kMagic;
-  entries_ = is_gguf ? read_gguf_form(source, limits) : read_older_form(source);
+  entries_ = is_gguf ? read_gguf_form(source, options.limits) : read_older_form(source);
   if (entries_.empty()) throw unsupported(path_, "is not an importance matrix", kHint);
 }
 

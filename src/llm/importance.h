@@ -15,7 +15,7 @@ namespace anyweights::llm {
 class ImportanceMatrix {
  public:
   /// Opens the GGUF form or the older one. Only headers are read.
-  ImportanceMatrix(const std::string& path, const Limits& limits);
+  ImportanceMatrix(const std::string& path, const OpenOptions& options);
 
   /// A figure for each column of each matrix of `tensor`, or none if it has no entry. Throws if the
   /// entry does not fit.

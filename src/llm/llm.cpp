@@ -12,6 +12,7 @@
 #include "llm/settings.h"
 #include "llm/tensors.h"
 #include "llm/tokenizer.h"
+#include "model/folder.h"
 #include "schemes/fp8.h"
 
 namespace anyweights::llm {
@@ -29,7 +30,7 @@ constexpr auto kPoolings = std::to_array<Pooling>({
     {"lasttoken", "pooling_mode_lasttoken", 3},
 });
 
-int pooling_id(const ModelFolder& folder, const std::string& member) {
+int pooling_id(const FolderReader& folder, const std::string& member) {
   const Json settings = folder.json(member);
   std::vector<std::string_view> modes;
   for (const auto& [key, value] : settings.members()) {
@@ -47,7 +48,7 @@ int pooling_id(const ModelFolder& folder, const std::string& member) {
 }
 
 // What sentence-transformers does after the model.
-void write_pooling(const ModelFolder& folder, Metadata& metadata) {
+void write_pooling(const FolderReader& folder, Metadata& metadata) {
   for (const Json& module : folder.json("modules.json").items()) {
     const std::string_view type = module["type"].text().value_or("");
     if (type.ends_with(".Transformer") || type.ends_with(".Normalize")) continue;
@@ -100,9 +101,12 @@ DType dtype_of_matrices(const Checkpoint& model) {
 
 }  // namespace
 
-Checkpoint to_gguf(Checkpoint weights, const std::string& folder_path,
-                   const std::string& pre_tokenizer, const Limits& limits) {
-  const ModelFolder folder(folder_path, weights.files.empty() ? "" : weights.files.front(), limits);
+bool is_gguf(const Format& format) { return format.info.name == "gguf"; }
+
+bool is_hub_model(const Checkpoint& model) { return model.folder && model.format != "gguf"; }
+
+Checkpoint to_gguf(Checkpoint weights, const std::string& pre_tokenizer) {
+  const FolderReader folder(weights);
   const Json json = folder.json("config.json");
   if (!json.exists()) {
     throw unsupported(weights.path, "has no config.json to say what architecture it is",
@@ -119,6 +123,7 @@ Checkpoint to_gguf(Checkpoint weights, const std::string& folder_path,
   model.path = weights.path;
   model.format = "gguf";
   model.files = weights.files;
+  model.origin = weights.origin;
   model.faults = weights.faults;
   model.tensors.insert(model.tensors.end(), translation.tensors.begin(), translation.tensors.end());
   weights.notes.append(model.notes);
@@ -134,7 +139,7 @@ bool is_llama_cpp_model(const Checkpoint& model) {
   return model.format == "gguf" && !architecture_name(model.metadata).empty();
 }
 
-std::string from_gguf(Checkpoint& model, std::optional<DType> dtype) {
+Checkpoint from_gguf(Checkpoint model, std::optional<DType> dtype) {
   const Architecture* architecture = find_architecture(model.metadata);
   if (architecture == nullptr) {
     throw unsupported(model.path,
@@ -154,7 +159,9 @@ std::string from_gguf(Checkpoint& model, std::optional<DType> dtype) {
   model.metadata = {{{"format", "pt"}}};
   model.notes.add_loss("tokenizer_left_out",
                        "the tokenizer is not restored: copy its files from the original model.");
-  return fields.to_json() + '\n';
+  if (!model.folder) model.folder.emplace();
+  model.folder->set(kConfigFile, own_bytes(fields.to_json() + '\n'));
+  return model;
 }
 
 std::optional<Alignment> align(const Checkpoint& model, const Checkpoint& gguf) {
@@ -174,8 +181,7 @@ std::optional<Alignment> align(const Checkpoint& model, const Checkpoint& gguf) 
   Translation translation;
   try {
     const Config config(gguf.path, Json::parse(restore_config(settings, *architecture).to_json()));
-    const ModelFolder folder(model.files.empty() ? "" : parent_of(model.files.front()), "",
-                             Limits{});
+    const FolderReader folder(model);
     const bool has_scales = std::ranges::any_of(model.tensors, [](const Tensor& tensor) {
       return tensor.name.ends_with("_scale_inv") || tensor.name.ends_with("_scale");
     });

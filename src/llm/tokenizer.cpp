@@ -132,7 +132,7 @@ std::string token_text(Token token, std::size_t id, Kind kind) {
   return std::move(token.text);
 }
 
-void write_tokens(const ModelFolder& folder, Vocabulary vocabulary, Metadata& metadata) {
+void write_tokens(const FolderReader& folder, Vocabulary vocabulary, Metadata& metadata) {
   std::vector<std::string> texts;
   std::vector<std::int64_t> types;
   std::vector<double> scores;
@@ -164,14 +164,12 @@ void write_tokens(const ModelFolder& folder, Vocabulary vocabulary, Metadata& me
 // By name. As in transformers, files of their own win over tokenizer_config.json.
 std::map<std::string, std::string> chat_templates(const TokenizerFiles& files) {
   std::map<std::string, std::string> templates;
-  const ModelFolder& folder = files.folder;
+  const FolderReader& folder = files.folder;
   if (auto text = folder.text("chat_template.jinja")) templates["default"] = std::move(*text);
   const std::string more = "additional_chat_templates";
-  if (is_folder(folder.path_of(more))) {
-    for (const std::string& name : Folder(folder.path_of(more)).list()) {
-      if (!name.ends_with(".jinja") || name.starts_with('.')) continue;
-      templates[name.substr(0, name.rfind('.'))] = folder.text(join_path(more, name)).value_or("");
-    }
+  for (const std::string& name : folder.list(more)) {
+    if (!name.ends_with(".jinja") || name.starts_with('.')) continue;
+    templates[name.substr(0, name.rfind('.'))] = folder.text(join_path(more, name)).value_or("");
   }
   for (const Json& holder : {files.config, folder.json("chat_template.json")}) {
     const Json given = holder["chat_template"];
@@ -202,7 +200,7 @@ void write_chat_templates(const TokenizerFiles& files, Metadata& metadata) {
 
 // If the name has "phi3" or "phi-3" in it, llama.cpp has special tokens take the spaces after them,
 // and fails unless the tokens of Phi-3 are there.
-std::string name_for(const ModelFolder& folder, const Vocabulary& vocabulary,
+std::string name_for(const FolderReader& folder, const Vocabulary& vocabulary,
                      const SpecialTokens& special) {
   const bool like_phi =
       vocabulary.strips_after_tokens &&
@@ -217,7 +215,7 @@ std::string name_for(const ModelFolder& folder, const Vocabulary& vocabulary,
 
 }  // namespace
 
-void write_tokenizer(const ModelFolder& folder, const Config& config, std::uint64_t size,
+void write_tokenizer(const FolderReader& folder, const Config& config, std::uint64_t size,
                      const std::string& pre_tokenizer, Checkpoint& model) {
   constexpr auto kModelNames = std::to_array<const char*>({"gpt2", "llama", "bert"});
   Metadata& metadata = model.metadata;

@@ -60,7 +60,7 @@ class VocabularyReader {
       read_json_model();
     } else if (choose("tokenizer.model")) {
       read_sentence_piece();
-    } else if (choose("vocab.json") && folder_.folder().contains("merges.txt")) {
+    } else if (choose("vocab.json") && folder_.contains("merges.txt")) {
       put_all(folder_.json("vocab.json"));
       result_.merges = folder_.lines("merges.txt");
       std::erase_if(result_.merges, [](const std::string& line) {
@@ -82,7 +82,7 @@ class VocabularyReader {
  private:
   bool choose(const std::string& member) {
     file_ = folder_.path_of(member);
-    return folder_.folder().contains(member);
+    return folder_.contains(member);
   }
 
   void put(std::optional<std::uint64_t> id, Token token) {
@@ -181,7 +181,7 @@ class VocabularyReader {
 
   // Takes scores and types from tokenizer.model, unless tokenizer.json has moved on from it.
   bool adopt_scores() {
-    if (!folder_.folder().contains("tokenizer.model")) return false;
+    if (!folder_.contains("tokenizer.model")) return false;
     const std::vector<Token> pieces = pieces_of(sentence_piece_model());
     const std::vector<Json> added = files_.tokenizer["added_tokens"].items();
     std::vector<Token>& tokens = result_.tokens;
@@ -202,7 +202,7 @@ class VocabularyReader {
   }
 
   protobuf::Message sentence_piece_model() const {
-    return {folder_.folder().open("tokenizer.model"), folder_.limits()};
+    return {folder_.open("tokenizer.model"), folder_.limits()};
   }
 
   static std::vector<Token> pieces_of(const protobuf::Message& model) {
@@ -273,7 +273,7 @@ class VocabularyReader {
   }
 
   const TokenizerFiles& files_;
-  const ModelFolder& folder_;
+  const FolderReader& folder_;
   std::string file_;
   std::vector<std::string> beyond_;
   Vocabulary result_;

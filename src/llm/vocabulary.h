@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "anyweights/note.h"
-#include "llm/model_folder.h"
+#include "llm/folder_reader.h"
 
 namespace anyweights::llm {
 
@@ -34,7 +34,7 @@ struct Vocabulary {
 };
 
 struct TokenizerFiles {
-  const ModelFolder& folder;
+  const FolderReader& folder;
   Json tokenizer = folder.json("tokenizer.json");
   Json config = folder.json("tokenizer_config.json");
 };

@@ -1,7 +1,5 @@
 #include "model/detect.h"
 
-#include <algorithm>
-
 #include "core/errors.h"
 #include "io/compression.h"
 
@@ -19,12 +17,6 @@ const Format* format_of_directory(const Directory& directory) {
     if (format.probe_directory != nullptr && format.probe_directory(directory)) return &format;
   }
   return nullptr;
-}
-
-bool has_model_extension(const std::string& name) {
-  return std::ranges::any_of(all_formats(), [&](const Format& format) {
-    return std::ranges::count(format.info.extensions, extension_of(name)) > 0;
-  });
 }
 
 ModelFile unpacked(const ModelFile& file, const Limits& limits, const UnpackBudget& around) {

@@ -1,19 +1,31 @@
 // Which format a file or a directory is in.
 #pragma once
 
+#include <array>
 #include <string>
+#include <string_view>
 
 #include "formats/format.h"
 #include "io/unpack_budget.h"
 
 namespace anyweights {
 
+/// The names that Hugging Face libraries look for, in their order.
+constexpr auto kUsualNames = std::to_array<std::string_view>({
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+    "diffusion_pytorch_model.safetensors",
+    "diffusion_pytorch_model.safetensors.index.json",
+    "diffusion_pytorch_model.bin",
+    "adapter_model.safetensors",
+    "adapter_model.bin",
+});
+
 /// The first format that takes it, or null.
 const Format* format_of_file(const ModelFile& file);
 const Format* format_of_directory(const Directory& directory);
-
-/// Whether `name` ends as the files of some format do.
-bool has_model_extension(const std::string& name);
 
 /// The content of a compressed file, with the same neighbours.
 ModelFile unpacked(const ModelFile& file, const Limits& limits, const UnpackBudget& around);

@@ -4,8 +4,10 @@
 #include <limits>
 #include <map>
 
+#include "anyweights/arrays.h"
 #include "anyweights/checkpoint.h"
 #include "core/errors.h"
+#include "core/text.h"
 #include "io/file.h"
 #include "io/memory.h"
 #include "io/pump.h"
@@ -18,31 +20,42 @@ Job filling(const Bytes& data, std::uint64_t size) {
   return {.size = size, .traits = data.traits(), .least_piece_bytes = kHugePage};
 }
 
+void fill_memories(std::span<const Tensor> tensors, std::span<const std::span<std::byte>> memories,
+                   const Execution& execution) {
+  std::vector<Job> jobs;
+  jobs.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) jobs.push_back(filling(*tensor.data, tensor.data->size()));
+  pump(jobs, execution, [&](const Piece& piece, Scratch&) {
+    const Tensor& tensor = tensors[piece.job];
+    const std::span<std::byte> out = memories[piece.job].subspan(piece.offset, piece.size);
+    reading_tensor(tensor.name, [&] { tensor.data->read(piece.offset, out); });
+  });
+}
+
 // Copies the tensors whose buffers are still null.
 void load_missing(std::span<const Tensor> tensors, std::vector<Buffer>& buffers,
                   const Execution& execution, bool verify) {
   const std::vector<std::size_t> ties = find_ties(tensors);
-  std::vector<const Tensor*> wanted;
+  std::vector<std::size_t> indices;
+  std::vector<Tensor> wanted;
   std::vector<std::size_t> sizes;
-  std::vector<Job> jobs;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const Bytes& data = *tensors[i].data;
     if (const Error* absence = data.absence()) throw about_tensor(tensors[i].name, *absence);
     if (buffers[i].data || ties[i] != i) continue;
-    wanted.push_back(&tensors[i]);
+    indices.push_back(i);
+    wanted.push_back(tensors[i]);
     sizes.push_back(data.size());
-    jobs.push_back(filling(data, data.size()));
   }
 
   const std::vector<Buffer> fresh = allocate(sizes);
-  pump(jobs, execution, [&](const Piece& piece, Scratch&) {
-    const Tensor& tensor = *wanted[piece.job];
-    const std::span<std::byte> out = fresh[piece.job].span().subspan(piece.offset, piece.size);
-    reading_tensor(tensor.name, [&] { tensor.data->read(piece.offset, out); });
-  });
+  std::vector<std::span<std::byte>> memories;
+  memories.reserve(fresh.size());
+  for (const Buffer& buffer : fresh) memories.push_back(buffer.span());
+  fill_memories(wanted, memories, execution);
   for (std::size_t job = 0; job < wanted.size(); ++job) {
-    if (verify) reading_tensor(wanted[job]->name, [&] { wanted[job]->data->verify(); });
-    buffers[static_cast<std::size_t>(wanted[job] - tensors.data())] = fresh[job];
+    if (verify) reading_tensor(wanted[job].name, [&] { wanted[job].data->verify(); });
+    buffers[indices[job]] = fresh[job];
   }
   for (std::size_t i = 0; i < tensors.size(); ++i) buffers[i] = buffers[ties[i]];
 }
@@ -99,6 +112,18 @@ void read(const Tensor& tensor, std::uint64_t offset, std::span<std::byte> out,
       tensor.data->read(offset + piece.offset, out.subspan(piece.offset, piece.size));
     });
   });
+}
+
+void read_into(std::span<const Tensor> tensors, std::span<const std::span<std::byte>> memories,
+               const Execution& execution) {
+  if (memories.size() != tensors.size()) throw misuse("there must be memory for each tensor");
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (memories[i].size() != tensors[i].data->size()) {
+      throw misuse("the memory does not fit tensor " + quote(tensors[i].name));
+    }
+    prefer_huge_pages(memories[i]);
+  }
+  fill_memories(tensors, memories, execution);
 }
 
 }  // namespace anyweights

@@ -15,33 +15,17 @@
 #include "core/names.h"
 #include "core/text.h"
 #include "formats/common/non_models.h"
-#include "formats/common/shards.h"
-#include "formats/dcp/dcp.h"
 #include "formats/format.h"
-#include "formats/safetensors/state.h"
-#include "formats/tensorflow/files.h"
 #include "io/compression.h"
-#include "io/file.h"
-#include "io/remote.h"
+#include "io/file_system.h"
 #include "model/detect.h"
+#include "model/folder.h"
+#include "model/shards.h"
 
 namespace anyweights {
 namespace {
 
 using Names = std::vector<std::string>;
-
-// The names that Hugging Face libraries look for, in their order.
-constexpr auto kUsualNames = std::to_array<std::string_view>({
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-    "diffusion_pytorch_model.safetensors",
-    "diffusion_pytorch_model.safetensors.index.json",
-    "diffusion_pytorch_model.bin",
-    "adapter_model.safetensors",
-    "adapter_model.bin",
-});
 
 template <class Predicate>
 Names filtered(const Names& names, const Predicate& wanted) {
@@ -112,7 +96,7 @@ class Opener {
     const std::string& head = source.head;
     if (const Format* format = format_of_file(source)) return format->read_file(source, options_);
     if (looks_like_zip(head)) return open_zip(source);
-    if (looks_like_tar(head)) return read_archive(source, read_tar(source), "tar");
+    if (looks_like_tar(head)) return read_archive(source, read_tar(source), Origin::Archive::tar);
     if (const auto compression = compression_of(head)) {
       const Opener inner = inside(source);
       return wrapped(inner.read_source(unpacked(source, options_.limits, inner.budget_)),
@@ -131,11 +115,11 @@ class Opener {
   }
 
   static Checkpoint wrapped(Checkpoint checkpoint, const std::string& wrapper) {
+    checkpoint.origin.is_wrapped = true;
     checkpoint.layout += (checkpoint.layout.empty() ? "" : ", ") + wrapper;
     return checkpoint;
   }
 
-  // Torch writes its pickle first, so what is left of a checkpoint still says what it held.
   Checkpoint open_zip(const Source& source) const {
     Archive::Members members;
     try {
@@ -143,24 +127,26 @@ class Opener {
     } catch (const Error& error) {
       if (!options_.tolerate_damage || error.kind() != Error::Kind::corrupt) throw;
       members = salvage_zip(source, options_.limits);
-      const auto pickle = std::ranges::find_if(
-          members, [](const auto& member) { return base_name(member.first) == "data.pkl"; });
-      if (pickle == members.end()) throw;
-      members.emplace(parent_of(pickle->first) + "version", own_bytes("3\n"));
-      Checkpoint checkpoint = read_archive(source, members, "zip");
+      const auto completes = [&](const Format& format) {
+        return format.complete_cut_zip != nullptr && format.complete_cut_zip(members);
+      };
+      if (!std::ranges::any_of(all_formats(), completes)) throw;
+      Checkpoint checkpoint = read_archive(source, members, Origin::Archive::zip);
       checkpoint.faults.push_back(error);
       return checkpoint;
     }
-    return read_archive(source, members, "zip");
+    return read_archive(source, members, Origin::Archive::zip);
   }
 
   Checkpoint read_archive(const Source& source, const Archive::Members& members,
-                          const std::string& kind) const {
+                          Origin::Archive kind) const {
+    const std::string label = kind == Origin::Archive::zip ? "zip" : "tar";
     budget_.entering(source, options_.limits).spend(source, members);
     const Archive archive(source.name, members);
     std::optional<Checkpoint> checkpoint = read_as_format(archive);
-    if (!checkpoint) return wrapped(inside(source).search(archive, true), "in " + kind);
-    checkpoint->layout = kind;
+    if (!checkpoint) return wrapped(inside(source).search(archive, true), "in " + label);
+    checkpoint->layout = label;
+    checkpoint->origin.archive = kind;
     for (const auto& member : members) checkpoint->members.push_back(member.second);
     return std::move(*checkpoint);
   }
@@ -197,8 +183,16 @@ class Opener {
     if (const auto usual = usual_member(members)) {
       return open_member(ModelFile::in(directory, *usual));
     }
-    if (auto chunked = dcp::read_among(directory, members, options_)) return std::move(*chunked);
-    const Names nominees = nominate(directory, tensorflow::without_parts(directory, members));
+    Names wholes = members;
+    for (const Format& format : all_formats()) {
+      const ShardHooks& hooks = format.shards;
+      if (hooks.read_among != nullptr) {
+        if (auto model = hooks.read_among(directory, members, options_)) return std::move(*model);
+      }
+      if (hooks.without_parts != nullptr)
+        wholes = hooks.without_parts(directory, std::move(wholes));
+    }
+    const Names nominees = nominate(directory, wholes);
     if (nominees.empty()) {
       throw unsupported(directory.name(), "holds no model that this version reads",
                         is_archive
@@ -208,7 +202,7 @@ class Opener {
     if (const auto shard = common_shard_name(nominees)) {
       const ModelFile first = ModelFile::in(directory, nominees.front());
       const Format* format = format_of_file(first);
-      if (format != nullptr && format->gathers_shards) return open_source(first);
+      if (format != nullptr && format->shards.read_file_gathers) return open_source(first);
       return read_numbered_shards(directory, *shard, options_, shard_opener());
     }
     if (nominees.size() == 1) return open_source(ModelFile::in(directory, nominees.front()));
@@ -277,9 +271,12 @@ class Opener {
 // Readers mark a damaged tensor as absent, because they meet it before it has a name.
 Checkpoint finished(Checkpoint checkpoint, const std::string& path, const OpenOptions& options) {
   checkpoint.path = path;
+  checkpoint.origin.limits = options.limits;
   check_tensor_limit(path, checkpoint.tensors.size(), options.limits);
-  // One state spans all the shards, so it waits until they are together.
-  if (checkpoint.format == "safetensors") safetensors::restore_state(checkpoint, options.limits);
+  const Format* format = find_format(checkpoint.format);
+  if (format != nullptr && format->shards.after_joining != nullptr) {
+    format->shards.after_joining(checkpoint, options.limits);
+  }
   if (options.tolerate_damage) return checkpoint;
   for (const Tensor& tensor : checkpoint.tensors) {
     const Error* absence = tensor.data->absence();
@@ -290,30 +287,56 @@ Checkpoint finished(Checkpoint checkpoint, const std::string& path, const OpenOp
   return checkpoint;
 }
 
-Checkpoint open_entered(const std::string& path, const OpenOptions& options) {
-  const Opener opener(options);
-  if (is_folder(path)) return finished(opener.open_folder(Folder(path)), path, options);
+// `path` itself, unless there is no such file and it is the prefix of a model's files.
+std::string resolve_prefix(const FileSystem& files, const Folder& parent, const std::string& path) {
+  if (!files.is_missing(path) || !files.is_folder(parent.name() + ".")) return path;
+  for (const Format& format : all_formats()) {
+    if (format.shards.member_for_prefix == nullptr) continue;
+    if (auto member = format.shards.member_for_prefix(parent, base_name(path))) {
+      return parent.name() + *member;
+    }
+  }
+  return path;
+}
 
-  const Folder folder(parent_of(path));
-  ModelFile file = ModelFile::alone(open_file(tensorflow::resolve_prefix(path)));
-  file.directory = &folder;
+Checkpoint open_folder(const FileSystem& files, const std::string& path,
+                       const OpenOptions& options) {
+  Checkpoint checkpoint = Opener(options).open_folder(*files.folder(path));
+  checkpoint.origin.kind = Origin::Kind::folder;
+  checkpoint.folder = pin_folder(files, path);
+  return checkpoint;
+}
+
+Checkpoint open_one_file(const FileSystem& files, const std::string& path,
+                         const OpenOptions& options) {
+  const std::shared_ptr<const Folder> parent = files.folder(parent_of(path));
+  ModelFile file = ModelFile::alone(files.open(resolve_prefix(files, *parent, path)));
+  file.directory = parent.get();
   file.member = base_name(file.name);
-  Checkpoint checkpoint = opener.open_member(file);
+  Checkpoint checkpoint = Opener(options).open_member(file);
+  checkpoint.origin.kind = Origin::Kind::file;
+  if (path.ends_with(kIndexSuffix)) {
+    checkpoint.origin.kind = Origin::Kind::index;
+    checkpoint.folder = pin_folder(files, parent->name());
+  }
   const auto shard = ShardName::parse(base_name(path));
   if (shard && shard->count > 1 && checkpoint.files.size() == 1) {
     checkpoint.notes.add("one_shard",
                          fmt::format("this is shard {} of {}; its folder opens as the whole model.",
                                      shard->number, shard->count));
   }
-  return finished(std::move(checkpoint), path, options);
+  return checkpoint;
 }
 
 }  // namespace
 
 Checkpoint open(const std::string& path, const OpenOptions& options) {
-  const remote::Visit visit;
-  Checkpoint checkpoint = open_entered(visit.enter(path), options);
-  for (const std::string& warning : visit.take_warnings()) checkpoint.notes.add("server", warning);
+  const FileSystem files(options.session);
+  const std::string name = files.resolve(path);
+  const auto opening = files.is_folder(name) ? open_folder : open_one_file;
+  Checkpoint checkpoint = finished(opening(files, name, options), name, options);
+  checkpoint.origin.session = files.session();
+  files.take_warnings(checkpoint.notes);
   return checkpoint;
 }
 

@@ -1,4 +1,4 @@
-#include "formats/common/shards.h"
+#include "model/shards.h"
 
 #include <fmt/core.h>
 
@@ -179,6 +179,12 @@ Checkpoint read_numbered_shards(const Directory& directory, const ShardName& any
   ShardName shard = any;
   for (shard.number = 1; shard.number <= shard.count; ++shard.number) shards.insert(shard.text());
   return Assembler(directory, directory.name(), options, {}).assemble(shards, open_shard);
+}
+
+std::set<std::string> shards_listed_by(const Source& index, const Limits& limits) {
+  std::set<std::string> shards;
+  for (const auto& entry : read_weight_map(index, {}, limits)) shards.insert(entry.second);
+  return shards;
 }
 
 }  // namespace anyweights

@@ -1,11 +1,10 @@
-#include "report/page.h"
+#include "page.h"
 
 #include <fmt/core.h>
+#include <openssl/evp.h>
 #include <openssl/sha.h>
 
 #include <array>
-
-#include "codecs/base64.h"
 
 namespace anyweights::report {
 namespace {
@@ -14,7 +13,9 @@ namespace {
 std::string hash_of(std::string_view source) {
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
   SHA256(reinterpret_cast<const unsigned char*>(source.data()), source.size(), digest.data());
-  return "sha256-" + to_base64({reinterpret_cast<const char*>(digest.data()), digest.size()});
+  std::array<unsigned char, 2 * SHA256_DIGEST_LENGTH> base64{};
+  const int size = EVP_EncodeBlock(base64.data(), digest.data(), SHA256_DIGEST_LENGTH);
+  return "sha256-" + std::string(base64.begin(), base64.begin() + size);
 }
 
 // With no "<", no text can end the element that holds the JSON.

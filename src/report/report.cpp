@@ -5,14 +5,14 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <filesystem>
+#include <fstream>
 
+#include "anyweights/error_messages.h"
 #include "anyweights/json_writer.h"
-#include "core/errors.h"
-#include "core/text.h"
-#include "io/output.h"
-#include "io/remote.h"
-#include "io/sink.h"
-#include "report/page.h"
+#include "anyweights/remote.h"
+#include "anyweights/text.h"
+#include "page.h"
 
 namespace anyweights {
 namespace {
@@ -41,8 +41,8 @@ void write_values(JsonWriter& json, const Statistics& values) {
   json.integers(values.histogram.counts).end_array();
 }
 
-void write_tensors(JsonWriter& json, std::span<const Tensor> tensors,
-                   std::span<const std::optional<Statistics>> values) {
+void write_tensor_rows(JsonWriter& json, std::span<const Tensor> tensors,
+                       std::span<const std::optional<Statistics>> values) {
   const std::vector<std::size_t> ties = find_ties(tensors);
   json.key("tensors").begin_array();
   for (std::size_t i = 0; i < tensors.size(); ++i) {
@@ -75,9 +75,10 @@ void write_metadata(JsonWriter& json, const Checkpoint& model) {
 }
 
 std::vector<ScanReport> scan_or_say_why(const std::string& path, const Limits& limits,
-                                        const Execution& execution) {
+                                        const Execution& execution,
+                                        const std::shared_ptr<RemoteSession>& session) {
   try {
-    return scan(path, limits, execution);
+    return scan(path, limits, execution, session);
   } catch (const Error& error) {
     return {{without_secrets(path), {}, {{Finding::Kind::unread, {}, error.what()}}}};
   }
@@ -95,23 +96,25 @@ void write_scans(JsonWriter& json, std::span<const ScanReport> scans) {
   json.end_array();
 }
 
-bool may_replace(const std::string& path) {
+// An empty file, or an earlier report, may go without `force`.
+bool is_expendable(const std::string& path) {
   constexpr std::size_t kHead = 256;
-  if (!would_replace(path)) return true;
-  const std::string head = read_string(*open_file(path).bytes, 0, kHead);
-  return head.empty() || report::is_page(head);
+  if (std::error_code error; !std::filesystem::is_regular_file(path, error)) return false;
+  std::ifstream file(path, std::ios::binary);
+  std::string head(kHead, '\0');
+  head.resize(static_cast<std::size_t>(file.read(head.data(), kHead).gcount()));
+  return file.is_open() && (head.empty() || report::is_page(head));
 }
 
 void publish(const std::string& path, bool replace, std::string page) {
-  const Output output{{{path, {{0, own_bytes(std::move(page))}}}}, {}};
-  write_output(output, {.force = replace || may_replace(path)});
+  save_bytes(own_bytes(std::move(page)), path, {.force = replace || is_expendable(path)});
 }
 
 }  // namespace
 
 ReportFile::ReportFile(std::string path, bool force) : path_(std::move(path)), replace_(force) {
   if (path_.empty()) throw misuse("the path of the report is empty");
-  if (!force && !may_replace(path_)) throw already_exists(path_);
+  save_bytes(own_bytes({}), path_, {.force = force || is_expendable(path_), .dry_run = true});
 }
 
 void ReportFile::write(const std::string& source, const Checkpoint& model,
@@ -126,9 +129,9 @@ void ReportFile::write(const std::string& source, const Checkpoint& model,
   JsonWriter json(JsonWriter::Style::compact);
   shown(json.begin_object().key("path"), model.path);
   shown(json.key("format").text(model.format).key("layout"), model.layout);
-  write_tensors(json, model.tensors, values);
+  write_tensor_rows(json, model.tensors, values);
   write_metadata(json, model);
-  write_scans(json, scan_or_say_why(source, limits, execution));
+  write_scans(json, scan_or_say_why(source, limits, execution, model.origin.session));
   shown(json.key("notes"), notes);
   publish(path_, replace_, report::assemble("model", json.end_object().take()));
 }

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "anyweights/transform.h"
 #include "core/errors.h"
 #include "core/text.h"
 #include "kernels/cast.h"
@@ -30,34 +31,30 @@ Tensor cast(const Tensor& tensor, DType dtype) {
   return as_floats(tensor, dtype);
 }
 
-CastPlan::CastPlan(Checkpoint& checkpoint, DType dtype) {
-  require_cast_target(dtype);
-  const std::vector<std::size_t> ties = find_ties(checkpoint.tensors);
+bool is_cast_target(DType dtype) { return kernels::is_castable(dtype); }
+
+Checkpoint CountedCast::apply(Checkpoint model, DType dtype) {
   std::vector<std::string> kept;
-  for (std::size_t i = 0; i < ties.size(); ++i) {
-    Tensor& tensor = checkpoint.tensors[i] = decoded(checkpoint.tensors[i]);
-    if (!kernels::is_castable(tensor.dtype)) {
-      const DTypeInfo::Kind kind = info(tensor.dtype).kind;
-      if (kind == DTypeInfo::Kind::floating || kind == DTypeInfo::Kind::complex) {
-        kept.push_back(tensor.name);
-      }
-      continue;
-    }
-    if (ties[i] == i) {
+  model = map_tensors(std::move(model), [&](const Tensor& given) {
+    Tensor tensor = decoded(given);
+    const DTypeInfo::Kind kind = info(tensor.dtype).kind;
+    if (kernels::is_castable(tensor.dtype)) {
       counters_.emplace_back(tensor.name, std::make_shared<OverflowCounter::element_type>(0));
       tensor.data = cast_view(tensor.data, tensor.dtype, dtype, counters_.back().second);
-    } else {
-      tensor.data = checkpoint.tensors[ties[i]].data;
+      tensor.dtype = dtype;
+    } else if (kind == DTypeInfo::Kind::floating || kind == DTypeInfo::Kind::complex) {
+      kept.push_back(tensor.name);
     }
-    tensor.dtype = dtype;
-  }
+    return tensor;
+  });
   if (!kept.empty()) {
-    checkpoint.notes.add("not_cast",
-                         "complex and sub-byte tensors are not cast: " + quote_some(kept) + ".");
+    model.notes.add("not_cast",
+                    "complex and sub-byte tensors are not cast: " + quote_some(kept) + ".");
   }
+  return model;
 }
 
-std::vector<ConvertReport::Overflow> CastPlan::overflows() const {
+std::vector<ConvertReport::Overflow> CountedCast::overflows() const {
   std::vector<ConvertReport::Overflow> overflows;
   for (const auto& [name, counter] : counters_) {
     if (*counter > 0) overflows.push_back({name, *counter});

@@ -9,10 +9,10 @@
 namespace anyweights {
 
 /// Casts the floating tensors of a checkpoint, and keeps count of what overflows as they are read.
-class CastPlan {
+class CountedCast {
  public:
-  /// Tied tensors stay tied. Says in `checkpoint.notes` which floating tensors it left alone.
-  CastPlan(Checkpoint& checkpoint, DType dtype);
+  /// Says in the notes which floating tensors it left alone.
+  Checkpoint apply(Checkpoint model, DType dtype);
 
   /// Right once each tensor has been read exactly once.
   std::vector<ConvertReport::Overflow> overflows() const;

@@ -1,7 +1,13 @@
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "anyweights/convert.h"
+#include "anyweights/transform.h"
+#include "core/errors.h"
 #include "core/names.h"
+#include "core/text.h"
+#include "llm/type_plan.h"
 #include "views/blocks.h"
 
 namespace anyweights {
@@ -27,16 +33,58 @@ Checkpoint spell_out_quantization(Checkpoint checkpoint) {
 }
 
 Checkpoint dequantize(Checkpoint checkpoint) {
-  for (Tensor& tensor : checkpoint.tensors) {
-    if (is_block_type(tensor.dtype)) {
-      tensor = decoded(tensor);
-      checkpoint.metadata.erase("general.file_type");
-    }
-    if (!tensor.quantization) continue;
-    const Tensor real = tensor.quantization->real;
-    tensor = {tensor.name, real.dtype, real.shape, real.data};
+  if (std::ranges::any_of(checkpoint.tensors, is_block_type, &Tensor::dtype)) {
+    checkpoint.metadata.erase("general.file_type");
   }
-  return checkpoint;
+  return map_tensors(std::move(checkpoint), [](const Tensor& tensor) {
+    if (!tensor.quantization) return decoded(tensor);
+    const Tensor& real = tensor.quantization->real;
+    return Tensor{tensor.name, real.dtype, real.shape, real.data};
+  });
+}
+
+Checkpoint plain_tensors(Checkpoint checkpoint, const Selection& selection, bool as_reals) {
+  checkpoint = select(std::move(checkpoint), selection);
+  if (as_reals) checkpoint = dequantize(std::move(checkpoint));
+  return spell_out_quantization(std::move(checkpoint));
+}
+
+std::vector<std::string> mix_names() {
+  std::vector<std::string> names;
+  for (const llm::Mix& mix : llm::all_mixes()) names.emplace_back(mix.name);
+  return names;
+}
+
+TensorType TensorType::parse(std::string_view rule) {
+  const std::size_t equals = rule.rfind('=');
+  if (equals == std::string_view::npos) {
+    throw misuse("a tensor type is GLOB=TYPE, not " + quote(rule),
+                 "as in '*.ffn_down.weight=Q6_K'.");
+  }
+  const DType dtype = parse_dtype(rule.substr(equals + 1)).value_or(DType::UNKNOWN);
+  llm::require_makeable(dtype, rule.substr(equals + 1));
+  return {std::string(rule.substr(0, equals)), dtype};
+}
+
+Tensor quantize(const Tensor& tensor, DType dtype, std::vector<float> importance) {
+  llm::require_makeable(dtype, info(dtype).name);
+  const Shape& shape = tensor.shape;
+  if (!is_real(tensor.dtype) || shape.empty() || shape.back() % info(dtype).block_elements != 0 ||
+      byte_count(tensor.dtype, shape) != tensor.data->size()) {
+    throw misuse(fmt::format("cannot quantize tensor {}, which is {} {}, to {}", quote(tensor.name),
+                             info(tensor.dtype).name, shape_text(shape), info(dtype).name),
+                 fmt::format("it must be floating, with rows that are a multiple of {}.",
+                             info(dtype).block_elements));
+  }
+  if (importance.empty() || tensor.data->size() == 0) return encoded(tensor, dtype);
+  const bool fits = importance.size() == shape.back() ||
+                    (shape.size() == 3 && importance.size() == shape[0] * shape[2]);
+  importance = fits ? llm::normalized(std::move(importance), shape.back()) : std::vector<float>();
+  if (importance.empty()) {
+    throw misuse("the importance for tensor " + quote(tensor.name) +
+                 " must be a number of 0 or more for each column");
+  }
+  return encoded(tensor, dtype, std::move(importance));
 }
 
 }  // namespace anyweights

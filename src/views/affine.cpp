@@ -36,12 +36,9 @@ class Scaled final : public BoxedView {
         values_(std::move(values)),
         scale_(std::move(scale)),
         offset_(std::move(offset)),
-        role_(role) {}
-
-  void verify() const override {
-    values_.data->verify();
-    scale_.data->verify();
-    if (offset_) offset_->data->verify();
+        role_(role) {
+    add_source(scale_.data);
+    if (offset_) add_source(offset_->data);
   }
 
  private:

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/bytes.h"
+
 namespace anyweights {
 namespace {
 
@@ -11,11 +13,9 @@ class Joined final : public Bytes {
   Joined(std::vector<BytesPtr> parts, std::vector<std::uint64_t> starts)
       : Bytes(starts.back()), parts_(std::move(parts)), starts_(std::move(starts)) {
     for (const BytesPtr& part : parts_) {
-      const Traits traits = part->traits();
-      traits_.forward_only |= traits.forward_only;
-      traits_.scattered |= traits.scattered;
-      traits_.remote |= traits.remote;
-      traits_.checksummed &= traits.checksummed;
+      const bool all_checksummed = traits_.checksummed && part->traits().checksummed;
+      traits_ = combined(traits_, part->traits());
+      traits_.checksummed = all_checksummed;
       if (absence_ == nullptr) absence_ = part->absence();
     }
   }

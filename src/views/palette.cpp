@@ -11,11 +11,8 @@ namespace {
 class LookedUp final : public BoxedView {
  public:
   LookedUp(const Tensor& indices, Palettes palettes)
-      : BoxedView(indices, palettes.block, palettes.entry_bytes), palettes_(std::move(palettes)) {}
-
-  void verify() const override {
-    source().verify();
-    palettes_.tables->verify();
+      : BoxedView(indices, palettes.block, palettes.entry_bytes), palettes_(std::move(palettes)) {
+    add_source(palettes_.tables);
   }
 
  private:

@@ -2,12 +2,12 @@
 
 #include <utility>
 
+#include "anyweights/arrays.h"
 #include "anyweights/checkpoint.h"
 #include "core/bytes.h"
 #include "core/errors.h"
 #include "core/text.h"
 #include "views/assembled.h"
-#include "views/share.h"
 #include "views/strided.h"
 
 namespace anyweights {

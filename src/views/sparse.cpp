@@ -19,15 +19,12 @@ class Densified final : public BlockView {
   Densified(SparseRuns runs, std::uint64_t size)
       : BlockView(runs.values, size, info(runs.dtype).block_bytes),
         count_(runs.run_bytes == 0 ? 0 : runs.values->size() / runs.run_bytes),
-        runs_(std::move(runs)) {}
-
-  void verify() const override {
-    for (const BytesPtr& indices : runs_.indices) indices->verify();
-    source().verify();
+        runs_(std::move(runs)) {
+    for (const BytesPtr& indices : runs_.indices) add_source(indices);
   }
 
   Traits traits() const override {
-    Traits traits = source().traits();
+    Traits traits = View::traits();
     traits.scattered = true;
     return traits;
   }
@@ -86,11 +83,8 @@ class Densified final : public BlockView {
 class MaskedView : public BlockView {
  public:
   MaskedView(BytesPtr values, std::size_t width, BytesPtr mask)
-      : BlockView(std::move(values), mask->size() * width, width), mask_(std::move(mask)) {}
-
-  void verify() const override {
-    source().verify();
-    mask_->verify();
+      : BlockView(std::move(values), mask->size() * width, width), mask_(std::move(mask)) {
+    add_source(mask_);
   }
 
  protected:

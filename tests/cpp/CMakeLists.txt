@@ -6,11 +6,13 @@ require(${ANYWEIGHTS_MISSING})
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp ../releases/*/api.cpp)
 set(fuzz ${PROJECT_SOURCE_DIR}/fuzz)
-add_executable(anyweights_tests ${sources} ${fuzz}/codecs.cpp ${fuzz}/models.cpp ${fuzz}/targets.cpp)
+list(APPEND sources ${fuzz}/codecs.cpp ${fuzz}/jobs.cpp ${fuzz}/models.cpp ${fuzz}/targets.cpp)
+add_executable(anyweights_tests ${sources})
 target_include_directories(anyweights_tests PRIVATE ${fuzz})
 target_link_libraries(anyweights_tests PRIVATE anyweights_internal ZLIB::ZLIB GTest::gmock_main)
 # Optimizing the tests themselves would cost more time than it saves.
 target_compile_options(anyweights_tests PRIVATE -O0)
+set_target_properties(anyweights_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 6)
 include(GoogleTest)
 gtest_discover_tests(anyweights_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests/fixtures
                      DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 1200)

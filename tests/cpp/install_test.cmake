@@ -17,6 +17,6 @@ run(${CMAKE_COMMAND} -S ${SOURCE}/examples/cpp -B ${work}/build -DCMAKE_PREFIX_P
 run(${CMAKE_COMMAND} --build ${work}/build)
 run(${work}/build/to_bf16 ${SOURCE}/examples/checkpoint.pt ${work}/out.safetensors)
 run(${work}/prefix/bin/anyweights inspect ${work}/out.safetensors)
-if(NOT output MATCHES "model.embed.weight +BF16 +\\[32, 8\\]")
+if(NOT output MATCHES "also holds [^\n]*epoch.*model.embed.weight +BF16 +\\[32, 8\\]")
   message(FATAL_ERROR "The example wrote something else:\n${output}")
 endif()

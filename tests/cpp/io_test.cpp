@@ -74,7 +74,8 @@ TEST(Directory, RefusesNamesThatLeaveIt) {
   std::filesystem::create_directory(folder / "model");
   for (const std::string& name :
        {secret, std::string("../secret"), std::string("a/../../secret")}) {
-    EXPECT_THAT(failure_of([&] { Folder(folder / "model").open(name); }), HasSubstr("outside"));
+    EXPECT_THAT(failure_of([&] { LocalFolder(folder / "model").open(name); }),
+                HasSubstr("outside"));
   }
 }
 

@@ -86,13 +86,15 @@ TEST_F(Pickle, NamesWhatIsWrongWithIt) {
 TEST_F(Pickle, ThatDoublesAtEveryLevelMeetsTheLimit) {
   Value* node = tensor();
   for (int level = 0; level < 60; ++level) node = arena->tuple({node, node});
-  EXPECT_THAT(failure_of([&] { python::flatten(arena, node); }), HasSubstr("limit objects"));
+  EXPECT_THAT(failure_of([&] { python::flatten(*arena, {arena, node}); }),
+              HasSubstr("limit objects"));
 }
 
 TEST_F(Pickle, ThatNestsDeeplyMeetsTheLimit) {
   Value* node = tensor();
   for (int level = 0; level < 50'000; ++level) node = arena->tuple({node});
-  EXPECT_THAT(failure_of([&] { python::flatten(arena, node); }), HasSubstr("limit depth"));
+  EXPECT_THAT(failure_of([&] { python::flatten(*arena, {arena, node}); }),
+              HasSubstr("limit depth"));
 }
 
 TEST_F(Pickle, WhoseObjectsAllReferToEachOtherNamesEachTensorOnce) {
@@ -102,7 +104,7 @@ TEST_F(Pickle, WhoseObjectsAllReferToEachOtherNamesEachTensorOnce) {
     auto& items = node->as<Value::List>()->items;
     items.insert(items.end(), nodes.begin(), nodes.end());
   }
-  EXPECT_EQ(python::flatten(arena, nodes[0]).tensors.size(), nodes.size());
+  EXPECT_EQ(python::flatten(*arena, {arena, nodes[0]}).tensors.size(), nodes.size());
 }
 
 }  // namespace

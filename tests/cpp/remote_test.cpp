@@ -5,7 +5,7 @@
 #include <random>
 #include <thread>
 
-#include "io/remote.h"
+#include "io/paths.h"
 #include "io/remote/hub_address.h"
 #include "io/remote/read_ahead.h"
 

@@ -1,11 +1,13 @@
 import functools
+import sys
+import warnings
 from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
 from anyweights import _core
-from anyweights._errors import UsageError
+from anyweights._errors import LossWarning, UsageError
 from anyweights._frameworks import Framework
 
 # ml_dtypes gives a 4-bit float a byte to itself. The 6-bit ones have no agreed packing.
@@ -39,6 +41,11 @@ class Adapter(Framework):
         return isinstance(value, np.ndarray | np.number | np.bool_)
 
     def describe(self, array: Any) -> _core.Tensor:
+        # Importing numpy.ma is slow, and no array is masked until someone has.
+        if (masked := sys.modules.get("numpy.ma")) and masked.is_masked(array):
+            message = "left out the mask of an array, so the values under it count as any others. "
+            message += "Save `array.filled(...)`, or `array.mask` beside it."
+            warnings.warn(message, LossWarning, stacklevel=4)
         array = np.asarray(array)
         if array.dtype.name == _SPECIAL["F4"]:
             if array.size % 2:
@@ -55,6 +62,6 @@ class Adapter(Framework):
         return _core.from_memory(array.ctypes.data, array.dtype.name, array.shape, strides, array)
 
     def identity(self, array: Any) -> Hashable:
-        if not isinstance(array, np.ndarray):
+        if not isinstance(array, np.ndarray) or hasattr(array, "mask"):
             return id(array)
         return array.ctypes.data, array.dtype, array.shape, array.strides

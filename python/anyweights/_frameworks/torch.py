@@ -13,6 +13,11 @@ DTYPES: dict[str, Any] = {
 } | {"F6_E2M3": torch.uint8, "F6_E3M2": torch.uint8}
 
 
+def _has_memory(array: Any) -> bool:
+    """Lazy, XLA and wrapper tensors have none, so their addresses tell nothing apart."""
+    return not array.numel() or bool(array.data_ptr() - array.storage_offset() * array.itemsize > 0)
+
+
 class Adapter(Framework):
     name = "torch"
 
@@ -65,10 +70,12 @@ class Adapter(Framework):
             return self._describe_quantized(array.cpu())
         if array.is_meta:
             raise UsageError("a meta tensor has no values to save.")
+        if hasattr(type(array), "trigger_wait"):  # The result of a collective.
+            array = array.wait()
         array = array.detach()
         array = (array if array.layout == torch.strided else array.to_dense()).cpu()
         array = array.resolve_conj().resolve_neg()
-        if array.numel() and not array.data_ptr():
+        if not _has_memory(array):
             raise UsageError(
                 f"a {type(array).__name__} has no memory of its own; save a plain tensor."
             )
@@ -76,7 +83,7 @@ class Adapter(Framework):
         return _core.from_memory(array.data_ptr(), dtype, array.shape, array.stride(), array)
 
     def identity(self, array: Any) -> Hashable:
-        if array.layout != torch.strided or array.is_quantized:
+        if array.layout != torch.strided or array.is_quantized or not _has_memory(array):
             return id(array)
         place = array.device, array.data_ptr(), array.shape, array.stride()
         return *place, array.dtype, array.is_conj(), array.is_neg()

@@ -11,14 +11,7 @@ from anyweights._options import Path
 from anyweights.distributed._shares import default_threads
 
 
-def convert(
-    source: Path, target: Path, *, group: Any = None, threads: int = 0, **options: Any
-) -> ConvertReport:
-    """`anyweights.convert`, with each rank of `group` writing some of the output's shards.
-
-    Every rank makes the same call, and gets the same report or the same error. `target` must lie
-    on storage that they share. Shards that an unfinished run left whole are kept.
-    """
+def team_of(group: Any) -> Team:
     if not dist.is_initialized():
         raise UsageError("call torch.distributed.init_process_group first.")
     if (rank := dist.get_rank(group)) < 0:
@@ -30,7 +23,17 @@ def convert(
         dist.all_gather_object(messages, message, group)
         return messages
 
-    team = Team(rank, size, exchange)
+    return Team(rank, size, exchange)
+
+
+def convert(
+    source: Path, target: Path, *, group: Any = None, threads: int = 0, **options: Any
+) -> ConvertReport:
+    """`anyweights.convert`, with each rank of `group` writing some of the output's shards.
+
+    Every rank makes the same call, and gets the same report or the same error. `target` must lie
+    on storage that they share. Shards that an unfinished run left whole are kept.
+    """
     return _operations.convert(
-        source, target, team=team, threads=threads or default_threads(), **options
+        source, target, team=team_of(group), threads=threads or default_threads(), **options
     )

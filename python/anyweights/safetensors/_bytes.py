@@ -117,7 +117,7 @@ def to_file(
         if os.path.isdir(filename) or os.fsdecode(filename).endswith("/"):
             raise IsADirectoryError(errno.EISDIR, "", os.fsdecode(filename))
         os.stat(os.path.dirname(filename) or ".")  # Unlike `anyweights.save`, this makes no folder.
-        options = _options.saving(format="safetensors")
+        options = _options.writing(force=True, format="safetensors")
         _core.save_safetensors(tensors, _options.metadata(metadata), os.fsencode(filename), options)
 
 

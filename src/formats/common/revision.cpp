@@ -22,7 +22,7 @@ Splices& Revision::file(const std::string& path) {
   const std::string key = key_of(path);
   const auto known = files_.find(key);
   if (known != files_.end()) return known->second;
-  return files_.emplace(key, open_file(path).bytes).first->second;
+  return files_.emplace(key, file_system_.open(path).bytes).first->second;
 }
 
 Revision::Site Revision::site_of(const Bytes& stored) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/bytes.h"
+#include "io/file_system.h"
 #include "views/splices.h"
 
 namespace anyweights {
@@ -19,7 +20,9 @@ class Revision {
     Splices::Range range;
   };
 
-  /// Opens the file, unless it has been met already, by whatever spelling of its path.
+  explicit Revision(FileSystem file_system) : file_system_(std::move(file_system)) {}
+
+  /// Opens the file, unless it has been met already, by whatever path.
   Splices& file(const std::string& path);
 
   /// Throws unless `stored` has a location.
@@ -32,6 +35,7 @@ class Revision {
   std::vector<std::string> changed_besides(std::span<const std::string> paths) const;
 
  private:
+  FileSystem file_system_;
   std::map<std::string, Splices> files_;
 };
 

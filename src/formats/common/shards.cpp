@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
 #include "anyweights/json_writer.h"
 
@@ -46,24 +45,26 @@ Groups deal_into_shards(const Checkpoint& checkpoint, std::span<const std::size_
   return groups;
 }
 
-// Loaders prefer a single file to an index, so an old one left in place would win over new shards.
-std::vector<std::string> find_outdated(const Destination& destination, const Output& output) {
-  std::vector<std::string> outdated;
-  if (!destination.owns_stem || !is_folder(join_path(destination.folder, "."))) return outdated;
+std::vector<std::string> files_under_stem(const Destination& destination) {
+  std::vector<std::string> paths;
+  if (!is_folder(join_path(destination.folder, "."))) return paths;
   const std::string single = destination.stem + destination.extension;
-  std::set<std::string_view> written;
-  for (const OutputFile& file : output.files) written.insert(file.path);
-  for (const std::string& name : Folder(destination.folder).list()) {
+  for (const std::string& name : LocalFolder(destination.folder).list()) {
     const auto shard = ShardName::parse(name);
-    const bool related =
-        name == single || name == single + std::string(kIndexSuffix) ||
-        (shard && shard->stem == destination.stem && shard->extension == destination.extension);
-    const std::string path = join_path(destination.folder, name);
-    if (related && !written.contains(path)) {
-      outdated.insert(shard ? outdated.end() : outdated.begin(), path);
+    if (name == single || name == single + std::string(kIndexSuffix)) {
+      paths.insert(paths.begin(), join_path(destination.folder, name));
+    } else if (shard && shard->stem == destination.stem &&
+               shard->extension == destination.extension) {
+      paths.push_back(join_path(destination.folder, name));
     }
   }
-  return outdated;
+  return paths;
+}
+
+// Loaders prefer a single file to an index, so an old one left in place would win over new shards.
+void own_the_stem(const Destination& destination, Output& output) {
+  if (destination.owns_stem)
+    output.find_old = [destination] { return files_under_stem(destination); };
 }
 
 Output write_shards(const Checkpoint& checkpoint, const Groups& groups,
@@ -82,7 +83,7 @@ Output write_shards(const Checkpoint& checkpoint, const Groups& groups,
     const BytesPtr index = own_bytes(index_text(checkpoint, groups, output));
     output.files.push_back({single + std::string(kIndexSuffix), {{0, index}}});
   }
-  output.outdated = find_outdated(destination, output);
+  own_the_stem(destination, output);
   return output;
 }
 

@@ -1,4 +1,4 @@
-// Models that are split over several files, in the way of Hugging Face.
+// Writing models that are split over several files, in the way of Hugging Face.
 #pragma once
 
 #include <cstdint>
@@ -14,24 +14,17 @@ namespace anyweights {
 
 constexpr std::string_view kIndexSuffix = ".index.json";
 
-using OpenShard = std::function<Checkpoint(const Source&)>;
-
-/// Opens the shards that the member `index` of `directory` lists.
-Checkpoint read_index(const Directory& directory, const std::string& index,
-                      const OpenOptions& options, const OpenShard& open_shard);
-
-/// Opens every shard of the set that `any` belongs to, with no index.
-Checkpoint read_numbered_shards(const Directory& directory, const ShardName& any,
-                                const OpenOptions& options, const OpenShard& open_shard);
-
 /// Deals out `stored`, which are indices of tensors, in order, filling each shard in turn. A tensor
 /// that is too large has a shard to itself. There is always at least one.
 std::vector<std::vector<std::size_t>> deal_into_shards(const Checkpoint& checkpoint,
                                                        std::span<const std::size_t> stored,
                                                        std::uint64_t max_shard_size);
 
-/// The files of an earlier model under the same stem that `output` does not replace.
-std::vector<std::string> find_outdated(const Destination& destination, const Output& output);
+/// The file, the index and the shards that lie at `destination`, led by those that readers open.
+std::vector<std::string> files_under_stem(const Destination& destination);
+
+/// Has `output` take the place of all those, if the destination owns its stem.
+void own_the_stem(const Destination& destination, Output& output);
 
 /// Lays out one file, at `path`, with the tensors at these indices.
 using WriteShard =

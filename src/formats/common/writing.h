@@ -1,3 +1,4 @@
+// What the writers share.
 #pragma once
 
 #include <string>
@@ -6,17 +7,6 @@
 #include "formats/format.h"
 
 namespace anyweights {
-
-/// What an output path asks for.
-struct Target {
-  const Format* format = nullptr;
-  Destination destination;
-  bool is_folder = false;
-};
-
-/// With `prefer_folder`, a path that names no format is a folder even if it does not end in a
-/// slash.
-Target resolve_target(const std::string& path, const SaveOptions& options, bool prefer_folder);
 
 /// Why `format` cannot store `tensor`, if it cannot.
 std::optional<Error> obstacle_to_saving(const Tensor& tensor, const Format& format);
@@ -39,9 +29,5 @@ void note_lost_metadata(const Checkpoint& checkpoint, Output& output);
 
 /// For a format that has no ties.
 void refuse_tied_once(const SaveOptions& options, std::string_view format);
-
-/// Checks the tensors, and lays out the files. The state must have been settled, and quantization
-/// spelled out. Metadata that describes the file that the checkpoint came from is left behind.
-Output lay_out(const Checkpoint& checkpoint, const Target& target, const SaveOptions& options);
 
 }  // namespace anyweights

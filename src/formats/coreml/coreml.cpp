@@ -4,6 +4,7 @@
 
 #include "codecs/json.h"
 #include "core/errors.h"
+#include "formats/common/patch.h"
 #include "formats/coreml/reading.h"
 #include "formats/coreml/schema.h"
 
@@ -153,6 +154,7 @@ Format format() {
       .read_file = open_file,
       .probe_directory = is_bundle,
       .read_directory = open_bundle,
+      .patch = {.list_copies = copy_model, .finish = fit_protobuf_lengths},
   };
 }
 

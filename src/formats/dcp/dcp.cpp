@@ -13,7 +13,6 @@
 #include "formats/dcp/safetensors_shards.h"
 #include "formats/torch/objects.h"
 #include "formats/torch/types.h"
-#include "model/detect.h"
 
 namespace anyweights::dcp {
 namespace {
@@ -236,6 +235,9 @@ Format format() {
       .info = {kName, "torch.distributed.checkpoint: a folder of chunks", {kDataExtension}},
       .probe_file = probe,
       .read_file = read,
+      .shards = {.read_among = read_among,
+                 .is_scanned_whole =
+                     [](const std::string& file) { return file.ends_with(kDataExtension); }},
   };
 }
 

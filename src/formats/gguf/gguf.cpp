@@ -9,6 +9,7 @@
 #include "core/errors.h"
 #include "core/limits.h"
 #include "core/text.h"
+#include "formats/common/patch.h"
 #include "formats/common/shards.h"
 #include "formats/gguf/metadata.h"
 #include "formats/gguf/types.h"
@@ -92,9 +93,10 @@ Format format() {
       .info = {"gguf", "llama.cpp models, quantized or not, whole or split", {".gguf"}, true},
       .probe_file = [](const ModelFile& file) { return file.head.starts_with(kMagic); },
       .read_file = read,
-      .gathers_shards = true,
-      .holds = [](DType dtype) { return id_of(dtype).has_value(); },
-      .write = write,
+      .shards = {.read_file_gathers = true},
+      .write = {.lay_out = write, .holds = [](DType dtype) { return id_of(dtype).has_value(); }},
+      .patch = {.list_copies = copy_model},
+      .edit = edit_hooks(),
   };
 }
 

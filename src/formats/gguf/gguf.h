@@ -27,6 +27,8 @@ Checkpoint read_one(const Source& source, const OpenOptions& options);
 Output write(const Checkpoint& checkpoint, const Destination& destination,
              const SaveOptions& options);
 
+EditHooks edit_hooks();
+
 /// The count of the entries, and then each of them, as a file has them.
 std::string encode_metadata(const Metadata& metadata);
 

@@ -212,7 +212,8 @@ Output write(const Checkpoint& checkpoint, const Destination& destination,
     output.files.push_back(
         lay_out_file(join_path(destination.folder, name), checkpoint, groups[i], i == 0, split));
   }
-  output.outdated = find_outdated(destination, output);
+  output.is_reversed = true;
+  own_the_stem(destination, output);
   return output;
 }
 

@@ -193,6 +193,7 @@ Format format() {
       .read_file = open_index,
       .probe_directory = is_model,
       .read_directory = open_model,
+      .patch = patch_hooks(),
   };
 }
 
@@ -201,6 +202,7 @@ Format hdf5_format() {
       .info = {kHdf5Name, "the numeric datasets of any HDF5 file", {".h5", ".hdf5"}},
       .probe_file = is_hdf5,
       .read_file = open_hdf5,
+      .patch = patch_hooks(),
   };
 }
 

@@ -10,4 +10,6 @@ Format format();
 /// One HDF5 file. It opens as "keras" if Keras wrote it.
 Format hdf5_format();
 
+PatchHooks patch_hooks();
+
 }  // namespace anyweights::keras

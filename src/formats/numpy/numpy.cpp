@@ -118,8 +118,7 @@ Format archive_format() {
       .info = {kArchiveName, "numpy.savez, compressed or not", {".npz"}, true},
       .probe_directory = is_archive,
       .read_directory = open_archive,
-      .holds = holds,
-      .write = write_archive,
+      .write = {.lay_out = write_archive, .holds = holds},
   };
 }
 

@@ -269,6 +269,7 @@ Format format() {
       .info = {kFormatName, "ONNX, with or without external data", {".onnx"}},
       .probe_file = looks_like_model,
       .read_file = read_model,
+      .patch = patch_hooks(),
   };
 }
 

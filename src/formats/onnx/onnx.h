@@ -6,4 +6,6 @@ namespace anyweights::onnx {
 
 Format format();
 
+PatchHooks patch_hooks();
+
 }  // namespace anyweights::onnx

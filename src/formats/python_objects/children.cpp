@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <deque>
 #include <unordered_set>
 
 #include "core/arena.h"
@@ -152,3 +153,19 @@ bool is_module(const Value& node) {
 }
 
 }  // namespace anyweights::python
+
+namespace anyweights {
+
+std::vector<const Value*> arrays_under(const Value& root) {
+  std::vector<const Value*> arrays;
+  std::unordered_set<const Value*> seen = {&root};
+  for (std::deque<const Value*> pending = {&root}; !pending.empty(); pending.pop_front()) {
+    if (pending.front()->as<Value::Array>() != nullptr) arrays.push_back(pending.front());
+    for (const Value* next : python::references_of(*pending.front())) {
+      if (seen.insert(next).second) pending.push_back(next);
+    }
+  }
+  return arrays;
+}
+
+}  // namespace anyweights

@@ -10,6 +10,7 @@
 #include "core/limits.h"
 #include "core/names.h"
 #include "core/text.h"
+#include "formats/common/state.h"
 #include "formats/python_objects/children.h"
 #include "formats/python_objects/unfolding.h"
 
@@ -78,7 +79,12 @@ class Flattener {
     if (best_root_ && !best_root_->name.empty()) result_.weights_root = best_root_->name;
   }
 
-  Checkpoint take() { return std::move(result_); }
+  Checkpoint take(std::shared_ptr<const Value> state) {
+    names_.state = state;
+    result_.state = std::move(state);
+    result_.state_names = std::make_shared<StateNames>(std::move(names_));
+    return std::move(result_);
+  }
 
  private:
   struct Root {
@@ -107,8 +113,7 @@ class Flattener {
     }
     std::uint64_t bytes = 0;
     if (const auto* array = node->as<Value::Array>()) {
-      bytes =
-          name_tensor(*array->tensor, path_.empty() && name.empty() ? kRootTensorName : name, role);
+      bytes = name_tensor(*node, path_.empty() && name.empty() ? kRootTensorName : name, role);
       if (array->attributes == nullptr) return bytes;
     }
     const bool again = !visited_.insert(node).second;
@@ -154,12 +159,19 @@ class Flattener {
     return bytes;
   }
 
-  std::uint64_t name_tensor(const Tensor& tensor, const std::string& name, Role role) {
+  std::uint64_t name_tensor(const Value& node, const std::string& name, Role role) {
+    const Tensor& tensor = *node.as<Value::Array>()->tensor;
     if (!named_.insert(tensor.data.get()).second && role == Role::aside) return 0;
     arena_.charge(8 + tensor.shape.size());
     result_.tensors.push_back(tensor);
     check_tensor_limit(arena_.file(), result_.tensors.size(), arena_.limits());
     result_.tensors.back().name = distinct_.claim(name);
+    const auto [first, fresh] = first_names_.try_emplace(&node, names_.arrays.size());
+    if (fresh) {
+      names_.arrays.emplace_back(&node, result_.tensors.back().name);
+    } else {
+      names_.ties.emplace_back(result_.tensors.back().name, names_.arrays[first->second].second);
+    }
     return tensor.data->size();
   }
 
@@ -196,6 +208,8 @@ class Flattener {
   Nodes holders_;
   Checkpoint result_;
   DistinctNames distinct_;
+  StateNames names_;
+  std::unordered_map<const Value*, std::size_t> first_names_;  // Indices of `names_.arrays`.
   std::unordered_set<const Bytes*> named_;
   std::vector<const Value*> path_;
   Nodes visited_;
@@ -207,10 +221,8 @@ class Flattener {
 
 }  // namespace
 
-Checkpoint flatten(const std::shared_ptr<Arena>& arena, const Value* root) {
-  Checkpoint checkpoint = Flattener(*arena, root).take();
-  checkpoint.state = std::shared_ptr<const Value>(arena, root);
-  return checkpoint;
+Checkpoint flatten(Arena& arena, std::shared_ptr<const Value> state) {
+  return Flattener(arena, state.get()).take(std::move(state));
 }
 
 }  // namespace anyweights::python

@@ -7,8 +7,8 @@
 
 namespace anyweights::python {
 
-/// Names every tensor under `root` by its path, and fills in `tensors`, `state`, `extras` and
-/// `weights_root`. The checkpoint keeps the arena alive.
-Checkpoint flatten(const std::shared_ptr<Arena>& arena, const Value* root);
+/// Names every tensor under `state` by its path, and fills in `tensors`, `state`, `state_names`,
+/// `extras` and `weights_root`. The work is charged to `arena`.
+Checkpoint flatten(Arena& arena, std::shared_ptr<const Value> state);
 
 }  // namespace anyweights::python

@@ -5,6 +5,7 @@
 
 #include "formats/safetensors/aliases.h"
 #include "formats/safetensors/checksums.h"
+#include "formats/safetensors/state.h"
 
 namespace anyweights::safetensors {
 namespace {
@@ -15,6 +16,8 @@ constexpr std::array kByRank = {
     BOOL, F4,  F6_E2M3, F6_E3M2, U8,  I8,  F8_E5M2, F8_E4M3, F8_E8M0, F8_E4M3FNUZ, F8_E5M2FNUZ,
     I16,  U16, F16,     BF16,    I32, U32, F32,     C64,     F64,     I64,         U64,
 };
+
+constexpr std::array kOwnKeys = {kAliasesKey, kChecksumsKey, kStateKey, kTiesKey};
 
 // There is no magic number: only a modest length, and then a JSON object.
 bool probe(const ModelFile& file) {
@@ -51,9 +54,13 @@ Format format() {
       .info = {"safetensors", "one file, or shards with an index", {".safetensors", ".sft"}, true},
       .probe_file = probe,
       .read_file = read,
-      .holds = [](DType dtype) { return rank_of(dtype).has_value(); },
-      .write = write,
-      .keeps_state = true,
+      .shards = {.after_joining = restore_state},
+      .write = {.lay_out = write,
+                .holds = [](DType dtype) { return rank_of(dtype).has_value(); },
+                .own_keys = kOwnKeys,
+                .keeps_state = true,
+                .can_tie_once = true},
+      .edit = edit_hooks(),
   };
 }
 

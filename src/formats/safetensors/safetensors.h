@@ -38,4 +38,6 @@ OutputFile lay_out_file(std::string path, std::span<const Tensor* const> tensors
 Output write(const Checkpoint& checkpoint, const Destination& destination,
              const SaveOptions& options);
 
+EditHooks edit_hooks();
+
 }  // namespace anyweights::safetensors

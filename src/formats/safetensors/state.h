@@ -23,17 +23,11 @@ constexpr auto kMapTypes = std::to_array<std::string_view>({"dict", "ordered_dic
 constexpr auto kArrayTypes =
     std::to_array<std::string_view>({"tensor", "parameter", "numpy_array", "numpy_scalar"});
 
-/// The entries that hold a settled state. Empty if it is too large for a header.
+/// The entries that hold a state that has been bound to its tensors. Empty if it is too large for a
+/// header.
 std::optional<Metadata> encode_state(const Checkpoint& checkpoint);
 
 /// Sets `state` from the metadata. One that does not fit the tensors gets a note instead.
 void restore_state(Checkpoint& checkpoint, const Limits& limits);
-
-/// A restored state takes tied tensors to be equal, though the file may hold a copy for each name.
-/// This compares the copies, and ties them; if two differ, a note takes the place of the state.
-void confirm_ties(Checkpoint& checkpoint, const Execution& execution);
-
-/// The note that either of those left, or null.
-const std::string* why_state_is_ignored(const Checkpoint& checkpoint);
 
 }  // namespace anyweights::safetensors

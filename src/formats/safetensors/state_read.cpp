@@ -10,15 +10,12 @@
 #include "codecs/pickle/builtins.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "formats/common/state.h"
 #include "formats/python_objects/flatten.h"
 #include "formats/safetensors/state.h"
-#include "io/pump.h"
 
 namespace anyweights::safetensors {
 namespace {
-
-constexpr std::string_view kIgnored =
-    "the state in its metadata is ignored, and the tensors are flat: ";
 
 Error unfit(const std::string& detail) { return {Error::Kind::corrupt, detail + "."}; }
 Error malformed() { return unfit("it is malformed"); }
@@ -83,8 +80,14 @@ class Decoder {
       check_record(node->as<Value::Record>());
       if (const auto* map = node->as<Value::Map>()) pickle::charge_for_keys(*map, arena_);
     }
-    check_coverage();
+    check_coverage(*nodes_.front());
     return nodes_.front();
+  }
+
+  // The file gives them, and they need not be the paths of the arrays.
+  std::shared_ptr<const StateNames> names_for(const std::shared_ptr<const Value>& state) {
+    names_.state = state;
+    return std::make_shared<StateNames>(std::move(names_));
   }
 
  private:
@@ -177,13 +180,16 @@ class Decoder {
   }
 
   // A tensor that the state has no place for would be hidden from whoever loads the state.
-  void check_coverage() const {
+  void check_coverage(const Value& root) {
     std::unordered_set<std::string_view> placed;
-    for (const Value* node : nodes_) {
-      if (const auto* array = node->as<Value::Array>()) placed.insert(array->tensor->name);
+    for (const Value* node : arrays_under(root)) {
+      const std::string& name = node->as<Value::Array>()->tensor->name;
+      placed.insert(name);
+      names_.arrays.emplace_back(node, name);
     }
     for (const auto& [copy, first] : read_ties(checkpoint_.metadata, tensors_)) {
       if (!placed.contains(first->name) || !placed.insert(copy->name).second) throw malformed();
+      names_.ties.emplace_back(copy->name, first->name);
     }
     for (const Tensor& tensor : checkpoint_.tensors) {
       if (!placed.contains(tensor.name)) throw unfit("it has no place for " + quote(tensor.name));
@@ -194,14 +200,8 @@ class Decoder {
   NamedTensors tensors_;
   Arena& arena_;
   std::vector<Value*> nodes_;
+  StateNames names_;
 };
-
-void ignore_state(Checkpoint& checkpoint, std::string_view reason) {
-  checkpoint.state = nullptr;
-  checkpoint.extras.clear();
-  checkpoint.weights_root.reset();
-  checkpoint.notes.add_loss("state_ignored", fmt::format("{}{}", kIgnored, reason));
-}
 
 }  // namespace
 
@@ -211,39 +211,18 @@ void restore_state(Checkpoint& checkpoint, const Limits& limits) {
   try {
     const auto arena = std::make_shared<Arena>(std::string(kStateKey), limits);
     const Json table({arena->file(), own_bytes(*text)}, limits);
-    Checkpoint nested = python::flatten(arena, Decoder(checkpoint, *arena).decode(table));
+    Decoder decoder(checkpoint, *arena);
+    Checkpoint nested = python::flatten(*arena, {arena, decoder.decode(table)});
     checkpoint.state = std::move(nested.state);
+    checkpoint.state_names = decoder.names_for(checkpoint.state);
     checkpoint.extras = std::move(nested.extras);
     checkpoint.weights_root = std::move(nested.weights_root);
   } catch (const Error& error) {
     if (error.kind() == Error::Kind::io) throw;
-    ignore_state(checkpoint, error.what());
+    checkpoint.notes.add_loss(
+        kStateIgnored,
+        "the state in its metadata is ignored, and the tensors are flat: " + error.message());
   }
-}
-
-void confirm_ties(Checkpoint& checkpoint, const Execution& execution) {
-  if (!checkpoint.state || checkpoint.format != "safetensors") return;
-  std::vector<Tie> ties;
-  try {
-    ties = read_ties(checkpoint.metadata, NamedTensors(checkpoint.tensors));
-  } catch (const Error& error) {
-    ignore_state(checkpoint, error.what());
-  }
-  for (const auto& [copy, first] : ties) {
-    if (copy->data->absence() != nullptr || first->data->absence() != nullptr) continue;
-    if (!same_bytes(*copy->data, *first->data, execution)) {
-      ignore_state(checkpoint, fmt::format("it ties {} to {}, but their values differ.",
-                                           quote(copy->name), quote(first->name)));
-      return;
-    }
-    copy->data = first->data;
-  }
-}
-
-const std::string* why_state_is_ignored(const Checkpoint& checkpoint) {
-  const auto found = std::ranges::find_if(
-      checkpoint.notes, [](const std::string& note) { return note.starts_with(kIgnored); });
-  return found == checkpoint.notes.end() ? nullptr : &*found;
 }
 
 }  // namespace anyweights::safetensors

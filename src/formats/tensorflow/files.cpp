@@ -8,7 +8,6 @@
 
 #include "codecs/protobuf.h"
 #include "codecs/sorted_table.h"
-#include "io/remote.h"
 
 namespace anyweights::tensorflow {
 namespace {
@@ -22,10 +21,6 @@ constexpr std::string_view kMetaEnding = ".meta";
 constexpr std::string_view kLatestKey = "model_checkpoint_path:";
 constexpr auto kSavedModels = std::array{"saved_model.pb", "saved_model.pbtxt", "saved_model.cpb"};
 
-std::string without(std::string_view suffix, std::string_view name) {
-  return std::string(name.substr(0, name.size() - (name.ends_with(suffix) ? suffix.size() : 0)));
-}
-
 // `members` is sorted.
 std::optional<std::string> table_for(const Names& members, const std::string& prefix) {
   for (const std::string& name : {prefix + std::string(kIndexEnding), prefix}) {
@@ -34,15 +29,6 @@ std::optional<std::string> table_for(const Names& members, const std::string& pr
   const auto shard = std::ranges::lower_bound(members, prefix + "-00000-of-");
   const auto numbered = shard == members.end() ? std::nullopt : NumberedName::parse(*shard);
   return numbered && numbered->stem == prefix ? std::optional(*shard) : std::nullopt;
-}
-
-// A web server has no listing to search.
-std::optional<std::string> table_in(const Directory& directory, const std::string& prefix) {
-  const bool is_folder = dynamic_cast<const Folder*>(&directory) != nullptr;
-  if (!is_folder || remote::has_listing(directory.name()))
-    return table_for(directory.list(), prefix);
-  const std::string index = prefix + std::string(kIndexEnding);
-  return directory.contains(index) ? std::optional(index) : std::nullopt;
 }
 
 // The path is often absolute and stale, so only its last part counts. Bytes past ASCII are in
@@ -68,10 +54,10 @@ std::string latest_prefix(const Bytes& state) {
 
 // The prefix of the checkpoint that the name of a data file or a MetaGraph points to.
 std::optional<std::string> prefix_in(const std::string& name) {
-  if (name.ends_with(kMetaEnding)) return without(kMetaEnding, name);
+  if (name.ends_with(kMetaEnding)) return without_end(name, kMetaEnding);
   const auto numbered = NumberedName::parse(name);
   if (numbered && numbered->stem.ends_with(kDataEnding))
-    return without(kDataEnding, numbered->stem);
+    return without_end(numbered->stem, kDataEnding);
   return std::nullopt;
 }
 
@@ -110,12 +96,12 @@ std::string NumberedName::text() const {
 }
 
 std::string data_file_name(std::string_view index, std::uint64_t shard, std::uint64_t shards) {
-  return NumberedName{without(kIndexEnding, index).append(kDataEnding), shard, shards}.text();
+  return NumberedName{without_end(index, kIndexEnding).append(kDataEnding), shard, shards}.text();
 }
 
 std::string meta_file_name(std::string_view table) {
   const auto numbered = NumberedName::parse(table);
-  return (numbered ? numbered->stem : without(kIndexEnding, table)) + std::string(kMetaEnding);
+  return (numbered ? numbered->stem : without_end(table, kIndexEnding)) + std::string(kMetaEnding);
 }
 
 ModelFile neighbour_of(const ModelFile& file, const std::string& path) {
@@ -176,10 +162,11 @@ std::optional<std::string> saved_model_beside(const ModelFile& file) {
   return std::nullopt;
 }
 
-std::string resolve_prefix(const std::string& path) {
-  if (!is_missing(path) || !is_folder(parent_of(path) + ".")) return path;
-  const auto table = table_in(Folder(parent_of(path)), base_name(path));
-  return table ? parent_of(path) + *table : path;
+// A web server has no listing to search.
+std::optional<std::string> table_in(const Directory& directory, const std::string& prefix) {
+  if (directory.has_listing()) return table_for(directory.list(), prefix);
+  const std::string index = prefix + std::string(kIndexEnding);
+  return directory.contains(index) ? std::optional(index) : std::nullopt;
 }
 
 Names without_parts(const Directory& directory, Names members) {

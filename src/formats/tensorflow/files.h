@@ -49,8 +49,8 @@ std::optional<std::string> table_beside(const ModelFile& file);
 /// For a file that only accompanies a SavedModel, such as its fingerprint: the model's own file.
 std::optional<std::string> saved_model_beside(const ModelFile& file);
 
-/// `path` itself, unless there is no such file and it is the prefix of a checkpoint.
-std::string resolve_prefix(const std::string& path);
+/// The index or the first V1 file of the checkpoint with this prefix.
+std::optional<std::string> table_in(const Directory& directory, const std::string& prefix);
 
 /// `members`, with one left for each TensorFlow model, and no checkpoint that a later one outdates.
 std::vector<std::string> without_parts(const Directory& directory,

@@ -5,6 +5,7 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "formats/common/non_models.h"
+#include "formats/common/patch.h"
 #include "formats/tensorflow/checkpoint.h"
 #include "formats/tensorflow/files.h"
 #include "formats/tensorflow/graph.h"
@@ -241,8 +242,9 @@ Format checkpoint_format() {
                    table_beside(file);
           },
       .read_file = open_checkpoint,
-      .holds = holds,
-      .write = write_bundle,
+      .shards = {.without_parts = without_parts, .member_for_prefix = table_in},
+      .write = {.lay_out = write_bundle, .holds = holds},
+      .patch = checkpoint_patch_hooks(),
   };
 }
 
@@ -252,6 +254,7 @@ Format graph_format() {
       .probe_file =
           [](const ModelFile& file) { return starts_with_node(file.head) || is_meta_graph(file); },
       .read_file = open_graph,
+      .patch = {.list_copies = copy_model, .finish = fit_protobuf_lengths},
   };
 }
 
@@ -266,6 +269,7 @@ Format saved_model_format() {
                    (extension_of(file.member) != ".pb" || !glimpse(file.head).empty());
           },
       .read_file = open_saved_model,
+      .patch = saved_model_patch_hooks(),
   };
 }
 

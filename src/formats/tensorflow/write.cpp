@@ -125,14 +125,13 @@ class Bundle {
   Output output_;
 };
 
-// The data files of an earlier checkpoint with the same prefix and another number of shards.
-std::vector<std::string> old_shards(const std::string& folder, const std::string& prefix,
-                                    std::size_t shards) {
+// The data files of an earlier checkpoint with the same prefix.
+std::vector<std::string> data_files(const std::string& folder, const std::string& prefix) {
   std::vector<std::string> paths;
   if (!is_folder(join_path(folder, "."))) return paths;
-  for (const std::string& name : Folder(folder).list()) {
+  for (const std::string& name : LocalFolder(folder).list()) {
     const auto numbered = NumberedName::parse(name);
-    if (numbered && numbered->stem == prefix + ".data" && numbered->count != shards) {
+    if (numbered && numbered->stem == prefix + ".data") {
       paths.push_back(join_path(folder, name));
     }
   }
@@ -161,7 +160,7 @@ Output write_bundle(const Checkpoint& checkpoint, const Destination& destination
   Output output = bundle.finish();
   if (graph)
     output.notes.add("object_graph_made", "made an object graph from the names of the tensors.");
-  output.outdated = old_shards(destination.folder, prefix, groups.size());
+  output.find_old = [folder = destination.folder, prefix] { return data_files(folder, prefix); };
   note_lost_metadata(checkpoint, output);
   return output;
 }

@@ -10,6 +10,7 @@
 #include "core/names.h"
 #include "core/text.h"
 #include "formats/common/non_models.h"
+#include "formats/common/patch.h"
 #include "formats/tflite/constants.h"
 #include "formats/tflite/operators.h"
 #include "formats/tflite/schema.h"
@@ -176,6 +177,7 @@ Format format() {
       .info = {kFormatName, "TensorFlow Lite and LiteRT", {".tflite", ".lite"}},
       .probe_file = is_tflite,
       .read_file = open_model,
+      .patch = {.list_copies = copy_model},
   };
 }
 

@@ -16,7 +16,7 @@ Checkpoint read_objects(const std::string& file, const OpenOptions& options, con
     throw;
   }
   audit.report(*arena);
-  Checkpoint checkpoint = python::flatten(arena, root);
+  Checkpoint checkpoint = python::flatten(*arena, {arena, root});
   for (const Note& note : rebuilder.notes()) checkpoint.notes.add(note);
   return checkpoint;
 }

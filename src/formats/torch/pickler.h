@@ -19,7 +19,7 @@ struct Pickled {
   Notes notes;
 };
 
-/// `state` must be settled around `tensors`. It may have tensors that get no storage: those that
+/// `state` must be bound to `tensors`. It may have tensors that get no storage: those that
 /// only the attributes of another lead to.
 Pickled pickle_state(const Value& state, std::span<const Tensor> tensors);
 

@@ -1,5 +1,7 @@
 #include "formats/torch/torch.h"
 
+#include <algorithm>
+
 #include "core/errors.h"
 #include "formats/common/non_models.h"
 #include "formats/torch/layouts.h"
@@ -47,6 +49,15 @@ Checkpoint open_checkpoint(const Directory& directory, const OpenOptions& option
   });
 }
 
+// Torch writes its pickle first, so what is left of a checkpoint still says what it held.
+bool complete_cut_zip(Archive::Members& members) {
+  const auto pickle = std::ranges::find_if(
+      members, [](const auto& member) { return base_name(member.first) == "data.pkl"; });
+  if (pickle == members.end()) return false;
+  members.emplace(parent_of(pickle->first) + "version", own_bytes("3\n"));
+  return true;
+}
+
 bool is_script(const Directory& directory) {
   const auto top = find_top_folder(directory, "data.pkl");
   return top && directory.contains(*top + "constants.pkl");
@@ -82,9 +93,12 @@ Format checkpoint_format() {
       .read_file = open_stream,
       .probe_directory = is_checkpoint,
       .read_directory = open_checkpoint,
-      .holds = holds,
-      .write = write,
-      .keeps_state = true,
+      .complete_cut_zip = complete_cut_zip,
+      .write = {.lay_out = write,
+                .holds = holds,
+                .name_in_folder = "pytorch_model.bin",
+                .read_only_extension = ".nemo",
+                .keeps_state = true},
   };
 }
 

@@ -11,6 +11,7 @@
 
 #include "core/text.h"
 #include "io/directory.h"
+#include "io/paths.h"
 
 namespace anyweights::remote {
 namespace {

@@ -11,7 +11,6 @@
 
 #include "core/errors.h"
 #include "core/text.h"
-#include "io/remote.h"
 #include "io/waiting.h"
 
 namespace anyweights::remote {
@@ -152,7 +151,8 @@ void Retries::wait_after(const Reply& reply) {
   was_reached_ = true;
   constexpr double kWorthTelling = 5;
   if (asked >= kWorthTelling) {
-    warn(fmt::format("{} asks for a wait of {} seconds.", reply.url.host, asked));
+    request_.settings->warn(
+        fmt::format("{} asks for a wait of {} seconds.", reply.url.host, asked));
   }
   // Ranks that failed together should not all come back together.
   std::random_device random;

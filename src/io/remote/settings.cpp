@@ -7,9 +7,8 @@
 #include "core/names.h"
 #include "core/numbers.h"
 #include "core/text.h"
-#include "io/directory.h"
 #include "io/file.h"
-#include "io/remote.h"
+#include "io/paths.h"
 
 namespace anyweights::remote {
 namespace {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 
 #include "io/remote/url.h"
@@ -19,6 +20,9 @@ struct Settings {
   std::string http_proxy;           ///< Only if libcurl would not find it by itself.
   std::string certificate_file;
   std::string certificate_folder;
+
+  /// Tells the user. Safe from many threads.
+  std::function<void(const std::string& warning)> warn = [](const std::string&) {};
 
   static Settings from_environment();
 

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "io/directory.h"
+#include "io/paths.h"
 
 namespace anyweights::remote {
 namespace {

@@ -12,6 +12,7 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "io/directory.h"
+#include "io/publish.h"
 #include "io/sink.h"
 #include "io/team/staging.h"
 
@@ -51,23 +52,26 @@ std::string digest_of_layout(const Output& output) {
   return digest_of(pack(facts));
 }
 
-class Share {
+class TeamWriter {
  public:
-  Share(const Output& output, SaveOptions options, TeamSync& sync, const Provenance& provenance)
-      : output_(output), options_(std::move(options)), sync_(sync), provenance_(provenance) {
-    options_.team.reset();  // What this process writes, it writes alone.
+  TeamWriter(const Output& output, SaveOptions options, TeamSync& sync,
+             std::function<OverflowCounts()> overflows)
+      : output_(output),
+        options_(std::move(options)),
+        sync_(sync),
+        overflows_(std::move(overflows)) {
     for (const OutputFile& file : output.files) result_.files.push_back({file.path, file.size()});
   }
 
-  Teamwork run() {
-    const std::string key = agree_on_key();
+  TeamWritten run(const std::string& choices) {
+    const std::string key = agree_on_key(choices);
     if (std::ranges::none_of(output_.files, is_shard)) return leave_to_the_leader();
 
     const Staging staging(output_, key);
     const std::string plan = lead([&] { return prepare(staging); });
     if (options_.dry_run) return std::move(result_);
     write_missing(staging, plan);
-    result_.remarks = unpack(lead([&] { return finish(staging); }));
+    take_outcome(lead([&] { return finish(staging); }));
     if (const auto kept = std::count(plan.begin() + 1, plan.end(), kYes); kept > 0) {
       result_.notes.add("shards_kept",
                         fmt::format("kept {} that an unfinished run had left whole.",
@@ -81,19 +85,37 @@ class Share {
     return sync_.step([&] { return sync_.leads() ? work() : std::string(); }).front();
   }
 
-  std::string take_remarks() const {
-    return provenance_.take_remarks ? provenance_.take_remarks() : std::string();
+  // Names and counts in turn, of what has overflowed since the last call.
+  std::string take_overflows() {
+    Texts fresh;
+    for (const auto& [name, count] : overflows_()) {
+      const std::uint64_t more = count - std::exchange(told_[name], count);
+      if (more > 0) fresh.insert(fresh.end(), {name, std::to_string(more)});
+    }
+    return pack(fresh);
+  }
+
+  // The leader tells what it removed, and the overflows of every file.
+  void take_outcome(const std::string& told) {
+    const Texts parts = unpack(told);
+    result_.removed = unpack(parts.at(0));
+    // A tied tensor is cast, and counted, in each shard that has it.
+    const Texts fields = unpack(parts.at(1));
+    for (std::size_t i = 0; i + 1 < fields.size(); i += 2) {
+      result_.overflows[fields[i]] = std::stoull(fields[i + 1]);
+    }
   }
 
   // Ranks may each have a copy of the input, and the next run may have more ranks or fewer.
-  std::string agree_on_key() {
+  std::string agree_on_key(const std::string& choices) {
     const Texts told = sync_.step([&] {
       std::random_device random;
       const std::string unique = fmt::format("{} {} {}", random(), random(), random());
       const std::string work =
-          pack(Texts{std::string(version()), provenance_.options, options_.dry_run ? "dry" : "",
+          pack(Texts{std::string(version()), choices, options_.dry_run ? "dry" : "",
                      digest_of_layout(output_)});
-      return pack(Texts{digest_of(work), digest_of(provenance_.input.value_or(unique))});
+      return pack(Texts{digest_of(work),
+                        digest_of(sync_.resume_key().empty() ? unique : sync_.resume_key())});
     });
     const std::string work = unpack(told.front()).at(0);
     std::set<std::string> inputs;
@@ -108,11 +130,11 @@ class Share {
     return digest_of(work + pack(Texts(inputs.begin(), inputs.end())));
   }
 
-  Teamwork leave_to_the_leader() {
-    result_.remarks = {lead([&] {
-      write_output(output_, options_);
-      return take_remarks();
-    })};
+  TeamWritten leave_to_the_leader() {
+    take_outcome(lead([&] {
+      const Written written = write_output(output_, options_);
+      return pack(Texts{pack(written.removed), take_overflows()});
+    }));
     if (sync_.size() > 1) {
       result_.notes.add("no_shards_to_share",
                         "rank 0 did all the work, since there are no shards to share out. " +
@@ -124,7 +146,7 @@ class Share {
 
   std::string prepare(const Staging& staging) const {
     const Texts in_the_way = staging.in_the_way();
-    if (!options_.force && !in_the_way.empty()) throw already_exists(in_the_way.front());
+    if (!options_.force) require_vacant({}, in_the_way);
     if (options_.dry_run) return {};
 
     std::string plan(1, in_the_way.empty() ? kYes : kNo);
@@ -134,7 +156,7 @@ class Share {
       plan += kept[i] ? kYes : kNo;
       if (!kept[i]) needed = checked_add(needed, result_.files[i].bytes);
     }
-    require_space(output_.files.back().path, needed.value_or(~std::uint64_t{0}));
+    require_space({output_.files.back().path, output_.named}, needed.value_or(~std::uint64_t{0}));
     return plan;
   }
 
@@ -158,45 +180,38 @@ class Share {
     }
   }
 
-  void write_file(const Staging& staging, std::size_t index) const {
+  void write_file(const Staging& staging, std::size_t index) {
     // A later run trusts these files, so they must outlast a power cut.
     const SaveOptions durable{.force = true, .sync = true, .execution = options_.execution};
     write_output({{{staging.path_of(index), output_.files[index].parts}}, {}}, durable);
-    write_output({{{staging.remarks_of(index), {{0, own_bytes(take_remarks())}}}}, {}}, durable);
+    write_output({{{staging.overflows_of(index), {{0, own_bytes(take_overflows())}}}}, {}},
+                 durable);
   }
 
   std::string finish(const Staging& staging) const {
     staging.require_all();
-    Texts remarks;
+    std::string overflows;
     for (std::size_t i = 0; i < output_.files.size(); ++i) {
-      const BytesPtr bytes = open_file(staging.remarks_of(i)).bytes;
-      remarks.push_back(read_string(*bytes, 0, bytes->size()));
+      const BytesPtr bytes = open_file(staging.overflows_of(i)).bytes;
+      overflows += read_string(*bytes, 0, bytes->size());
     }
-    if (!options_.force) {
-      if (const Texts taken = staging.in_the_way(); !taken.empty()) throw already_exists(taken[0]);
-    }
-    staging.publish();
-    return pack(remarks);
+    return pack(Texts{pack(staging.publish(options_.force)), overflows});
   }
 
   const Output& output_;
   SaveOptions options_;
   TeamSync& sync_;
-  const Provenance& provenance_;
-  Teamwork result_;
+  std::function<OverflowCounts()> overflows_;
+  OverflowCounts told_;
+  TeamWritten result_;
 };
 
 }  // namespace
 
-Teamwork write_together(const Output& output, const SaveOptions& options, TeamSync& sync,
-                        const Provenance& provenance) {
-  return Share(output, options, sync, provenance).run();
-}
-
-std::vector<SavedFile> write_alone_or_together(const Output& output, const SaveOptions& options) {
-  if (!options.team) return write_output(output, options);
-  TeamSync sync(*options.team);
-  return write_together(output, options, sync).files;
+TeamWritten write_as_team(const Output& output, const SaveOptions& options, TeamSync& sync,
+                          const std::string& choices,
+                          const std::function<OverflowCounts()>& overflows) {
+  return TeamWriter(output, options, sync, overflows).run(choices);
 }
 
 }  // namespace anyweights

@@ -15,6 +15,7 @@
 #include "core/text.h"
 #include "io/directory.h"
 #include "io/file.h"
+#include "io/publish.h"
 #include "io/sink.h"
 
 namespace anyweights {
@@ -46,16 +47,6 @@ bool is_newer(const std::string& path, const std::string& other) {
   return fs::last_write_time(path, error) > fs::last_write_time(other, error);
 }
 
-void remove_file(const std::string& path) {
-  if (::unlink(path.c_str()) != 0 && errno != ENOENT) throw refused("remove", path, errno);
-}
-
-void make_folder_for(const std::string& path) {
-  std::error_code error;
-  fs::create_directories(join_path(parent_of(path), "."), error);
-  if (error) throw refused("write", path, error.value());
-}
-
 void flush_folder_of(const std::string& path) {
   const std::string folder = join_path(parent_of(path), ".");
   const Descriptor entries(::open(folder.c_str(), O_RDONLY | O_CLOEXEC));
@@ -84,7 +75,7 @@ std::vector<std::string> Staging::waiting() const {
   if (!inode_of(folder_)) return {};
   // What lies in it gets removed, so it must not be the way to anywhere else.
   if (std::error_code error; fs::is_symlink(folder_, error)) throw refused("write", folder_, ELOOP);
-  std::vector<std::string> paths = Folder(folder_).list();
+  std::vector<std::string> paths = LocalFolder(folder_).list();
   for (std::string& path : paths) path = join_path(folder_, path);
   return paths;
 }
@@ -92,7 +83,7 @@ std::vector<std::string> Staging::waiting() const {
 // What readers open comes first.
 std::vector<std::string> Staging::taken_names() const {
   std::vector<std::string> paths = {output_.files.back().path};
-  paths.insert(paths.end(), output_.outdated.begin(), output_.outdated.end());
+  for (std::string& path : output_.outdated()) paths.push_back(std::move(path));
   for (const OutputFile& file : std::span(output_.files).first(output_.files.size() - 1)) {
     paths.push_back(file.path);
   }
@@ -115,18 +106,19 @@ std::vector<bool> Staging::sweep() const {
     const auto is_there = [&](const std::string& path) {
       return std::ranges::binary_search(stale, path);
     };
-    kept[i] = is_shard(output_.files[i]) && is_there(path_of(i)) && is_there(remarks_of(i)) &&
-              has_size(path_of(i), output_.files[i].size()) && !is_newer(path_of(i), remarks_of(i));
+    kept[i] = is_shard(output_.files[i]) && is_there(path_of(i)) && is_there(overflows_of(i)) &&
+              has_size(path_of(i), output_.files[i].size()) &&
+              !is_newer(path_of(i), overflows_of(i));
     if (!kept[i]) continue;
     std::erase(stale, path_of(i));
-    std::erase(stale, remarks_of(i));
+    std::erase(stale, overflows_of(i));
   }
   const auto stale_inodes = inodes_of(stale);
   for (const std::string& path : taken_names()) {
     if (stale_inodes.contains(inode_of(path))) remove_file(path);
   }
   std::ranges::for_each(stale, remove_file);
-  make_folder_for(path_of(0));
+  make_folders_for(path_of(0));
   return kept;
 }
 
@@ -152,19 +144,26 @@ void Staging::require_all() const {
   }
 }
 
-void Staging::publish() const {
+std::vector<std::string> Staging::publish(bool replace) const {
+  const PublishLock lock(parent_of(folder_));
+  std::vector<std::string> outdated = output_.outdated();
+  if (!replace) require_vacant({}, in_the_way());
   // The old model goes first, so that no moment leaves a mixture of the two.
   for (std::size_t i = 0; i < output_.files.size(); ++i) {
-    if (struct stat old{}; ::stat(output_.files[i].path.c_str(), &old) == 0) {
+    if (struct stat old{};
+        ::stat(output_.files[i].path.c_str(), &old) == 0 && S_ISREG(old.st_mode)) {
       ::chmod(path_of(i).c_str(), old.st_mode & ACCESSPERMS);  // Some file systems have no modes.
     }
   }
-  std::ranges::for_each(in_the_way(), remove_file);
+  for (const std::string& path : in_the_way()) {
+    // What lies behind a linked subfolder is not ours, and is out of the way once the link is gone.
+    if (!OutputPath(path, output_.named).linked_folder) remove_file(path);
+  }
 
   for (std::size_t i = 0; i < output_.files.size(); ++i) {
     const std::string& path = output_.files[i].path;
     const std::string staged = path_of(i);
-    make_folder_for(path);
+    make_folders_for(path);
     if (i + 1 == output_.files.size()) {
       flush_folder_of(path);
     } else if (inode_of(path) == inode_of(staged) || ::link(staged.c_str(), path.c_str()) == 0) {
@@ -176,6 +175,7 @@ void Staging::publish() const {
   std::error_code error;
   fs::remove_all(folder_, error);
   if (error) throw refused("remove", folder_, error.value());
+  return outdated;
 }
 
 }  // namespace anyweights

@@ -23,9 +23,9 @@ class Staging {
   /// `output` has a shard, and must outlive this.
   Staging(const Output& output, std::string key);
 
-  /// Where a file of the output waits, and the remarks on it, which are written after it.
+  /// Where a file of the output waits, and the overflows in it, which are written after it.
   std::string path_of(std::size_t file) const;
-  std::string remarks_of(std::size_t file) const { return path_of(file) + ".remarks"; }
+  std::string overflows_of(std::size_t file) const { return path_of(file) + ".overflows"; }
 
   /// The files of a finished model that the output would replace or outdate.
   std::vector<std::string> in_the_way() const;
@@ -40,8 +40,9 @@ class Staging {
   /// Throws unless every file is waiting.
   void require_all() const;
 
-  /// Gives every file its name, the last one last, and removes the hidden folder.
-  void publish() const;
+  /// Gives every file its name, the last one last, and removes the hidden folder. Returns the
+  /// outdated files that it removed.
+  std::vector<std::string> publish(bool replace) const;
 
  private:
   std::vector<std::string> waiting() const;

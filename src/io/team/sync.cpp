@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <cerrno>
 #include <charconv>
 
 #include "core/errors.h"
+#include "core/text.h"
 
 namespace anyweights {
 namespace {
@@ -51,7 +53,9 @@ std::vector<std::string> TeamSync::step(const std::function<std::string()>& work
     message = describe(error);
   } catch (const std::exception& error) {
     failure = std::current_exception();
-    message = describe({Error::Kind::io, fmt::format("it was stopped: {}", error.what())});
+    message = describe({Error::Kind::io,
+                        fmt::format("it was stopped: {}", printable(error.what())),
+                        {.hint = {"rank_stopped", ""}, .system_error = ECANCELED}});
   }
   if (failure && failure == shared_) std::rethrow_exception(failure);
   try {
@@ -96,6 +100,15 @@ std::vector<std::string> unpack(std::string_view packed) {
     packed.remove_prefix(colon + 1 + size);
   }
   return texts;
+}
+
+void share_any_failure(const std::optional<Team>& team, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const std::exception&) {
+    if (team) TeamSync(*team).step([]() -> std::string { throw; });
+    throw;
+  }
 }
 
 }  // namespace anyweights

@@ -2,6 +2,7 @@
 
 #include <exception>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,6 +19,7 @@ class TeamSync {
 
   unsigned rank() const { return team_.rank; }
   unsigned size() const { return team_.size; }
+  const std::string& resume_key() const { return team_.resume_key; }
   bool leads() const { return team_.rank == 0; }
 
   /// Runs `work`, waits for the others, and gives what it returned on each. If it throws on any
@@ -35,5 +37,8 @@ class TeamSync {
 /// Any texts as one, and back.
 std::string pack(std::span<const std::string> texts);
 std::vector<std::string> unpack(std::string_view packed);
+
+/// Runs `work`, which comes before a team's first step. If it throws, the others learn of it there.
+void share_any_failure(const std::optional<Team>& team, const std::function<void()>& work);
 
 }  // namespace anyweights

@@ -14,7 +14,7 @@ import safetensors.torch
 import tokenizers
 import torch
 from converting_cases import contents
-from support import python, run
+from support import python, run, run_json
 
 CASES = ranks.cases_of(loading_cases, converting_cases)
 
@@ -104,6 +104,12 @@ def test_torchrun_finishes_what_a_killed_rank_left(tmp_path):
         assert (path.stat().st_ino, path.stat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
     run("convert", source, tmp_path / "alone", *flags)
     assert contents(out) == contents(tmp_path / "alone")
+
+    done = torchrun(source, tmp_path / "dry", *flags, "--dry-run", "--json", "--limit", "rank=1k")
+    report = json.loads(done.stdout)
+    assert report["convert"] == run_json("convert", source, tmp_path / "dry", *flags, "--dry-run")
+    assert report["files"] == {file["path"]: file["bytes"] for file in report["convert"]["files"]}
+    assert report["tensors"] == [tensor["name"] for tensor in report["convert"]["tensors"]]
 
     done = torchrun(source, out, *flags)
     assert done.returncode != 0

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.metadata
+import inspect
 
 import anyweights
 import numpy as np
@@ -10,6 +11,7 @@ import safetensors.torch
 import torch
 from support import assert_same, flip_a_bit_of, python, saved, weights
 from torch import nn
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
 
 
 @pytest.fixture
@@ -136,3 +138,81 @@ def test_convert_verify_and_diff(tmp_path, path):
 
 def test_the_package_and_the_library_have_one_version():
     assert importlib.metadata.version("anyweights") == anyweights.__version__
+
+
+def test_save_casts_and_keeps_the_state_around_the_tensors(path):
+    weight = torch.tensor([1.5, 1e6])
+    with pytest.warns(anyweights.LossWarning, match="overflowed float16"):
+        anyweights.save({"a": weight, "b": weight, "step": 3}, path, dtype=torch.float16)
+    found = anyweights.load(path)
+    assert_same({"a": found["a"]}, {"a": weight.half()})
+    assert (found["b"] is found["a"], found["step"]) == (True, 3)
+
+
+def test_save_quantizes_as_convert_does(tmp_path):
+    state = {"fc.weight": torch.randn(8, 256), "fc.bias": torch.randn(8)}
+    anyweights.save(state, tmp_path / "saved.gguf", {"format": "pt"}, quantize="Q8_0")
+    anyweights.convert(saved(tmp_path, state), tmp_path / "converted.gguf", quantize="Q8_0")
+    assert anyweights.open(tmp_path / "saved.gguf").info("fc.weight").dtype == "Q8_0"
+    assert (tmp_path / "saved.gguf").read_bytes() == (tmp_path / "converted.gguf").read_bytes()
+    with pytest.raises(anyweights.UsageError, match=r"^quantize= and the options"):
+        anyweights.save(state, tmp_path / "out.pt", quantize="Q8_0")
+
+
+def test_tensors_with_no_address_keep_their_own_values(tmp_path):
+    script = """
+        import sys, anyweights, torch, torch._lazy.ts_backend
+        torch._lazy.ts_backend.init()
+        state = {"a": torch.zeros(3).to("lazy"), "b": torch.ones(3).to("lazy")}
+        assert state["a"].data_ptr() == 0
+        anyweights.save(state, sys.argv[1])
+    """
+    python(script, tmp_path / "out.pt")
+    assert_same(torch.load(tmp_path / "out.pt"), {"a": torch.zeros(3), "b": torch.ones(3)})
+
+
+def test_results_of_collectives_keep_their_own_values(path):
+    grid = torch.arange(8.0).reshape(4, 2)
+    state = {f"row{i}": AsyncCollectiveTensor(grid[i % 2] + i) for i in range(2)}
+    state["offset"] = AsyncCollectiveTensor(grid[2])
+    anyweights.save(state, path)
+    assert_same(safetensors.torch.load_file(path), {n: t.wait() for n, t in state.items()})
+
+
+def test_a_mask_is_not_dropped_in_silence(path):
+    plain = np.array([1.0, -999, 3])
+    with pytest.warns(anyweights.LossWarning, match="mask"):
+        anyweights.save({"plain": plain, "masked": np.ma.array(plain, mask=[0, 1, 0])}, path)
+    with pytest.warns(anyweights.LossWarning, match="mask"), anyweights.Writer(path) as writer:
+        writer.add("masked", np.ma.array(plain, mask=[0, 1, 0]))
+    anyweights.save({"nothing hidden": np.ma.array(plain)}, path)
+
+
+def test_writer_names_what_its_format_leaves_out(tmp_path):
+    writer = anyweights.Writer(tmp_path / "out.npz", {"licence": "MIT"})
+    writer.add("w", np.ones(1))
+    with pytest.warns(anyweights.LossWarning, match="licence"):
+        writer.close()
+
+
+def test_hints_name_keywords_and_leave_other_text_alone(tmp_path):
+    (folder := tmp_path / "models--a--b").mkdir()
+    source = saved(folder, {"a": (weight := torch.ones(2)), "b": weight})
+    with pytest.raises(anyweights.UnsupportedError) as caught:
+        anyweights.convert(source, tmp_path / "m.engine")
+    assert "trtexec --onnx=new.onnx --saveEngine=" in caught.value.hint
+    assert f"anyweights convert {source} new.onnx --into old.onnx" in caught.value.hint
+    assert caught.value.code == "needs_a_graph"
+    with pytest.raises(anyweights.LimitError, match=r'limits=\{"tensors": N\}'):
+        anyweights.load(source, limits={"tensors": 1})
+    with pytest.raises(anyweights.UsageError, match="skip_unsupported=True cannot be used"):
+        anyweights.convert(source, tmp_path / "m.onnx", into="x.onnx", skip_unsupported=True)
+    report = anyweights.convert(source, tmp_path / "m.safetensors")
+    assert report.note_codes == ["tied_weights"]
+    assert 'tied="once" would save' in report.notes[0]
+
+
+def test_every_option_of_the_library_is_a_keyword_of_convert():
+    keywords = {option["keyword"] for option in anyweights._core.describe_options()}
+    own = set(inspect.signature(anyweights.convert).parameters) - {"source", "target", "team"}
+    assert own == keywords

@@ -1,0 +1,41 @@
+// What lies beside a model's weights.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "anyweights/bytes.h"
+
+namespace anyweights {
+
+class Folder;
+
+/// The config, the tokenizer and the other files of a model's folder, as they were when it was
+/// opened. A plain value, whose files are read on demand. Names are relative paths.
+class ModelFolder {
+ public:
+  /// An empty one, for a model that is made in memory.
+  ModelFolder() = default;
+  explicit ModelFolder(std::shared_ptr<const Folder> source) : source_(std::move(source)) {}
+
+  /// Null if there is no such file.
+  BytesPtr find(const std::string& name) const;
+
+  /// Adds or replaces a file, in this value alone. `write` puts it beside the weights.
+  void set(const std::string& name, BytesPtr content);
+
+  /// What has been `set`.
+  const std::map<std::string, BytesPtr>& changes() const { return changes_; }
+
+  /// For the library: where the other files lie. May be null.
+  const Folder* source() const { return source_.get(); }
+
+ private:
+  std::shared_ptr<const Folder> source_;
+  std::map<std::string, BytesPtr> changes_;
+};
+
+}  // namespace anyweights

@@ -1,0 +1,19 @@
+// Changes to a JSON file that leave all else as it is: its order, its spacing and its numbers.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace anyweights {
+
+/// Gives the new text for a member whose value is the text `value`, or nothing to keep it.
+using JsonTextChange =
+    std::function<std::optional<std::string>(std::string_view key, std::string_view value)>;
+
+/// Offers `change` each member that has text for its value, at any depth. Empty unless `json` is
+/// what Python reads, with NaN, Infinity and integers of any length.
+std::optional<std::string> replace_json_texts(std::string_view json, const JsonTextChange& change);
+
+}  // namespace anyweights

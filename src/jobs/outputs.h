@@ -1,0 +1,45 @@
+// The kinds of output that `write` chooses among, and the options that each can follow.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "anyweights/convert.h"
+#include "io/team/sync.h"
+
+namespace anyweights {
+
+enum class OutputKind : std::uint8_t {
+  weights,        ///< Tensors in a format that we write.
+  into,           ///< A copy of an existing model, with other weights.
+  other_storage,  ///< A copy of the input, with its weights stored otherwise.
+  attachment,     ///< A file that the input holds whole.
+};
+
+/// Throws if an option is given that can do nothing for `kind`.
+void require_options_apply(const ConvertOptions& options, OutputKind kind);
+
+/// Equal for options that give the same values.
+std::string choices_of(const ConvertOptions& options);
+
+/// `team` is null for a process that works alone.
+ConvertReport write_weights(Checkpoint model, const std::string& path,
+                            const ConvertOptions& options, TeamSync* team);
+
+ConvertReport write_into(Checkpoint weights, const std::string& path,
+                         const ConvertOptions& options);
+
+/// Whether the output is of the model's own format, and that can store its weights in several ways.
+bool asks_for_other_storage(const Checkpoint& model, const std::string& path,
+                            const ConvertOptions& options);
+ConvertReport write_with_other_storage(const Checkpoint& model, const std::string& path,
+                                       const ConvertOptions& options);
+
+/// Whether `path` is named like a file that a model may hold whole, and this one holds some.
+bool asks_for_attachment(const Checkpoint& model, const std::string& path,
+                         const ConvertOptions& options);
+/// Several are numbered: model-1.ubj, model-2.ubj.
+ConvertReport write_attachments(const Checkpoint& model, const std::string& path,
+                                const ConvertOptions& options);
+
+}  // namespace anyweights

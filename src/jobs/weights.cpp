@@ -1,0 +1,276 @@
+// Tensors in a format that we write: the transforms that the options ask for, and then the writer.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "anyweights/transform.h"
+#include "core/errors.h"
+#include "core/text.h"
+#include "formats/common/state.h"
+#include "formats/common/writing.h"
+#include "io/file.h"
+#include "io/output_path.h"
+#include "io/team/output.h"
+#include "jobs/outputs.h"
+#include "llm/llm.h"
+#include "llm/type_plan.h"
+#include "model/folder.h"
+#include "model/replacing.h"
+#include "model/state.h"
+#include "model/target.h"
+#include "transform/cast.h"
+#include "transform/salvage.h"
+#include "views/blocks.h"
+
+namespace anyweights {
+namespace {
+
+void drop_unsupported(Checkpoint& checkpoint, const Format& format, bool allowed) {
+  constexpr std::size_t kMostShown = 10;
+  std::vector<Error> obstacles;
+  std::erase_if(checkpoint.tensors, [&](const Tensor& tensor) {
+    auto obstacle = obstacle_to_saving(tensor, format);
+    if (obstacle) obstacles.push_back(std::move(*obstacle));
+    return obstacle.has_value();
+  });
+  if (obstacles.empty()) return;
+  std::string message;
+  for (const Error& obstacle : std::span(obstacles).first(std::min(obstacles.size(), kMostShown))) {
+    message += fmt::format("\n  {}", obstacle.what());
+  }
+  if (obstacles.size() > kMostShown)
+    message += fmt::format("\n  and {} more.", obstacles.size() - kMostShown);
+  const std::string tensors = counted(obstacles.size(), "tensor");
+  if (allowed) {
+    checkpoint.notes.add_loss("tensors_left_out", fmt::format("left out {}:{}", tensors, message));
+    return;
+  }
+  const std::string hint = obstacles.front().hint().text(option);
+  throw Error(obstacles.front().kind(),
+              fmt::format("{} has {} that cannot be converted:{}", printable(checkpoint.path),
+                          tensors, message),
+              {.hint = option("skip-unsupported") + " or " + option("exclude") +
+                       " converts the rest" + (hint.empty() ? "." : "; or " + hint)});
+}
+
+void note_changes(Checkpoint& checkpoint, std::optional<Tied> tied) {
+  if (!checkpoint.state && !checkpoint.extras.empty()) {
+    checkpoint.notes.add(note_on_extras(checkpoint.extras));
+  }
+  if (checkpoint.graph && checkpoint.metadata.find("model_config") == nullptr) {
+    checkpoint.notes.add_loss("graph_left_out", "left out the graph: these are its weights.");
+  }
+  for (const Attachment& attachment : checkpoint.attachments) {
+    checkpoint.notes.add_loss("attachment_left_out",
+                              fmt::format("left out {}, which converting to a {} file gives.",
+                                          attachment.description, attachment.extensions.front()));
+  }
+  const std::vector<std::size_t> ties = find_ties(checkpoint.tensors);
+  std::vector<std::string> aliases;
+  std::vector<std::string> quantized;
+  std::uint64_t alias_bytes = 0;
+  for (std::size_t i = 0; i < ties.size(); ++i) {
+    const Tensor& tensor = checkpoint.tensors[i];
+    if (tensor.quantization) quantized.push_back(tensor.name);
+    if (ties[i] == i) continue;
+    aliases.push_back(tensor.name);
+    alias_bytes += tensor.data->size();
+  }
+  if (tied && !aliases.empty()) {
+    checkpoint.notes.add(
+        "tied_weights",
+        tied == Tied::copy
+            ? fmt::format("tied weights are stored again as {}; {} would save {}.",
+                          quote_some(aliases), option("tied", "once"), human_bytes(alias_bytes))
+            : fmt::format("tied weights are stored once; only the metadata names {}.",
+                          quote_some(aliases)));
+  }
+  if (!quantized.empty()) {
+    checkpoint.notes.add(
+        "stored_as_integers",
+        "quantized tensors are stored as integers, beside parameters such as NAME.scale: " +
+            quote_some(quantized) + ". " + option("dequantize") + " gives floats.");
+  }
+}
+
+Checkpoint decode_blocks(Checkpoint model, DType to) {
+  const auto count = std::ranges::count_if(model.tensors, is_block_type, &Tensor::dtype);
+  if (count == 0) return model;
+  model.notes.add("blocks_decoded",
+                  fmt::format("turned {} of block types into {}.",
+                              counted(static_cast<std::uint64_t>(count), "tensor"), info(to).name));
+  return map_tensors(std::move(model), decoded);
+}
+
+// diffusers and peft look for their weights under names of their own, and not under "model".
+void keep_special_stem(const Checkpoint& model, Destination& destination) {
+  for (const char* stem : {"diffusion_pytorch_model", "adapter_model"}) {
+    if (!model.files.empty() && base_name(model.files[0]).starts_with(stem))
+      destination.stem = stem;
+  }
+}
+
+class WeightsWriter {
+ public:
+  WeightsWriter(const Checkpoint& model, const std::string& path, const ConvertOptions& options,
+                TeamSync* team)
+      : path_(path),
+        options_(options),
+        team_(team),
+        target_(resolve_target(path, options.save, model.folder && !options.weights_alone)),
+        writes_folder_(target_.is_folder && !options.weights_alone) {
+    llm::check_gguf_options(options, llm::is_gguf(*target_.format));
+    if (options.dtype) require_cast_target(*options.dtype);
+  }
+
+  ConvertReport run(Checkpoint model) {
+    model.require_weights();
+    model = select(std::move(model), options_.selection);
+    std::vector<std::string> lost;
+    if (options_.salvage) lost = drop_damaged(model, options_.save.execution);
+    if (!target_.format->write.keeps_state) model.state = nullptr;
+    confirm_ties(model, options_.save.execution);
+    if (options_.dequantize) model = dequantize(std::move(model));
+    for (const Error& fault : model.faults) model.notes.add("damage", fault.what());
+    if (model.tensors.empty()) model.notes.add("no_tensors", "there are no tensors to write.");
+
+    ConvertReport report = llm::is_gguf(*target_.format) ? as_gguf(std::move(model))
+                                                         : as_plain_format(std::move(model));
+    report.lost = std::move(lost);
+    return report;
+  }
+
+ private:
+  ConvertReport as_plain_format(Checkpoint model) {
+    model = decode_blocks(std::move(model), options_.dtype.value_or(DType::F32));
+    if (writes_folder_) {
+      if (llm::is_llama_cpp_model(model)) model = llm::from_gguf(std::move(model), options_.dtype);
+      keep_special_stem(model, target_.destination);
+    }
+    if (options_.dtype) model = cast_.apply(std::move(model), *options_.dtype);
+    return write_files(std::move(model));
+  }
+
+  ConvertReport as_gguf(Checkpoint model) {
+    const bool is_fresh = llm::is_hub_model(model) && !options_.weights_alone;
+    const std::string& pre_tokenizer = options_.gguf.pre_tokenizer;
+    if (is_fresh) {
+      model = llm::to_gguf(std::move(model), pre_tokenizer);
+    } else if (!pre_tokenizer.empty()) {
+      model.metadata.set(llm::kPreTokenizerKey, pre_tokenizer);
+    }
+    if (!llm::is_llama_cpp_model(model)) {
+      model.notes.add(
+          "not_for_llama_cpp",
+          "these are plain tensors; for a model that llama.cpp runs, give the folder that "
+          "has its config.json.");
+      if (options_.dtype) model = cast_.apply(std::move(model), *options_.dtype);
+    }
+    llm::TypePlan plan(model, options_, is_fresh);
+    // Values too large for a block type are so rare that they are only looked for once one has
+    // been met, unless what has been written could not be taken back.
+    if (is_stream_path(path_) && !options_.save.dry_run) plan.widen(options_.save.execution);
+    try {
+      return write_files(plan.applied());
+    } catch (const Error& error) {
+      if (error.code() != kTooLargeForType || !plan.widen(options_.save.execution)) throw;
+    }
+    return write_files(plan.applied());
+  }
+
+  ConvertReport write_files(Checkpoint model) const {
+    const WriteHooks& writer = target_.format->write;
+    if (options_.skip_unsupported || !options_.weights_alone) {
+      drop_unsupported(model, *target_.format, options_.skip_unsupported);
+    }
+    bind_state(model);
+    note_changes(model, writer.can_tie_once ? std::optional(options_.save.tied) : std::nullopt);
+    // Scales become tensors after any cast, so that they keep their precision.
+    model = spell_out_quantization(std::move(model));
+    Output output = lay_out(model, target_, options_.save);
+    output.named = path_;
+    require_other_shards_survive(model, output);
+    if (target_.is_folder) {
+      const bool wins =
+          give_way_to_output(model, target_, writes_folder_ && options_.save.force, output);
+      if (writes_folder_ && !llm::is_gguf(*target_.format)) add_sidecars(model, wins, output);
+    }
+
+    ConvertReport report{.tensors = std::move(model.tensors),
+                         .files = {},
+                         .overflows = {},
+                         .notes = std::move(model.notes),
+                         .weights_root = model.weights_root,
+                         .lost = {}};
+    publish(output, report);
+    return report;
+  }
+
+  // `wins` says that the folder will open as the new weights, so that a config there is theirs.
+  void add_sidecars(const Checkpoint& model, bool wins, Output& output) const {
+    std::vector<OutputFile> files = sidecars_of(model, path_, output.notes);
+    const std::string path = join_path(path_, kConfigFile);
+    const auto config = std::ranges::find(files, path, &OutputFile::path);
+    const bool is_copied = config != files.end();
+    BytesPtr edited;
+    if (options_.dtype && is_copied) {
+      edited = with_dtype(*config->parts.front().data, *options_.dtype, output.notes);
+    } else if (options_.dtype && wins && !is_missing(path) &&
+               !LocalFolder(path_).leads_outside(kConfigFile)) {
+      edited = with_dtype(*open_file(path).bytes, *options_.dtype, output.notes);
+    }
+    if (edited && (is_copied || options_.save.force)) {
+      (is_copied ? *config : files.emplace_back()) = {path, {{0, edited}}};
+      output.notes.add("config_updated", "config.json now names the new dtype.");
+    } else if (edited) {
+      output.notes.add_loss("config_not_updated",
+                            "the folder's config.json still names the old dtype; " +
+                                option("force") + " lets it be changed.");
+    }
+    output.files.insert(output.files.begin(), files.begin(), files.end());
+  }
+
+  void publish(const Output& output, ConvertReport& report) const {
+    Written written;
+    if (team_ != nullptr) {
+      const TeamWritten shared =
+          write_as_team(output, options_.save, *team_, choices_of(options_), [this] {
+            OverflowCounts counts;
+            for (const auto& [name, count] : cast_.overflows()) counts[name] = count;
+            return counts;
+          });
+      written = {shared.files, shared.removed};
+      for (const auto& [name, count] : shared.overflows) report.overflows.push_back({name, count});
+      report.notes.append(shared.notes);
+    } else {
+      written = write_output(output, options_.save);
+      report.overflows = cast_.overflows();
+    }
+    report.files = std::move(written.files);
+    if (output.is_reversed) std::ranges::reverse(report.files);
+    report.notes.append(output.notes);
+    if (!written.removed.empty()) {
+      report.notes.add("old_files_removed", "removed what was left of the model that was there: " +
+                                                quote_some(written.removed) + ".");
+    }
+  }
+
+  const std::string& path_;
+  const ConvertOptions& options_;
+  TeamSync* team_;
+  Target target_;
+  bool writes_folder_;  // With all that belongs in one, and not the weights alone.
+  CountedCast cast_;
+};
+
+}  // namespace
+
+ConvertReport write_weights(Checkpoint model, const std::string& path,
+                            const ConvertOptions& options, TeamSync* team) {
+  WeightsWriter writer(model, path, options, team);
+  return writer.run(std::move(model));
+}
+
+}  // namespace anyweights

@@ -1,0 +1,213 @@
+#include "llm/type_plan.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <mutex>
+
+#include "anyweights/suggest.h"
+#include "core/errors.h"
+#include "core/names.h"
+#include "core/text.h"
+#include "formats/gguf/metadata.h"
+#include "io/pump.h"
+#include "kernels/cast.h"
+#include "kernels/quantize.h"
+#include "llm/keys.h"
+#include "views/blocks.h"
+
+namespace anyweights::llm {
+namespace {
+
+bool is_gguf_float(DType dtype) {
+  return dtype == DType::F32 || dtype == DType::F16 || dtype == DType::BF16;
+}
+
+const Mix* mix_of(const Checkpoint& model, const ConvertOptions& options) {
+  if (!options.gguf.quantize.empty()) return &find_mix(options.gguf.quantize);
+  // A model for llama.cpp must keep its vectors in F32, so there a cast is a mix too.
+  if (!options.dtype || architecture_name(model.metadata).empty()) return nullptr;
+  return &find_mix(info(*options.dtype).name);
+}
+
+}  // namespace
+
+void require_makeable(DType dtype, std::string_view name) {
+  if (is_gguf_float(dtype) || kernels::quantizable_range(dtype) > 0) return;
+  std::string names = "F32, F16, BF16";
+  for (const DTypeInfo& type : all_dtypes()) {
+    if (kernels::quantizable_range(type.dtype) > 0) names.append(", ").append(type.name);
+  }
+  const std::string advice = "choose among " + names + ".";
+  throw misuse("cannot give a tensor the type " + quote(name),
+               dtype == DType::UNKNOWN ? did_you_mean_dtype(name, advice) : advice);
+}
+
+void check_gguf_options(const ConvertOptions& options, bool writes_gguf) {
+  const auto& [quantize, pure, tensor_types, imatrix, pre_tokenizer] = options.gguf;
+  if (!writes_gguf) {
+    if (quantize.empty() && !pure && tensor_types.empty() && imatrix.empty() &&
+        pre_tokenizer.empty())
+      return;
+    throw misuse(option("quantize") + " and the options that go with it are for GGUF",
+                 "end the output's name in .gguf.");
+  }
+  if (!quantize.empty()) find_mix(quantize);
+  for (const TensorType& rule : tensor_types) require_makeable(rule.dtype, info(rule.dtype).name);
+  if (options.dtype && !quantize.empty())
+    throw misuse(option("dtype") + " and " + option("quantize") + " both choose the types",
+                 "give one of them.");
+  if (options.dtype && !is_gguf_float(*options.dtype) && options.dtype != DType::F64) {
+    throw misuse(fmt::format("cannot cast to {} in GGUF", info(*options.dtype).name),
+                 option("dtype") + " takes f32, f16 or bf16, and " + option("quantize") +
+                     " takes the block types.");
+  }
+  if (quantize.empty() && (pure || (!imatrix.empty() && tensor_types.empty()))) {
+    throw misuse(
+        option("pure") + " and " + option("imatrix") + " do nothing without " + option("quantize"),
+        "add " + option("quantize", "Q4_K_M") + ", or another mix.");
+  }
+}
+
+TypePlan::TypePlan(const Checkpoint& model, const ConvertOptions& options, bool is_fresh)
+    : model_(model), mix_(mix_of(model, options)), is_fresh_(is_fresh) {
+  if (!options.gguf.imatrix.empty()) importance_.emplace(options.gguf.imatrix, options.open);
+  for (const Tensor& tensor : model.tensors) {
+    const bool foreign = kernels::is_castable(tensor.dtype) && !is_gguf_float(tensor.dtype);
+    const bool to_f32 = is_fresh ? foreign || !may_be_narrowed(tensor, model.metadata)
+                                 : foreign && mix_ != nullptr && tensor.dtype != DType::F64;
+    steps_.push_back({to_f32 ? DType::F32 : tensor.dtype});
+  }
+  if (mix_ != nullptr) follow_mix(options.gguf.pure);
+  std::vector<bool> settled(steps_.size());
+  for (const TensorType& rule : options.gguf.tensor_types) follow_override(rule, settled);
+
+  const auto is_covered = [&](const Tensor& tensor) {
+    return importance_ && importance_->covers(tensor);
+  };
+  if (importance_ && std::ranges::none_of(model.tensors, is_covered)) {
+    throw misuse(
+        printable(importance_->path()) + " has no entry for any tensor of " + printable(model.path),
+        "make one for this model with llama-imatrix.");
+  }
+}
+
+void TypePlan::choose(std::size_t index, DType wanted) {
+  const DType dtype = fitting(wanted, model_.tensors[index].shape.back());
+  steps_[index] = {dtype, dtype != wanted};
+}
+
+void TypePlan::follow_mix(bool pure) {
+  const auto types = types_in_mix(model_, *mix_, importance_.has_value());
+  for (std::size_t i = 0; i < types.size(); ++i) {
+    if (const auto type = types[i]) choose(i, pure ? mix_->main : *type);
+  }
+}
+
+void TypePlan::follow_override(const TensorType& rule, std::vector<bool>& settled) {
+  bool matched = false;
+  for (std::size_t i = 0; i < steps_.size(); ++i) {
+    const Tensor& tensor = model_.tensors[i];
+    if (!matches_glob(rule.glob, tensor.name)) continue;
+    if (!may_be_narrowed(tensor, model_.metadata)) continue;
+    matched = true;
+    if (!settled[i]) choose(i, rule.dtype);
+    settled[i] = true;
+  }
+  if (matched) return;
+  throw misuse("no matrix that can change its type matches " + quote(rule.glob),
+               "the glob must match a whole GGUF name, as in '*.ffn_down.weight'; " +
+                   option("dry-run") + " lists them.");
+}
+
+Tensor TypePlan::convert(const Tensor& tensor, DType dtype) const {
+  if (!is_real(tensor.dtype) ||
+      (dtype == tensor.dtype && (mix_ == nullptr || !is_gguf_float(dtype))))
+    return tensor;
+  if (dtype == DType::F32 && mix_ == nullptr) return as_floats(tensor);
+  return encoded(
+      tensor, dtype,
+      importance_ && is_block_type(dtype) ? importance_->of(tensor) : std::vector<float>());
+}
+
+Checkpoint TypePlan::applied() const {
+  Checkpoint result = model_;
+  for (std::size_t i = 0; i < steps_.size(); ++i)
+    result.tensors[i] = convert(model_.tensors[i], steps_[i].dtype);
+  describe(result);
+
+  const auto note = [&](const char* code, const char* wording, const auto& applies) {
+    std::vector<std::string> names;
+    for (std::size_t i = 0; i < steps_.size(); ++i) {
+      if (applies(model_.tensors[i], steps_[i])) names.push_back(model_.tensors[i].name);
+    }
+    if (!names.empty())
+      result.notes.add(code, fmt::format(fmt::runtime(wording), counted(names.size(), "tensor"),
+                                         quote_some(names)));
+  };
+  note("type_fell_back", "the rows of {} are not whole blocks, so another type is used for: {}.",
+       [](const Tensor&, Step step) { return step.fell_back; });
+  note("kept_as_f32", "kept {} as F32, with values too large for the type: {}.",
+       [](const Tensor&, Step step) { return step.widened; });
+  note("quantized_twice", "quantized {} a second time, which adds to the first error: {}.",
+       [](const Tensor& tensor, Step step) {
+         return is_block_type(tensor.dtype) && is_block_type(step.dtype) &&
+                step.dtype != tensor.dtype;
+       });
+  note("rounded_from_f64", "rounded {} from F64, which llama.cpp cannot run: {}.",
+       [&](const Tensor& tensor, Step) { return is_fresh_ && tensor.dtype == DType::F64; });
+  note("importance_missing", "the importance matrix has nothing for {}: {}.",
+       [&](const Tensor& tensor, Step step) {
+         return importance_ && is_block_type(step.dtype) && !importance_->covers(tensor) &&
+                tensor.name.starts_with("blk.");
+       });
+  return result;
+}
+
+void TypePlan::describe(Checkpoint& result) const {
+  constexpr double kQuantizationVersion = 2;
+  if (mix_ == nullptr && !is_fresh_) return;
+  const Mix& mix =
+      mix_ != nullptr
+          ? *mix_
+          : find_mix(info(is_gguf_float(model_.at(kEmbedding).dtype) ? model_.at(kEmbedding).dtype
+                                                                     : DType::F32)
+                         .name);
+  result.metadata.set(
+      gguf::number_entry("general.quantization_version", DType::U32, kQuantizationVersion));
+  result.metadata.set(gguf::number_entry("general.file_type", DType::U32, mix.file_type));
+  if (importance_) importance_->describe(result.metadata);
+}
+
+bool TypePlan::widen(const Execution& execution) {
+  std::vector<BytesPtr> floats(steps_.size());
+  std::vector<Job> jobs(steps_.size());
+  for (std::size_t i = 0; i < steps_.size(); ++i) {
+    const Tensor& tensor = model_.tensors[i];
+    if (steps_[i].dtype == tensor.dtype || steps_[i].dtype == DType::F32) continue;
+    floats[i] = as_floats(tensor).data;
+    if (floats[i]->absence() == nullptr) jobs[i] = job_for(*floats[i]);
+  }
+  std::vector<float> largest(steps_.size());
+  std::mutex mutex;
+  pump(jobs, execution, [&](const Piece& piece, Scratch& scratch) {
+    if (piece.size == 0) return;
+    const std::span<std::byte> bytes = scratch.take(piece.size);
+    reading_tensor(model_.tensors[piece.job].name,
+                   [&] { floats[piece.job]->read(piece.offset, bytes); });
+    const float met = kernels::largest_magnitude(
+        {reinterpret_cast<const float*>(bytes.data()), bytes.size() / sizeof(float)});
+    const std::scoped_lock lock(mutex);
+    if (std::isfinite(met)) largest[piece.job] = std::max(largest[piece.job], met);
+  });
+  bool any = false;
+  for (std::size_t i = 0; i < steps_.size(); ++i) {
+    if (largest[i] == 0 || largest[i] <= range_of(steps_[i].dtype)) continue;
+    steps_[i] = {.dtype = DType::F32, .widened = true};
+    any = true;
+  }
+  return any;
+}
+
+}  // namespace anyweights::llm

@@ -1,0 +1,17 @@
+// What a write does to the models that are where it goes.
+#pragma once
+
+#include "anyweights/checkpoint.h"
+#include "model/target.h"
+
+namespace anyweights {
+
+/// Throws if `model` is one shard of a model, and `output` would remove the rest of that.
+void require_other_shards_survive(const Checkpoint& model, const Output& output);
+
+/// An old model of another format may lie in the target's folder under a name that loaders prefer.
+/// With `remove`, `output` outdates it, unless it is what `model` is read from. One that stays gets
+/// a note. Returns whether the folder will open as the new model.
+bool give_way_to_output(const Checkpoint& model, const Target& target, bool remove, Output& output);
+
+}  // namespace anyweights
