@@ -44,12 +44,18 @@ test: build-tests package
 test-installs: wheel
 	PYTHON=$(PYTHON) scripts/test-installs
 
-test-sanitized:
-	@scripts/install-packages build test
+# A sanitizer's report must not pass for an exit status that a test expects.
+SANITIZED = ASAN_OPTIONS=exitcode=99 UBSAN_OPTIONS=exitcode=99:print_stacktrace=1 \
+  ANYWEIGHTS_PROGRAM="$(CURDIR)/build-sanitized/anyweights"
+COMMAND_LINE_TESTS = $(addprefix tests/python/,cli into llm writing safety/test_replacing.py safety/test_as_people_save.py)
+
+test-sanitized: build-tests package
+	@scripts/install-llama-cpp
 	cmake -S . -B build-sanitized -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Debug \
 	  -DCMAKE_CXX_FLAGS_DEBUG=-g1 -DANYWEIGHTS_TESTS=ON -DANYWEIGHTS_SANITIZE=ON
-	cmake --build build-sanitized --parallel $(JOBS) --target anyweights_tests
+	cmake --build build-sanitized --parallel $(JOBS) --target anyweights_tests anyweights_cli
 	ctest --test-dir build-sanitized --parallel $(JOBS) --output-on-failure --no-tests=error
+	$(SANITIZED) $(BIN)/pytest $(COMMAND_LINE_TESTS)
 
 test-threads:
 	@scripts/install-packages build test
@@ -71,6 +77,9 @@ fuzz:
 lint: build-tests package .venv/lint.installed
 	@scripts/install-packages lint
 	@clang-format-22 --dry-run --Werror $(CXX_FILES)
+	@# This lists each source by itself, so clang-tidy also sees one that leans on its folder's unit.
+	@cmake -S . -B build-lint -G Ninja --log-level=ERROR -DANYWEIGHTS_UNITY=OFF -DANYWEIGHTS_TESTS=ON \
+	  -DANYWEIGHTS_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" >/dev/null
 	@$(BIN)/python scripts/tidy.py $(filter %.cpp,$(CXX_FILES))
 	$(BIN)/python scripts/check_layers.py
 	$(BIN)/ruff format --check

@@ -40,9 +40,8 @@ def fingerprint(source: Path, version: bytes) -> str:
 def passes(source: Path, version: bytes) -> bool:
     stamp = PASSED / fingerprint(source, version)
     if not stamp.exists():
-        build = "build-python" if source.is_relative_to("python") else "build"
         done = subprocess.run(
-            [TIDY, "-p", build, "--quiet", source], capture_output=True, text=True
+            [TIDY, "-p", "build-lint", "--quiet", source], capture_output=True, text=True
         )
         if done.returncode != 0:
             print(done.stdout + done.stderr, flush=True)

@@ -32,14 +32,38 @@ TEST(Fuzzers, TakeTheFixturesOfTheirFormats) {
   }
 }
 
+TEST(Fuzzers, GetAllTheWayThroughTheirJobs) {
+  const TemporaryFolder scratch;
+  const LocalFolder samples("../../fuzz/samples");
+  ASSERT_FALSE(samples.subfolders().empty());
+  for (const std::string& name : samples.subfolders()) {
+    std::string pack;
+    const std::filesystem::path folder = join_path(samples.name(), name);
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
+      if (!entry.is_regular_file()) continue;
+      pack += "\n==> " + entry.path().lexically_relative(folder).string() + "\n" +
+              content_of(open_file(entry.path()).bytes);
+    }
+    EXPECT_TRUE(fuzz::run_folder(pack.substr(1), scratch.path())) << name;
+    EXPECT_FALSE(is_missing(scratch / "job/out.gguf")) << name;
+  }
+  for (const char* name : {"frozen.pb", "keras.h5", "model.gguf", "model.keras", "model.onnx",
+                           "model.tflite", "network.mlmodel", "tensorflow-v1.ckpt"}) {
+    EXPECT_TRUE(fuzz::run_into(content_of(open_file(name).bytes), scratch.path())) << name;
+  }
+  for (const char* name : {"state.safetensors", "model.gguf"}) {
+    EXPECT_TRUE(fuzz::run_edit(content_of(open_file(name).bytes), scratch.path())) << name;
+  }
+}
+
 TEST(Fuzzers, FindNothingInWhatTheyOnceFound) {
-  const Folder regressions("../../fuzz/regressions");
+  const LocalFolder regressions("../../fuzz/regressions");
   const TemporaryFolder scratch;
   int replayed = 0;
   for (const std::string& name : regressions.subfolders()) {
     const fuzz::Target* target = fuzz::find_target(name);
     ASSERT_NE(target, nullptr) << name;
-    const Folder inputs(join_path(regressions.name(), name));
+    const LocalFolder inputs(join_path(regressions.name(), name));
     for (const std::string& input : inputs.list()) {
       EXPECT_NO_THROW(target->run(content_of(inputs.open(input).bytes), scratch.path())) << input;
       ++replayed;
