@@ -67,6 +67,8 @@ int run(const Convert& command, const Common& common) {
   if (options.save.dry_run || !is_stdout(command.output)) {
     common.json ? print_line(to_json(report))
                 : print_result(report, command.output, options.save.dry_run);
+  } else if (common.json) {
+    say(Voice::warning, "there is no JSON, because the model took its place on standard output.");
   }
   if (!report.overflows.empty()) warn_of_overflows(report, options.dtype);
   if (!report.lost.empty()) warn_of_losses(report.lost);

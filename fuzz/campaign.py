@@ -80,7 +80,8 @@ def signature_of(log: str) -> str:
 
 
 class Campaign:
-    def __init__(self, built: Path, folder: Path, goal_seconds: float) -> None:
+    def __init__(self, built: Path, folder: Path, goal_seconds: float, only: list[str]) -> None:
+        self.only = only
         self.built, self.folder, self.goal_seconds = built, folder, goal_seconds
         self.scores = read_scores(folder)
         self.running: set[str] = set()
@@ -111,6 +112,7 @@ class Campaign:
             target
             for target, score in self.scores.items()
             if score.clean_cpu_seconds < self.goal_seconds
+            and (not self.only or target in self.only)
             and self.crashes.get(target, 0) < MOST_CRASHES
         ]
 
@@ -180,6 +182,7 @@ def main() -> int:
     parser.add_argument("--program", type=Path, default=ROOT / "build-fuzz" / "anyweights_fuzz")
     parser.add_argument("--folder", type=Path, default=ROOT / "build-fuzz" / "campaign")
     parser.add_argument("--samples", type=Path, action="append", default=[], help="more seeds")
+    parser.add_argument("--target", action="append", default=[], help="default: all")
     parser.add_argument("--workers", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--minutes", type=float, default=10, help="of CPU time with no finding")
     parser.add_argument("--table", action="store_true", help="print the scores, and run nothing")
@@ -197,7 +200,9 @@ def main() -> int:
     ]
     samples += options.samples
     write_seeds(samples, options.folder / "seeds")
-    campaign = Campaign(options.program, options.folder.resolve(), options.minutes * 60)
+    campaign = Campaign(
+        options.program, options.folder.resolve(), options.minutes * 60, options.target
+    )
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, lambda *_: campaign.stopping.set())
     with ThreadPoolExecutor(options.workers) as pool:

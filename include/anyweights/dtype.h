@@ -70,7 +70,7 @@ struct DTypeInfo {
 
   DType dtype;
   std::string_view name;        ///< "BF16"
-  std::string_view array_name;  ///< "bfloat16", as torch and NumPy spell it.
+  std::string_view array_name;  ///< "bfloat16", as torch and NumPy call it.
   Kind kind;
   std::uint32_t block_elements;
   std::uint32_t block_bytes;
@@ -79,7 +79,7 @@ struct DTypeInfo {
 std::span<const DTypeInfo> all_dtypes();
 const DTypeInfo& info(DType dtype);
 
-/// Takes either spelling in any case, and the usual short forms such as "fp16" and "fp8".
+/// Takes either name in any case, and the usual short forms such as "fp16" and "fp8".
 std::optional<DType> parse_dtype(std::string_view name);
 
 /// Row-major: the last dimension varies fastest. A scalar has no dimensions.

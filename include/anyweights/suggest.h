@@ -40,7 +40,7 @@ std::string did_you_mean(std::string_view typed, const Names& names, std::string
   return nearest.hint(advice);
 }
 
-/// The same among the dtypes, in both of their spellings.
+/// The same among the dtypes, under both of their names.
 std::string did_you_mean_dtype(std::string_view typed, std::string_view advice = {});
 
 }  // namespace anyweights

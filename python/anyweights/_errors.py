@@ -55,7 +55,7 @@ def from_core(
         # The system's words for a number would not say what a server or another rank answered.
         cause = os.strerror(errno) if path and "://" not in path else message
         cause = (cause.split(f"{path}: ", 1)[-1] if path else cause).rstrip(".")
-        error = OSError(errno, f"{cause} ({hint.rstrip('.')})" if hint else cause, path)
+        error = OSError(errno, f"{cause} ({hint.rstrip('.')})" if hint else cause, path or None)
     else:
         error = _CLASSES[kind](f"{message}\nhint: {hint}" if hint else message)
         error.hint, error.rule = hint, rule

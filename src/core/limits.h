@@ -12,9 +12,9 @@ namespace anyweights {
 /// The name under which `Limits::set` knows a field.
 std::string_view limit_name(std::uint64_t Limits::* limit);
 
-/// Each of these throws if a file is past a limit.
-/// A reader asks as soon as it knows a count, or a part of one, so that it does not build what will
-/// be refused.
+// Each of these throws if a file is past a limit. A reader asks as soon as it knows a count, or a
+// part of one, so that it does not build what will be refused.
+
 void check_tensor_limit(std::string_view file, std::uint64_t count, const Limits& limits);
 
 void check_rank_limit(std::string_view file, std::uint64_t rank, const Limits& limits);

@@ -21,7 +21,7 @@ std::optional<T> parse_whole(std::string_view text, Base... base) {
   return value;
 }
 
-/// As Python spells a float: the fewest digits that give it back, and never as an integer.
+/// As Python prints a float: the fewest digits that give it back, and never as an integer.
 template <class Real>
 std::string real_text(Real value) {
   const std::string text = fmt::format("{}", value);

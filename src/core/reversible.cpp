@@ -9,10 +9,10 @@ namespace {
 
 class Reversible final : public View {
  public:
-  Reversible(const BytesPtr& values, std::function<std::vector<StoredRun>()> places)
-      : View(values, values->size()), places_(std::move(places)) {}
+  Reversible(const BytesPtr& values, std::function<std::vector<StoredRun>()> runs)
+      : View(values, values->size()), runs_(std::move(runs)) {}
 
-  std::vector<StoredRun> places() const { return places_(); }
+  std::vector<StoredRun> runs() const { return runs_(); }
   std::optional<Location> location() const override { return source().location(); }
   const std::byte* resident() const override { return source().resident(); }
 
@@ -21,7 +21,7 @@ class Reversible final : public View {
     source().read(offset, out);
   }
 
-  std::function<std::vector<StoredRun>()> places_;
+  std::function<std::vector<StoredRun>()> runs_;
 };
 
 StoredRun::Encode composed(StoredRun::Encode first, StoredRun::Encode second) {
@@ -33,13 +33,13 @@ StoredRun::Encode composed(StoredRun::Encode first, StoredRun::Encode second) {
 
 }  // namespace
 
-BytesPtr reversible(const BytesPtr& values, StoredRun place) {
-  return reversible(values, [place = std::move(place)] { return std::vector{place}; });
+BytesPtr reversible(const BytesPtr& values, StoredRun run) {
+  return reversible(values, [run = std::move(run)] { return std::vector{run}; });
 }
 
-BytesPtr reversible(const BytesPtr& values, std::function<std::vector<StoredRun>()> places) {
+BytesPtr reversible(const BytesPtr& values, std::function<std::vector<StoredRun>()> runs) {
   if (values->size() == 0) return values;
-  return std::make_shared<Reversible>(values, std::move(places));
+  return std::make_shared<Reversible>(values, std::move(runs));
 }
 
 std::vector<StoredRun> stored_runs_of(const BytesPtr& values) {
@@ -47,13 +47,13 @@ std::vector<StoredRun> stored_runs_of(const BytesPtr& values) {
   if (values->location()) return {{values, [](const BytesPtr& others) { return others; }}};
   const auto* view = dynamic_cast<const Reversible*>(values.get());
   if (view == nullptr) return {{values}};
-  std::vector<StoredRun> places;
-  for (const StoredRun& outer : view->places()) {
+  std::vector<StoredRun> runs;
+  for (const StoredRun& outer : view->runs()) {
     for (StoredRun& inner : stored_runs_of(outer.stored)) {
-      places.push_back({std::move(inner.stored), composed(outer.encode, std::move(inner.encode))});
+      runs.push_back({std::move(inner.stored), composed(outer.encode, std::move(inner.encode))});
     }
   }
-  return places;
+  return runs;
 }
 
 }  // namespace anyweights

@@ -21,13 +21,13 @@ struct StoredRun {
   Encode encode{};
 };
 
-/// The same bytes as `values`, which remember their places.
-BytesPtr reversible(const BytesPtr& values, StoredRun place);
+/// The same bytes as `values`, which remember how they are stored.
+BytesPtr reversible(const BytesPtr& values, StoredRun run);
 
-/// The same for several places, which are not listed until they are needed.
-BytesPtr reversible(const BytesPtr& values, std::function<std::vector<StoredRun>()> places);
+/// The same for several runs, which are not listed until they are needed.
+BytesPtr reversible(const BytesPtr& values, std::function<std::vector<StoredRun>()> runs);
 
-/// Follows `values` back as far as it can. Each place that can be encoded has a location.
+/// Follows `values` back as far as it can. Each run that can be encoded has a location.
 std::vector<StoredRun> stored_runs_of(const BytesPtr& values);
 
 }  // namespace anyweights

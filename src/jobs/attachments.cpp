@@ -38,7 +38,7 @@ ConvertReport write_attachments(const Checkpoint& model, const std::string& path
     const Attachment& held = model.attachments.front();
     throw misuse(fmt::format("{} holds {}, which is not a {} file", printable(model.path),
                              held.description, extension),
-                 fmt::format("give the path a name that ends in {}.", held.extensions.front()));
+                 fmt::format("give the output a name that ends in {}.", held.extensions.front()));
   }
 
   ConvertReport report;

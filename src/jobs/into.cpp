@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "core/errors.h"
 #include "core/text.h"
@@ -195,6 +196,12 @@ ConvertReport write_with_other_storage(const Checkpoint& model, const std::strin
                  "to put them into its graph, name it with " + option("into") + ".");
   }
   ConvertReport report = write_patch(patch);
+  const auto as_text = [](const Metadata::Entry& entry) { return std::tie(entry.key, entry.text); };
+  if (!std::ranges::equal(model.metadata.entries, patch.model.metadata.entries, {}, as_text,
+                          as_text)) {
+    report.notes.add_loss("metadata_left_out",
+                          "the copy has the file's own metadata, and not the changed one.");
+  }
   report.tensors = patch.model.tensors;
   return report;
 }

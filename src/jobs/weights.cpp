@@ -6,6 +6,7 @@
 #include <array>
 
 #include "anyweights/transform.h"
+#include "codecs/json.h"
 #include "core/errors.h"
 #include "core/text.h"
 #include "formats/common/state.h"
@@ -104,6 +105,20 @@ Checkpoint decode_blocks(Checkpoint model, DType to) {
   return map_tensors(std::move(model), decoded);
 }
 
+// Only the way to GGUF knows what a config says about scales.
+void note_unapplied_scheme(Checkpoint& model) {
+  const BytesPtr config = model.folder ? model.folder->find(kConfigFile) : nullptr;
+  try {
+    if (!config || !Json({kConfigFile, config}, model.origin.limits)["quantization_config"]) return;
+  } catch (const Error&) {
+    return;  // It is copied as it is.
+  }
+  model.notes.add_loss(
+      "scales_not_applied",
+      "config.json says that the model is quantized, and its scales are not applied: "
+      "the weights are the stored codes, not the values that they stand for.");
+}
+
 // diffusers and peft look for their weights under names of their own, and not under "model".
 void keep_special_stem(const Checkpoint& model, Destination& destination) {
   for (const char* stem : {"diffusion_pytorch_model", "adapter_model"}) {
@@ -149,6 +164,7 @@ class WeightsWriter {
       if (llm::is_llama_cpp_model(model)) model = llm::from_gguf(std::move(model), options_.dtype);
       keep_special_stem(model, target_.destination);
     }
+    if (options_.dtype || options_.dequantize) note_unapplied_scheme(model);
     if (options_.dtype) model = cast_.apply(std::move(model), *options_.dtype);
     return write_files(std::move(model));
   }
@@ -191,7 +207,7 @@ class WeightsWriter {
     model = spell_out_quantization(std::move(model));
     Output output = lay_out(model, target_, options_.save);
     output.named = path_;
-    require_other_shards_survive(model, output);
+    require_other_shards_survive(model, target_, output);
     if (target_.is_folder) {
       const bool wins =
           give_way_to_output(model, target_, writes_folder_ && options_.save.force, output);

@@ -20,7 +20,7 @@ namespace {
 
 struct Pooling {
   std::string_view mode;
-  std::string_view flag;  // How sentence-transformers spelled it before it had "pooling_mode".
+  std::string_view flag;  // What sentence-transformers called it before it had "pooling_mode".
   int id;
 };
 

@@ -117,7 +117,7 @@ class SpecialTokens {
   Json map_;
 };
 
-// As llama.cpp spells the token.
+// The token as llama.cpp writes it.
 std::string token_text(Token token, std::size_t id, Kind kind) {
   if (token.text.empty()) return fmt::format("[PAD{}]", id);
   if (kind == Kind::word_piece && token.type == TokenType::normal) {

@@ -24,7 +24,7 @@ struct Vocabulary {
   enum class Kind : std::uint8_t { byte_pairs, sentence_piece, word_piece };
 
   Kind kind = Kind::byte_pairs;
-  /// One for each row of the embedding, spelled as the tokenizer's own files do.
+  /// One for each row of the embedding, as the tokenizer's own files write it.
   std::vector<Token> tokens;
   std::vector<std::string> merges;
   bool adds_space_prefix = false;

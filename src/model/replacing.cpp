@@ -6,7 +6,6 @@
 
 #include "core/errors.h"
 #include "core/text.h"
-#include "formats/common/patch.h"
 #include "io/file.h"
 #include "model/detect.h"
 #include "model/shards.h"
@@ -45,38 +44,72 @@ std::vector<std::string> same_model_in_other_formats(const Target& target) {
   return paths;
 }
 
+// Loaders take the first of the usual names that they find. The end stands for any other name.
+const std::string_view* rank_of(const Output& output) {
+  return std::ranges::find(kUsualNames, base_name(output.files.back().path));
+}
+
+// The file or folder that the target's folder would open as, if that is not the output.
+std::optional<std::string> preferred_to(const Output& output, const std::string& folder,
+                                        const Limits& limits) {
+  if (!is_folder(folder)) return std::nullopt;
+  if (format_of_directory(LocalFolder(folder)) != nullptr) return folder;
+  const std::vector<std::string> replaced =
+      output.find_old ? output.find_old() : std::vector{output.files.back().path};
+  const auto stays = [&](const std::string& path) {
+    return !is_missing(path) && std::ranges::count(replaced, path) == 0 &&
+           path != output.files.back().path;
+  };
+  for (const std::string_view name : std::span(kUsualNames.begin(), rank_of(output))) {
+    if (std::string path = join_path(folder, name); stays(path)) return path;
+  }
+  if (rank_of(output) != kUsualNames.end()) return std::nullopt;
+  try {
+    const std::vector<std::string> files = open(folder, {limits}).files;
+    if (!files.empty() && stays(files.front())) return files.front();
+  } catch (const Error&) {
+    return std::nullopt;  // Then it opens as nothing else.
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
-void require_other_shards_survive(const Checkpoint& model, const Output& output) {
+void require_other_shards_survive(const Checkpoint& model, const Target& target,
+                                  const Output& output) {
   if (model.files.size() != 1 || !output.find_old) return;
-  const std::string& input = model.files.front();
-  if (!is_same_file(parent_of(input), parent_of(output.files.back().path))) return;
-  for (const std::string& old : output.find_old()) {
+  std::vector<std::string> doomed = output.find_old();
+  if (target.is_folder && rank_of(output) != kUsualNames.end()) {
+    for (std::string& path : same_model_in_other_formats(target)) doomed.push_back(std::move(path));
+  }
+  // It may have been given by way of a link.
+  std::string input = model.files.front();
+  const auto itself =
+      std::ranges::find_if(doomed, [&](const auto& old) { return is_same_file(old, input); });
+  if (itself != doomed.end()) input = *itself;
+  if (!is_same_file(parent_of(input), target.destination.folder)) return;
+  for (const std::string& old : doomed) {
     if (!belongs_with(old, input, model.origin.limits)) continue;
-    throw misuse(fmt::format("{} is one shard of a model, and writing it here would remove {}",
-                             printable(input), printable(old)),
-                 {"would_remove_shards",
-                  "give the folder, to convert the whole model; or write to another place."});
+    throw misuse(
+        fmt::format("{} is one shard of a model, and here it would take the place of the whole",
+                    printable(model.path)),
+        {"would_remove_shards",
+         "give the folder, to convert the whole model; or write to another place."});
   }
 }
 
 bool give_way_to_output(const Checkpoint& model, const Target& target, bool remove,
                         Output& output) {
-  const std::string& folder = target.destination.folder;
-  const auto* own_rank = std::ranges::find(kUsualNames, base_name(output.files.back().path));
-  const std::vector<std::string> outdated = output.outdated();
-  const auto* winner = std::find_if(kUsualNames.begin(), own_rank, [&](std::string_view name) {
-    const std::string path = join_path(folder, name);
-    return !is_missing(path) && std::ranges::count(outdated, path) == 0;
-  });
-  if (winner == own_rank) return true;
+  const std::optional<std::string> winner =
+      preferred_to(output, target.destination.folder, model.origin.limits);
+  if (!winner) return true;
 
-  const std::string path = join_path(folder, *winner);
   const std::vector<std::string> rivals = same_model_in_other_formats(target);
-  const auto is_input = [&](const std::string& file) { return has_file(model, file); };
-  const bool may_go = own_rank != kUsualNames.end() && std::ranges::count(rivals, path) > 0 &&
-                      std::ranges::none_of(rivals, is_input);
-  if (may_go && remove) {
+  const auto is_input = [&](const std::string& file) {
+    return !model.files.empty() && is_same_file(file, model.files.front());
+  };
+  if (remove && rank_of(output) != kUsualNames.end() && std::ranges::count(rivals, *winner) > 0 &&
+      std::ranges::none_of(rivals, is_input)) {
     output.find_old = [target, own = std::move(output.find_old)] {
       std::vector<std::string> paths = same_model_in_other_formats(target);
       for (std::string& old : own()) paths.push_back(std::move(old));
@@ -84,10 +117,11 @@ bool give_way_to_output(const Checkpoint& model, const Target& target, bool remo
     };
     return true;
   }
-  output.notes.add_loss("old_model_wins",
-                        fmt::format("the folder still opens as {}, which loaders prefer. Remove "
-                                    "that, or give the path of the new file.",
-                                    quote(*winner)));
+  output.notes.add_loss(
+      "old_model_wins",
+      fmt::format("the folder will not open as the new model, because {} is a model "
+                  "too. Remove the old one, or give the path of the new file.",
+                  printable(*winner)));
   return false;
 }
 

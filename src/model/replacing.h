@@ -6,8 +6,9 @@
 
 namespace anyweights {
 
-/// Throws if `model` is one shard of a model, and `output` would remove the rest of that.
-void require_other_shards_survive(const Checkpoint& model, const Output& output);
+/// Throws if `model` is one shard of a model, and `output` would remove or hide the rest of that.
+void require_other_shards_survive(const Checkpoint& model, const Target& target,
+                                  const Output& output);
 
 /// An old model of another format may lie in the target's folder under a name that loaders prefer.
 /// With `remove`, `output` outdates it, unless it is what `model` is read from. One that stays gets

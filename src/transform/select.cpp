@@ -124,7 +124,7 @@ bool take_root(Checkpoint& checkpoint, const std::string& root) {
   return true;
 }
 
-// RE2 spells a group as \1, and many people as $1.
+// RE2 writes a group as \1, and many people as $1.
 std::string rewrite_of(std::string text) {
   for (std::size_t i = 0; i + 1 < text.size(); ++i) {
     if (text[i] == '$' && text[i + 1] >= '0' && text[i + 1] <= '9') text[i] = '\\';

@@ -20,6 +20,10 @@ gtest_discover_tests(anyweights_tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/te
 add_executable(anyweights_digests EXCLUDE_FROM_ALL ../arm64/digests.cpp)
 target_link_libraries(anyweights_digests PRIVATE anyweights_internal)
 
+# Never built here. It gives clang-tidy the flags for the one source that needs libFuzzer.
+add_library(anyweights_fuzz_main OBJECT EXCLUDE_FROM_ALL ${fuzz}/main.cpp)
+target_link_libraries(anyweights_fuzz_main PRIVATE anyweights_internal)
+
 if(NOT ANYWEIGHTS_SANITIZE)
   # The Python tests preload it.
   add_library(anyweights_faults MODULE ../faults/faults.cpp)

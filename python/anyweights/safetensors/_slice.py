@@ -9,7 +9,7 @@ from anyweights._reader import Reader
 from anyweights.safetensors._errors import SafetensorError, translated
 
 
-def _spelled(part: int | slice) -> str:
+def _as_typed(part: int | slice) -> str:
     if isinstance(part, int):
         return str(part)
     ends = ":".join("" if end is None else str(end) for end in (part.start, part.stop))
@@ -65,7 +65,7 @@ def _checked(index: Any, shape: list[int], reversible: bool) -> tuple[Any, ...]:
 
     def refusal(cause: str) -> SafetensorError:
         return SafetensorError(
-            f"Error during slicing [{', '.join(map(_spelled, parts))}] with shape {shape}: {cause}"
+            f"Error during slicing [{', '.join(map(_as_typed, parts))}] with shape {shape}: {cause}"
         )
 
     if len(parts) > len(shape):

@@ -50,7 +50,7 @@ Writer& Writer::text(std::string_view utf8) {
   return *this;
 }
 
-// The protocol has no opcode for bytes, so Python spells them as text to be encoded.
+// The protocol has no opcode for bytes, so Python writes them as text to be encoded.
 Writer& Writer::bytes(std::string_view bytes) {
   std::string latin1;
   for (const char byte : bytes) append_utf8(latin1, static_cast<unsigned char>(byte));

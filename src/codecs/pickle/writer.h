@@ -8,7 +8,7 @@
 
 namespace anyweights::pickle {
 
-/// Spells out a pickle of protocol 2, one opcode at a time.
+/// Writes a pickle of protocol 2, one opcode at a time.
 class Writer {
  public:
   Writer();

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "core/errors.h"
 #include "core/limits.h"
@@ -76,6 +77,14 @@ Error runs_past(const Source& file, std::uint64_t offset, std::uint64_t size) {
   return cut_short(
       file.name, fmt::format("the tensor needs {} at byte {}, but the file holds {}",
                              counted(size, "byte"), grouped(offset), grouped(file.bytes->size())));
+}
+
+void drop_repeated_keys(Metadata& metadata) {
+  std::unordered_map<std::string, std::size_t> places;
+  for (Metadata::Entry& entry : std::exchange(metadata.entries, {})) {
+    const auto [place, fresh] = places.try_emplace(entry.key, places.size());
+    (fresh ? metadata.entries.emplace_back() : metadata.entries[place->second]) = std::move(entry);
+  }
 }
 
 }  // namespace anyweights

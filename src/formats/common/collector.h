@@ -62,4 +62,8 @@ Error wrong_size(const std::string& file, std::uint64_t found, std::uint64_t siz
 /// The error for a tensor of `size` bytes from `offset` that does not lie within `file`.
 Error runs_past(const Source& file, std::uint64_t offset, std::uint64_t size);
 
+/// Leaves what `Metadata::set` would have made of the entries. That takes linear time for each, so
+/// a reader appends all that a file lists, and then calls this.
+void drop_repeated_keys(Metadata& metadata);
+
 }  // namespace anyweights

@@ -6,7 +6,7 @@
 #include <array>
 
 #include "core/errors.h"
-#include "core/names.h"
+#include "formats/common/collector.h"
 #include "formats/coreml/reading.h"
 #include "formats/coreml/schema.h"
 #include "views/joined.h"

@@ -12,7 +12,7 @@
 namespace anyweights::coreml {
 
 struct ElementType {
-  std::string_view name{};  ///< As the text spells it.
+  std::string_view name{};  ///< Its name in the text.
   std::uint64_t id = 0;
   std::uint32_t blob_id = 0;     ///< A weight file numbers the types in another way.
   DType dtype = DType::UNKNOWN;  ///< It stays so for all that is not a number.

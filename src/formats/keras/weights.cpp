@@ -10,6 +10,7 @@
 #include "core/limits.h"
 #include "core/names.h"
 #include "core/text.h"
+#include "formats/common/collector.h"
 #include "formats/keras/config.h"
 
 namespace anyweights::keras {

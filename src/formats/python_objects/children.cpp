@@ -30,7 +30,7 @@ std::optional<std::string> scalar_text(const Value& key) {
   return std::nullopt;
 }
 
-// A key with no natural spelling, such as an object, is known by its place in the map.
+// A key with no natural name, such as an object, is known by its place in the map.
 std::string key_text(const Value& key, std::size_t place) {
   if (auto text = scalar_text(key)) return std::move(*text);
   const auto items = items_of(&key);

@@ -62,7 +62,7 @@ class Encoder {
     return entry->second;
   }
 
-  // Whether JSON has a spelling of its own for the node, which has then been written.
+  // Whether JSON has a form of its own for the node, which has then been written.
   bool write_plain(const Value& node) {
     if (node.as<Value::None>() != nullptr) {
       json_.null();

@@ -9,6 +9,7 @@
 #include "core/limits.h"
 #include "core/names.h"
 #include "core/text.h"
+#include "formats/common/collector.h"
 #include "formats/common/non_models.h"
 #include "formats/common/patch.h"
 #include "formats/tflite/constants.h"

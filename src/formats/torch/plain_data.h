@@ -8,7 +8,7 @@
 
 namespace anyweights::torch {
 
-/// Our own spelling of the record's type, if it is one of the few that are only values, such as
+/// Our own name for the record's type, if it is one of the few that are only values, such as
 /// torch.Size, and its arguments are what that type takes.
 std::optional<std::string_view> plain_type_of(const Value::Record& record);
 

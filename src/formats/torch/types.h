@@ -1,4 +1,4 @@
-// Torch's four spellings of an element type.
+// Torch's four names for an element type.
 #pragma once
 
 #include <cstdint>

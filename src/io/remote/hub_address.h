@@ -28,7 +28,7 @@ struct HubAddress {
   std::string root() const;
 };
 
-/// Whether `path` stays below a folder that it is joined to, and has only one spelling.
+/// Whether `path` stays below a folder that it is joined to, and has no "." or empty part.
 bool is_tidy_path(std::string_view path);
 
 }  // namespace anyweights::remote

@@ -67,7 +67,7 @@ class TeamWriter {
     const std::string key = agree_on_key(choices);
     if (std::ranges::none_of(output_.files, is_shard)) return leave_to_the_leader();
 
-    const Staging staging(output_, key);
+    const TeamStaging staging(output_, key);
     const std::string plan = lead([&] { return prepare(staging); });
     if (options_.dry_run) return std::move(result_);
     write_missing(staging, plan);
@@ -144,7 +144,7 @@ class TeamWriter {
     return std::move(result_);
   }
 
-  std::string prepare(const Staging& staging) const {
+  std::string prepare(const TeamStaging& staging) const {
     const Texts in_the_way = staging.in_the_way();
     if (!options_.force) require_vacant({}, in_the_way);
     if (options_.dry_run) return {};
@@ -162,7 +162,7 @@ class TeamWriter {
 
   // The ranks meet after each file, so that none waits for long, or works on after a failure.
   // Going by size makes the files of one round take about as long.
-  void write_missing(const Staging& staging, const std::string& plan) {
+  void write_missing(const TeamStaging& staging, const std::string& plan) {
     std::vector<std::size_t> missing;
     for (std::size_t i = 0; i < output_.files.size(); ++i) {
       if (plan.at(i + 1) == kNo) missing.push_back(i);
@@ -180,7 +180,7 @@ class TeamWriter {
     }
   }
 
-  void write_file(const Staging& staging, std::size_t index) {
+  void write_file(const TeamStaging& staging, std::size_t index) {
     // A later run trusts these files, so they must outlast a power cut.
     const SaveOptions durable{.force = true, .sync = true, .execution = options_.execution};
     write_output({{{staging.path_of(index), output_.files[index].parts}}, {}}, durable);
@@ -188,7 +188,7 @@ class TeamWriter {
                  durable);
   }
 
-  std::string finish(const Staging& staging) const {
+  std::string finish(const TeamStaging& staging) const {
     staging.require_all();
     std::string overflows;
     for (std::size_t i = 0; i < output_.files.size(); ++i) {

@@ -59,7 +59,8 @@ void flush_folder_of(const std::string& path) {
 
 bool is_shard(const OutputFile& file) { return ShardName::parse(base_name(file.path)).has_value(); }
 
-Staging::Staging(const Output& output, std::string key) : output_(output), key_(std::move(key)) {
+TeamStaging::TeamStaging(const Output& output, std::string key)
+    : output_(output), key_(std::move(key)) {
   // A sidecar may be named like a shard too, but those come before the shards.
   const auto shards_first = std::views::reverse(output.files);
   const std::string& path = std::ranges::find_if(shards_first, is_shard)->path;
@@ -67,11 +68,11 @@ Staging::Staging(const Output& output, std::string key) : output_(output), key_(
   folder_ = fmt::format("{}.{}{}.unfinished", parent_of(path), name.stem, name.extension);
 }
 
-std::string Staging::path_of(std::size_t file) const {
+std::string TeamStaging::path_of(std::size_t file) const {
   return join_path(folder_, fmt::format("{}-{}", key_, file));
 }
 
-std::vector<std::string> Staging::waiting() const {
+std::vector<std::string> TeamStaging::waiting() const {
   if (!inode_of(folder_)) return {};
   // What lies in it gets removed, so it must not be the way to anywhere else.
   if (std::error_code error; fs::is_symlink(folder_, error)) throw refused("write", folder_, ELOOP);
@@ -81,7 +82,7 @@ std::vector<std::string> Staging::waiting() const {
 }
 
 // What readers open comes first.
-std::vector<std::string> Staging::taken_names() const {
+std::vector<std::string> TeamStaging::taken_names() const {
   std::vector<std::string> paths = {output_.files.back().path};
   for (std::string& path : output_.outdated()) paths.push_back(std::move(path));
   for (const OutputFile& file : std::span(output_.files).first(output_.files.size() - 1)) {
@@ -91,7 +92,7 @@ std::vector<std::string> Staging::taken_names() const {
   return paths;
 }
 
-std::vector<std::string> Staging::in_the_way() const {
+std::vector<std::string> TeamStaging::in_the_way() const {
   const auto unfinished = inodes_of(waiting());
   std::vector<std::string> paths = taken_names();
   std::erase_if(paths,
@@ -99,7 +100,7 @@ std::vector<std::string> Staging::in_the_way() const {
   return paths;
 }
 
-std::vector<bool> Staging::sweep() const {
+std::vector<bool> TeamStaging::sweep() const {
   std::vector<std::string> stale = waiting();
   std::vector<bool> kept(output_.files.size());
   for (std::size_t i = 0; i < kept.size(); ++i) {
@@ -122,14 +123,14 @@ std::vector<bool> Staging::sweep() const {
   return kept;
 }
 
-void Staging::show(std::size_t file) const {
+void TeamStaging::show(std::size_t file) const {
   if (file + 1 == output_.files.size() || !is_shard(output_.files[file])) return;
   // If this fails, `publish` will find a way or say why not.
   [[maybe_unused]] const int failed =
       ::link(path_of(file).c_str(), output_.files[file].path.c_str());
 }
 
-void Staging::require_all() const {
+void TeamStaging::require_all() const {
   // Listing the folder also makes a network file system forget that a name was missing.
   const std::vector<std::string> paths = waiting();
   for (std::size_t i = 0; i < output_.files.size(); ++i) {
@@ -144,7 +145,7 @@ void Staging::require_all() const {
   }
 }
 
-std::vector<std::string> Staging::publish(bool replace) const {
+std::vector<std::string> TeamStaging::publish(bool replace) const {
   const PublishLock lock(parent_of(folder_));
   std::vector<std::string> outdated = output_.outdated();
   if (!replace) require_vacant({}, in_the_way());

@@ -18,10 +18,10 @@ namespace anyweights {
 /// Whether the file is one of several numbered shards.
 bool is_shard(const OutputFile& file);
 
-class Staging {
+class TeamStaging {
  public:
   /// `output` has a shard, and must outlive this.
-  Staging(const Output& output, std::string key);
+  TeamStaging(const Output& output, std::string key);
 
   /// Where a file of the output waits, and the overflows in it, which are written after it.
   std::string path_of(std::size_t file) const;

@@ -3,9 +3,11 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import anyweights
 import pytest
@@ -152,13 +154,32 @@ def test_one_shard_cannot_take_the_place_of_its_model(tmp_path, count, output):
     assert os.listdir(index.parent) == ["model.safetensors"] or not count
 
 
+@pytest.mark.parametrize("by_link", [False, True])
+def test_one_shard_cannot_hide_its_model_in_another_format(tmp_path, by_link):
+    run("convert", filled(tmp_path, 1), f"{tmp_path}/m/", *SHARDS, "--to", "pytorch")
+    shard = tmp_path / "m/pytorch_model-00002-of-00004.bin"
+    (tmp_path / "link").symlink_to(shard)
+    source = tmp_path / "link" if by_link else shard
+    assert "one shard of a model" in failure("convert", source, tmp_path / "m")
+
+
+@pytest.mark.parametrize(("old", "new"), [("model.keras", "safetensors"), ("dcp.tar", "gguf")])
+def test_any_model_that_the_folder_would_open_as_is_named(tmp_path, old, new):
+    out = tmp_path / "out"
+    shutil.unpack_archive(ROOT / "tests/fixtures" / old, out, "tar" if new == "gguf" else "zip")
+    out = next(out.rglob(".metadata"), out / "config.json").parent
+    report = run_json("convert", filled(tmp_path, 2), out, "--to", new, "--force")
+    assert "old_model_wins" in report["note_codes"]
+    assert run_json("inspect", out)["format"] != new
+
+
 @pytest.mark.parametrize("old_flags", [(), SHARDS])
 def test_an_old_model_of_another_format_does_not_win_in_silence(tmp_path, old_flags):
     out = tmp_path / "out"
     run("convert", filled(tmp_path, 1), f"{out}/", *old_flags)
     new = ("convert", filled(tmp_path, 2), out, "--to", "pytorch")
     assert "old_model_wins" in run_json(*new)["note_codes"]
-    with pytest.warns(anyweights.LossWarning, match="still opens as"):
+    with pytest.warns(anyweights.LossWarning, match="will not open as the new model"):
         anyweights.save(torch.load(filled(tmp_path, 3)), out, format="pytorch")
     assert values_in(out) == {1}
     assert "old_files_removed" in run_json(*new, "--force")["note_codes"]
@@ -196,6 +217,16 @@ def test_a_config_that_is_not_updated_is_named(tmp_path):
         assert (tmp_path / output / "config.json").read_text() == text
 
 
+def test_scales_that_are_not_applied_are_named(tmp_path):
+    (model := tmp_path / "m").mkdir()
+    state = {"w": torch.ones(2, 2).to(torch.float8_e4m3fn), "w_scale_inv": torch.ones(1, 1)}
+    saved(model, state, "pytorch_model.bin")
+    (model / "config.json").write_text('{"quantization_config": {"quant_method": "fp8"}}')
+    assert run_json("convert", model, tmp_path / "copy")["notes"] == []
+    report = run_json("convert", model, tmp_path / "out", "--dequantize")
+    assert report["note_codes"] == ["scales_not_applied"]
+
+
 def test_only_the_dtypes_of_a_config_change(tmp_path):
     (model := tmp_path / "m").mkdir()
     saved(model, weights())
@@ -219,6 +250,7 @@ def test_no_url_becomes_a_local_folder(tmp_path, scheme):
         message = failure(*command, cwd=tmp_path)
         assert "which is a URL" in message
         assert "secret" not in message
+    assert "which is a URL" in failure("convert", source, Path(f"{url}.pt"), cwd=tmp_path)
     assert os.listdir(tmp_path) == []
 
 
