@@ -1,5 +1,7 @@
 // `Writer`: tensors that come one at a time wait in a file, and are then saved as any others.
 
+#include <unordered_set>
+
 #include "anyweights/convert.h"
 #include "core/errors.h"
 #include "formats/common/writing.h"
@@ -13,7 +15,7 @@ struct Writer::State {
   State(std::string output, SaveOptions save_options, const Target& target)
       : path(std::move(output)),
         options(std::move(save_options)),
-        check(*target.format),
+        format(target.format),
         spool({join_path(target.destination.folder, target.destination.stem + ".spool"), {}}, 0) {
     // A mistake should show now, and not after all the work.
     SaveOptions trial = options;
@@ -35,11 +37,12 @@ struct Writer::State {
 
   std::string path;
   SaveOptions options;
-  SaveCheck check;
+  const Format* format;
   Sink spool;
   std::uint64_t size = 0;
   std::vector<Tensor> tensors;  // With no data until the end.
   std::vector<std::uint64_t> ends;
+  std::unordered_set<std::string> names;
 };
 
 Writer::Writer(std::string path, SaveOptions options) {
@@ -61,21 +64,18 @@ void Writer::add(const Tensor& tensor) {
   Checkpoint single;
   single.tensors = {tensor};
   const std::vector<Tensor> parts = spell_out_quantization(std::move(single)).tensors;
+  require_writable(parts, *self.format);
   std::vector<std::uint64_t> ends;
-  std::size_t admitted = 0;
-  try {
-    std::uint64_t end = self.size;
-    for (const Tensor& part : parts) {
-      self.check.admit(part);
-      ++admitted;
-      self.copy(part, end);
-      ends.push_back(end += part.data->size());
-    }
-  } catch (...) {
-    for (const Tensor& part : std::span(parts).first(admitted)) self.check.withdraw(part);
-    throw;
+  std::uint64_t end = self.size;
+  for (const Tensor& part : parts) {
+    if (self.names.contains(part.name)) throw name_is_taken(part.name);
+    self.copy(part, end);
+    ends.push_back(end += part.data->size());
   }
-  for (const Tensor& part : parts) self.tensors.push_back({part.name, part.dtype, part.shape, {}});
+  for (const Tensor& part : parts) {
+    self.names.insert(part.name);
+    self.tensors.push_back({part.name, part.dtype, part.shape, {}});
+  }
   self.ends.insert(self.ends.end(), ends.begin(), ends.end());
   self.size = ends.back();
 }

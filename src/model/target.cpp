@@ -80,8 +80,7 @@ Target resolve_target(const std::string& path, const SaveOptions& options, bool 
 }
 
 Output lay_out(Checkpoint& model, const Target& target, const SaveOptions& options) {
-  SaveCheck check(*target.format);
-  for (const Tensor& tensor : model.tensors) check.admit(tensor);
+  require_writable(model.tensors, *target.format);
   for (const Format& format : all_formats()) {
     for (const std::string_view key : format.write.own_keys) {
       if (model.metadata.find(key) == nullptr) continue;

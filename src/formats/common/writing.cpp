@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "core/errors.h"
 #include "core/text.h"
 
@@ -17,18 +19,37 @@ std::optional<Error> obstacle_to_saving(const Tensor& tensor, const Format& form
       type.kind == DTypeInfo::Kind::floating ? option("dtype", "f32") + " widens it exactly." : "");
 }
 
-void SaveCheck::admit(const Tensor& tensor) {
-  if (const auto obstacle = obstacle_to_saving(tensor, *format_)) throw Error(*obstacle);
-  if (!is_utf8(tensor.name)) throw misuse("the name " + quote(tensor.name) + " is not UTF-8");
-  if (byte_count(tensor.dtype, tensor.shape) != tensor.data->size()) {
+std::optional<std::string_view> repeated_name(std::span<const Tensor> tensors) {
+  // Most writers sort them.
+  if (std::ranges::adjacent_find(tensors, std::greater_equal{}, &Tensor::name) == tensors.end())
+    return std::nullopt;
+  // Sorting hashes is several times faster, and smaller, than a set of names.
+  std::vector<std::pair<std::size_t, std::string_view>> names;
+  names.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) {
+    names.emplace_back(std::hash<std::string>{}(tensor.name), tensor.name);
+  }
+  std::ranges::sort(names);
+  const auto twice = std::ranges::adjacent_find(names);
+  return twice != names.end() ? std::optional(twice->second) : std::nullopt;
+}
+
+Error name_is_taken(std::string_view name) {
+  return misuse("two tensors are named " + quote(name));
+}
+
+void require_writable(std::span<const Tensor> tensors, const Format& format) {
+  for (const Tensor& tensor : tensors) {
+    if (const auto obstacle = obstacle_to_saving(tensor, format)) throw Error(*obstacle);
+    if (!is_utf8(tensor.name)) throw misuse("the name " + quote(tensor.name) + " is not UTF-8");
+    if (byte_count(tensor.dtype, tensor.shape) == tensor.data->size()) continue;
     throw with_rule(
         "invalid shape, data type, or offset for tensor",
         misuse(fmt::format("tensor {} is {} {}, which does not fit its {}", quote(tensor.name),
                            info(tensor.dtype).name, shape_text(tensor.shape),
                            counted(tensor.data->size(), "byte"))));
   }
-  if (!names_.insert(tensor.name).second)
-    throw misuse("two tensors are named " + quote(tensor.name));
+  if (const auto twice = repeated_name(tensors)) throw name_is_taken(*twice);
 }
 
 void note_lost_metadata(const Checkpoint& checkpoint, Output& output) {

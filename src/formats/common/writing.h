@@ -1,8 +1,9 @@
 // What the writers share.
 #pragma once
 
+#include <optional>
+#include <span>
 #include <string>
-#include <unordered_set>
 
 #include "formats/format.h"
 
@@ -11,18 +12,13 @@ namespace anyweights {
 /// Why `format` cannot store `tensor`, if it cannot.
 std::optional<Error> obstacle_to_saving(const Tensor& tensor, const Format& format);
 
-/// Refuses, one tensor at a time, what could not be written or read back.
-class SaveCheck {
- public:
-  explicit SaveCheck(const Format& format) : format_(&format) {}
+/// A name that two of them have, if there is one.
+std::optional<std::string_view> repeated_name(std::span<const Tensor> tensors);
 
-  void admit(const Tensor& tensor);
-  void withdraw(const Tensor& tensor) { names_.erase(tensor.name); }
+/// Refuses what could not be written or read back.
+void require_writable(std::span<const Tensor> tensors, const Format& format);
 
- private:
-  const Format* format_;
-  std::unordered_set<std::string> names_;
-};
+Error name_is_taken(std::string_view name);
 
 /// For a format that has no metadata.
 void note_lost_metadata(const Checkpoint& checkpoint, Output& output);

@@ -9,6 +9,7 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "formats/common/non_models.h"
+#include "formats/common/writing.h"
 #include "formats/safetensors/header.h"
 #include "formats/safetensors/safetensors.h"
 #include "io/cursor.h"
@@ -48,19 +49,9 @@ std::uint64_t read_header_size(const Source& source, const Limits& limits) {
 }
 
 void check_names(const std::string& file, const std::vector<Tensor>& tensors) {
-  // Most writers sort them.
-  if (std::ranges::adjacent_find(tensors, std::greater_equal{}, &Tensor::name) == tensors.end())
-    return;
-  // Sorting hashes is several times faster, and smaller, than a set of names.
-  std::vector<std::pair<std::size_t, std::string_view>> names;
-  names.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) {
-    names.emplace_back(std::hash<std::string>{}(tensor.name), tensor.name);
-  }
-  std::ranges::sort(names);
-  if (const auto twice = std::ranges::adjacent_find(names); twice != names.end()) {
+  if (const auto twice = repeated_name(tensors)) {
     throw with_rule(kInvalidJson,
-                    damaged(file, "its header has a duplicate tensor name " + quote(twice->second),
+                    damaged(file, "its header has a duplicate tensor name " + quote(*twice),
                             "readers disagree on which one counts, so do not trust this file."));
   }
 }

@@ -10,13 +10,10 @@ namespace anyweights::safetensors {
 namespace {
 
 OutputFile lay_out_verbatim(const Checkpoint& model, const std::string& path) {
-  const Format own = format();
-  SaveCheck check(own);
+  require_writable(model.tensors, format());
   std::vector<const Tensor*> listed;
-  for (const Tensor& tensor : model.tensors) {
-    check.admit(tensor);
-    listed.push_back(&tensor);
-  }
+  listed.reserve(model.tensors.size());
+  for (const Tensor& tensor : model.tensors) listed.push_back(&tensor);
   return lay_out_file(path, listed, model.metadata);
 }
 
