@@ -33,7 +33,11 @@ std::vector<std::string> list_folder(const std::string& path, bool folders) {
 fs::path cache_around(const fs::path& folder) {
   for (fs::path at = folder; at.has_relative_path(); at = at.parent_path()) {
     const fs::path repository = at.parent_path();
-    if (at.filename() == "snapshots" && repository.filename().string().starts_with("models--")) {
+    const std::string name = repository.filename();
+    const bool is_repository =
+        name.find("--") != std::string::npos &&
+        has_word("models datasets spaces kernels", name.substr(0, name.find("--")));
+    if (at.filename() == "snapshots" && is_repository) {
       return repository.parent_path();
     }
   }

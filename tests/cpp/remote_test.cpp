@@ -18,7 +18,8 @@ std::string origin_of(std::string_view text) {
 }
 
 std::string page_at(std::string_view text) {
-  const auto address = HubAddress::of_page(Url::parse(text).value_or(Url()));
+  const Url hub{"https", "", "huggingface.co", "", ""};
+  const auto address = HubAddress::of_page(Url::parse(text).value_or(Url()), hub);
   return address ? address->root() + address->path : "none";
 }
 
@@ -44,12 +45,14 @@ TEST(Url, IsShownWithoutItsSecrets) {
 }
 
 TEST(HubAddress, IsFoundInTheUrlOfAPage) {
-  EXPECT_EQ(page_at("https://h/org/model"), "hf://org/model/");
-  EXPECT_EQ(page_at("https://h/org/model/tree/v1/unet/"), "hf://org/model@v1/unet");
-  EXPECT_EQ(page_at("https://h/datasets/org/set/resolve/refs%2Fpr%2F2/a%20b.pt?download=true"),
+  EXPECT_EQ(page_at("https://huggingface.co/kernels/a/b"), "hf://kernels/a/b/");
+  EXPECT_EQ(page_at("https://other.example/a/b/blob/main/c"), "none");
+  EXPECT_EQ(page_at("https://hf.co/org/model"), "hf://org/model/");
+  EXPECT_EQ(page_at("https://hf.co/org/model/tree/v1/unet/"), "hf://org/model@v1/unet");
+  EXPECT_EQ(page_at("https://hf.co/datasets/org/set/resolve/refs%2Fpr%2F2/a%20b.pt?download=true"),
             "hf://datasets/org/set@refs%2Fpr%2F2/a b.pt");
-  EXPECT_EQ(page_at("https://h/org/model/blob/main/%2e%2e/x"), "none");
-  EXPECT_EQ(page_at("https://h/org/model/discussions/3"), "none");
+  EXPECT_EQ(page_at("https://hf.co/org/model/blob/main/%2e%2e/x"), "none");
+  EXPECT_EQ(page_at("https://hf.co/org/model/discussions/3"), "none");
 }
 
 TEST(ReadAhead, GivesTheRightBytesToManyThreadsThoughRequestsFail) {

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <ctime>
 #include <exception>
 #include <memory>
 #include <mutex>
@@ -56,6 +57,7 @@ class Library {
   decltype(&curl_easy_perform) perform = find<decltype(curl_easy_perform)>("curl_easy_perform");
   decltype(&curl_easy_getinfo) info = find<decltype(curl_easy_getinfo)>("curl_easy_getinfo");
   decltype(&curl_easy_strerror) words = find<decltype(curl_easy_strerror)>("curl_easy_strerror");
+  decltype(&curl_getdate) date = find<decltype(curl_getdate)>("curl_getdate");
 };
 
 // Handles that are not in use, each with its open connections.
@@ -131,6 +133,12 @@ class Exchange {
     if (redirect != nullptr) reply_.redirect = redirect;
     if (!satisfied_) reply_.mishap = mishap_of(code);
     reply_.cause = curl_.words(code);
+    long tunnel = 0;
+    curl_.info(handle_, CURLINFO_HTTP_CONNECTCODE, &tunnel);
+    if (tunnel / 100 == 4) {
+      reply_.mishap = Reply::Mishap::barred;
+      reply_.status = tunnel;
+    }
     return std::move(reply_);
   }
 
@@ -228,6 +236,12 @@ class Exchange {
 std::string_view Reply::header(std::string_view name) const {
   const auto found = headers.find(name);
   return found == headers.end() ? std::string_view() : found->second;
+}
+
+std::optional<double> seconds_until(const std::string& date) {
+  const std::time_t then = Library::get().date(date.c_str(), nullptr);
+  if (then < 0) return std::nullopt;
+  return std::max(0.0, std::difftime(then, std::time(nullptr)));
 }
 
 Reply exchange(const Url& url, std::span<const std::string> headers, const Settings& settings,

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,6 +18,7 @@ struct Reply {
     none,
     unreachable,  ///< Nothing answers at that name and port.
     untrusted,    ///< Its certificate does not hold.
+    barred,       ///< A proxy refuses the way there, with `status`.
     dropped,      ///< Anything else, so another try may work.
   };
 
@@ -34,6 +36,9 @@ struct Reply {
 
 /// Takes the next part of a reply's content, and returns whether it wants more. It may throw.
 using Receiver = std::function<bool(const Reply&, std::span<const std::byte>)>;
+
+/// From now until the date in a header. Empty if it is no date.
+std::optional<double> seconds_until(const std::string& date);
 
 /// Sends one GET, and follows no redirect. Connections stay open for the next, on any thread.
 Reply exchange(const Url& url, std::span<const std::string> headers, const Settings& settings,

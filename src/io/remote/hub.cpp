@@ -10,8 +10,7 @@
 #include <set>
 
 #include "core/text.h"
-#include "io/directory.h"
-#include "io/paths.h"
+#include "io/remote/hub_cache.h"
 
 namespace anyweights::remote {
 namespace {
@@ -19,21 +18,6 @@ namespace {
 // Of all answers about one repository together. A million files take a third of it.
 constexpr std::uint64_t kMostAnswerBytes = 600'000'000;
 constexpr std::uint64_t kLongestAnswer = 64 << 20;
-
-// These become parts of local paths, so nothing else may pass for one.
-bool is_hash(const std::string& text) {
-  static const RE2 pattern("[0-9a-f]{40}|[0-9a-f]{64}");
-  return RE2::FullMatch(text, pattern);
-}
-
-std::string revision_of(const HubAddress& address) {
-  return address.revision.empty() ? "main" : address.revision;
-}
-
-std::string cache_of(const HubAddress& address, const Settings& settings) {
-  return join_path(settings.cache,
-                   fmt::format("{}--{}--{}/", address.kind, address.owner, address.name));
-}
 
 std::string text_at(simdjson::dom::element parent, std::string_view pointer) {
   std::string_view text;
@@ -46,7 +30,7 @@ class Repository final : public Site {
       : Site(address.root()),
         address_(address),
         settings_(settings),
-        commit_(revision_of(address)) {
+        commit_(address.revision_or_main()) {
     if (!is_hash(commit_)) find_commit();
     list_files();
   }
@@ -181,15 +165,6 @@ class Repository final : public Site {
 std::unique_ptr<Site> open_repository(const HubAddress& address,
                                       const std::shared_ptr<const Settings>& settings) {
   return std::make_unique<Repository>(address, settings);
-}
-
-std::optional<std::string> cached_path(const HubAddress& address, const Settings& settings) {
-  const std::string cache = cache_of(address, settings);
-  std::string commit = revision_of(address);
-  if (!is_hash(commit)) commit = first_word_of(cache + "refs/" + commit);
-  const std::string path = fmt::format("{}snapshots/{}{}{}", cache, commit,
-                                       address.path.empty() ? "" : "/", address.path);
-  return is_hash(commit) && !is_missing(path) ? std::optional(path) : std::nullopt;
 }
 
 }  // namespace anyweights::remote

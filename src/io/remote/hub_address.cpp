@@ -9,7 +9,9 @@
 namespace anyweights::remote {
 namespace {
 
-constexpr std::string_view kRepository = R"((?:(models|datasets|spaces)/)?(\w[\w.-]*)/(\w[\w.-]*))";
+constexpr std::string_view kShortHub = "https://hf.co";
+constexpr std::string_view kRepository =
+    R"((?:(models|datasets|spaces|kernels)/)?(\w[\w.-]*)/(\w[\w.-]*))";
 constexpr std::string_view kRevision = R"((refs/pr/\d+|refs/convert/[\w.-]+|[^/]+))";
 
 std::optional<HubAddress> match(std::string_view text, const std::string& pattern) {
@@ -30,6 +32,10 @@ std::optional<HubAddress> match(std::string_view text, const std::string& patter
 }  // namespace
 
 HubAddress HubAddress::parse(std::string_view text) {
+  if (lowercase(text).starts_with("hf://buckets/")) {
+    throw unsupported(text, "is in a bucket of the hub, and only its repositories can be read",
+                      "fetch it with `hf buckets cp`, and open the copy.");
+  }
   const std::string pattern =
       "(?i:hf)://" + std::string(kRepository) + "(?:@" + std::string(kRevision) + ")?(?:/(.*))?";
   if (auto address = match(text, pattern)) return std::move(*address);
@@ -37,9 +43,17 @@ HubAddress HubAddress::parse(std::string_view text) {
                "write it as hf://OWNER/NAME, then perhaps @REVISION, then perhaps /FILE.");
 }
 
-std::optional<HubAddress> HubAddress::of_page(const Url& url) {
-  auto address = match(url.path, "/" + std::string(kRepository) + "(?:/(?:resolve|blob|tree)/" +
-                                     std::string(kRevision) + "(?:/(.*))?)?/?");
+std::optional<HubAddress> HubAddress::of_page(const Url& url, const Url& endpoint) {
+  const bool is_public = endpoint.origin() == kPublicHub;
+  const bool is_on_hub =
+      url.origin() == endpoint.origin() || (is_public && url.origin() == kShortHub);
+  if (!is_on_hub || !url.path.starts_with(endpoint.path)) return std::nullopt;
+  // A mirror may serve files and nothing else, so there only what cannot be a file is a page.
+  const std::string place = std::string(kRevision) + "(?:/(.*))?";
+  auto address = match(
+      url.path.substr(endpoint.path.size()),
+      "/" + std::string(kRepository) +
+          (is_public ? "(?:/(?:resolve|blob|tree)/" + place + ")?/?" : "/(?:blob|tree)/" + place));
   if (address) address->path = percent_decoded(address->path);
   return address && (address->path.empty() || is_tidy_path(address->path)) ? address : std::nullopt;
 }
@@ -50,6 +64,10 @@ std::string HubAddress::repository() const {
 
 std::string HubAddress::root() const {
   return "hf://" + repository() + (revision.empty() ? "" : "@" + percent_encoded(revision)) + "/";
+}
+
+std::string HubAddress::text() const {
+  return path.empty() ? root().substr(0, root().size() - 1) : root() + path;
 }
 
 bool is_tidy_path(std::string_view path) {

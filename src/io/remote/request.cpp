@@ -19,6 +19,7 @@ namespace {
 using Mishap = Reply::Mishap;
 
 constexpr int kMostRedirects = 10;
+constexpr long kProxyWantsLogin = 407;
 constexpr double kLongestWait = 300;  // The hub counts requests in windows of five minutes.
 
 bool is_temporary(long status) {
@@ -31,6 +32,9 @@ double wait_asked_for(const Reply& reply) {
   if (const std::size_t at = reply.header("ratelimit").find(";t=");
       text.empty() && reply.status == 429 && at != std::string_view::npos) {
     text = reply.header("ratelimit").substr(at + 3);
+  }
+  if (const auto until = seconds_until(std::string(text)); until && text.ends_with("GMT")) {
+    return *until;
   }
   unsigned seconds = 0;
   std::from_chars(text.data(), text.data() + text.size(), seconds);
@@ -112,6 +116,13 @@ Error Request::failure(const Reply& reply) const {
   if (reply.mishap == Mishap::unreachable) {
     return failure(fmt::format("{} cannot be reached ({})", host, reply.cause),
                    "check the address, the network and any proxy.", EHOSTUNREACH);
+  }
+  if (reply.mishap == Mishap::barred || reply.status == kProxyWantsLogin) {
+    return failure(fmt::format("the proxy answered {} for {}", reply.status, host),
+                   reply.status == kProxyWantsLogin
+                       ? "it wants a login: set https_proxy to http://USER:PASSWORD@HOST:PORT."
+                       : "ask for the host to be allowed, or name it in no_proxy.",
+                   EHOSTUNREACH);
   }
   if (reply.status == 0 || reply.has_content()) {
     return failure(fmt::format("the connection to {} keeps breaking ({})", host,

@@ -16,9 +16,10 @@ namespace {
 constexpr long kWhole = 200;
 constexpr long kPastTheEnd = 416;
 
-// Where a reply's content starts in the file, and the size of the file if it says.
+// Where a reply's content lies in the file, and the size of the file if it says.
 struct Extent {
   std::uint64_t start = 0;
+  std::optional<std::uint64_t> last{};
   std::optional<std::uint64_t> total{};
 };
 
@@ -30,20 +31,40 @@ std::optional<Extent> extent_of(const Reply& reply) {
   const std::string range(reply.header("content-range"));
   // Some servers say 200 where they mean 206.
   if (reply.status == kWhole && range.empty()) {
-    return Extent{0, size_in(reply.header("content-length"))};
+    return Extent{.total = size_in(reply.header("content-length"))};
   }
-  static const RE2 pattern(R"((?i)bytes[ =]([0-9]+)-[0-9]+/([0-9]{1,18}|\*))");
+  static const RE2 pattern(R"((?i)bytes[ =]([0-9]+)-([0-9]+)/([0-9]{1,18}|\*))");
   Extent extent;
+  std::string last;
   std::string total;
-  if (!RE2::FullMatch(range, pattern, &extent.start, &total)) return std::nullopt;
+  if (!RE2::FullMatch(range, pattern, &extent.start, &last, &total)) return std::nullopt;
+  extent.last = size_in(last);
   extent.total = size_in(total);
   return extent;
+}
+
+std::optional<std::uint64_t> size_in_refusal(const Reply& reply) {
+  constexpr std::string_view kNoRange = "bytes */";
+  const std::string_view range = reply.header("content-range");
+  if (reply.status != kPastTheEnd || !range.starts_with(kNoRange)) return std::nullopt;
+  return size_in(range.substr(kNoRange.size()));
 }
 
 // A proxy that may compress a file marks its tag as weak, and means the same version.
 std::string_view tag_of(const Reply& reply) {
   const std::string_view tag = reply.header("etag");
   return tag.substr(tag.starts_with("W/") ? 2 : 0);
+}
+
+std::string coding_of(const Reply& reply) {
+  const std::string coding = lowercase(reply.header("content-encoding"));
+  return coding == "identity" ? "" : coding;
+}
+
+// A store may label a compressed file with its coding, and then ranges count the bytes that come.
+// A proxy that compresses each part by itself sends other bytes than the range says.
+bool range_counts_the_content(const Extent& extent, const Reply& reply) {
+  return !extent.last || size_in(reply.header("content-length")) == *extent.last + 1 - extent.start;
 }
 
 bool is_same_version(const Resource::Facts& first, const Reply& reply) {
@@ -87,11 +108,17 @@ Reply Resource::try_once(std::uint64_t& offset, std::uint64_t end, const Consume
     return *at <= end;
   };
   Reply reply = send(fmt::format("bytes={}-{}", offset, end - 1), receive);
+  // A range that runs past the end should be cut short, but some servers refuse it.
+  if (const std::uint64_t size = size_in_refusal(reply).value_or(0); offset < size && size < end) {
+    reply = send(fmt::format("bytes={}-{}", offset, size - 1), receive);
+  }
   if (reply.has_content() && reply.mishap == Reply::Mishap::none) {
     if (!at) at = accept(reply, offset);
     if (reply.status == kWhole && *at <= end && !facts().size) settle_size(*at);
   }
-  if (reply.status == kPastTheEnd) settle_size(offset);
+  if (reply.status == kPastTheEnd && size_in_refusal(reply).value_or(offset) <= offset) {
+    settle_size(size_in_refusal(reply).value_or(offset));
+  }
   return reply;
 }
 
@@ -101,17 +128,24 @@ std::uint64_t Resource::accept(const Reply& reply, std::uint64_t wanted) {
     throw request_.failure(reply.url.host + " sent another part of it than was asked for",
                            "download the file whole, and open the copy.", EPROTO);
   }
+  const std::string coding = coding_of(reply);
   const std::scoped_lock lock(mutex_);
   if (!std::exchange(facts_.answered, true)) {
     facts_.tag = tag_of(reply);
     facts_.modified = reply.header("last-modified");
+    if (!is_pinned_) facts_.coding = coding;
     facts_.ignores_ranges = reply.header("content-range").empty();
     facts_.is_page = lowercase(reply.header("content-type")).starts_with("text/html");
   }
-  if (!facts_.size) facts_.size = extent->total;
-  if (!is_same_version(facts_, reply) || (extent->total && extent->total != facts_.size)) {
-    throw changed();
+  if (coding != facts_.coding || (!coding.empty() && !range_counts_the_content(*extent, reply))) {
+    throw request_.failure(reply.url.host + " compresses parts of it, though it was asked not to",
+                           "avoid any proxy, or download the file whole and open the copy.",
+                           EPROTO);
   }
+  if (!facts_.size) facts_.size = extent->total;
+  // Each replica of a mirror may have its own tag for the file that a commit pins.
+  const bool is_same = is_pinned_ || is_same_version(facts_, reply);
+  if (!is_same || (extent->total && extent->total != facts_.size)) throw changed();
   return extent->start;
 }
 

@@ -22,14 +22,15 @@ class Resource {
     std::optional<std::uint64_t> size{};
     std::string tag{};       ///< The ETag.
     std::string modified{};  ///< Last-Modified.
+    std::string coding{};    ///< Content-Encoding, unless that is "identity".
     bool answered = false;
     bool ignores_ranges = false;
     bool is_page = false;  ///< It calls itself HTML.
   };
 
-  /// `size` is what the file must have, if that is known.
+  /// `size` is given if a commit pins the file, and is then what it must have.
   Resource(Request request, std::optional<std::uint64_t> size)
-      : request_(std::move(request)), facts_{size} {}
+      : request_(std::move(request)), is_pinned_(size.has_value()), facts_{size} {}
 
   const Request& request() const { return request_; }
   Facts facts() const;
@@ -47,6 +48,7 @@ class Resource {
   Error changed() const;
 
   const Request request_;
+  const bool is_pinned_;
 
   mutable std::mutex mutex_;  // Guards all below.
   Facts facts_;

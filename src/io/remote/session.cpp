@@ -8,6 +8,7 @@
 #include "io/paths.h"
 #include "io/pump.h"
 #include "io/remote/hub.h"
+#include "io/remote/hub_cache.h"
 #include "io/remote/web.h"
 
 namespace anyweights {
@@ -100,25 +101,32 @@ std::string RemoteSession::enter_web(const remote::Url& url) {
   return root + member;
 }
 
-// As in the hub's own library, the cache stands in when the hub is down.
+std::optional<std::string> RemoteSession::enter_cache(const remote::HubAddress& address) {
+  auto partial = open_partial_snapshot(address, settings_);
+  if (!partial) return cached_path(address, *settings_);
+  sites_.emplace(address.root(), std::move(partial));
+  return address.text();
+}
+
+// As in the hub's own library, the cache stands in when the hub is down or wants a login.
 std::string RemoteSession::enter_hub(const remote::HubAddress& address) {
-  const std::string root = address.root();
-  std::string name = address.path.empty() ? root.substr(0, root.size() - 1) : root + address.path;
   if (settings_->offline) {
-    if (auto path = cached_path(address, *settings_)) return std::move(*path);
-    throw remote::Request{name, {}, settings_}.failure(
+    if (auto name = enter_cache(address)) return std::move(*name);
+    throw remote::Request{address.text(), {}, settings_}.failure(
         "HF_HUB_OFFLINE is set, and it is not in the cache at " + printable(settings_->cache),
         "unset HF_HUB_OFFLINE, or fetch it with `hf download` first.", ENOENT);
   }
   try {
+    const std::string root = address.root();
     if (!sites_.contains(root)) sites_.emplace(root, open_repository(address, settings_));
   } catch (const Error& error) {
-    auto path = remote::is_outage(error) ? cached_path(address, *settings_) : std::nullopt;
-    if (!path) throw;
+    const bool may_stand_in = remote::is_outage(error) || error.details().system_error == EACCES;
+    auto name = may_stand_in ? enter_cache(address) : std::nullopt;
+    if (!name) throw;
     warnings_->add(error.message() + " The copy in the cache is used, which may be older.");
-    return std::move(*path);
+    return std::move(*name);
   }
-  return name;
+  return address.text();
 }
 
 std::string RemoteSession::enter(const std::string& url) {
@@ -132,8 +140,7 @@ std::string RemoteSession::enter(const std::string& url) {
 
   const std::optional<remote::Url> parsed = remote::Url::parse(url);
   if (!parsed) throw misuse(quote(without_secrets(url)) + " is not a valid URL", "check its host.");
-  const bool is_public_hub = parsed->origin() == remote::kPublicHub && settings_->is_hub(*parsed);
-  const auto address = is_public_hub ? remote::HubAddress::of_page(*parsed) : std::nullopt;
+  const auto address = remote::HubAddress::of_page(*parsed, settings_->endpoint);
   return address ? enter_hub(*address) : enter_web(*parsed);
 }
 

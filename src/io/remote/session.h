@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -67,6 +68,7 @@ class RemoteSession {
   const Outcome& outcome_of(const Member& member);
   std::string enter_web(const remote::Url& url);
   std::string enter_hub(const remote::HubAddress& address);
+  std::optional<std::string> enter_cache(const remote::HubAddress& address);
 
   const std::shared_ptr<remote::Warnings> warnings_;  // Open files hold it too.
 

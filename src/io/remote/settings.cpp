@@ -1,7 +1,11 @@
 #include "io/remote/settings.h"
 
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
+#include <utility>
 
 #include "core/errors.h"
 #include "core/names.h"
@@ -9,6 +13,7 @@
 #include "core/text.h"
 #include "io/file.h"
 #include "io/paths.h"
+#include "io/remote/hub_address.h"
 
 namespace anyweights::remote {
 namespace {
@@ -26,8 +31,21 @@ bool is_on(std::initializer_list<const char*> names) {
   return has_word("1 on yes true", lowercase(variable(names, "no")));
 }
 
+// As Python's `expandvars`, which leaves a name that is not set as it stands.
+std::string with_variables(const std::string& text) {
+  static const RE2 next(R"(([^$]*)(\$(?:(\w+)|\{([^}]*)\})?))", RE2::Latin1);
+  re2::StringPiece rest(text);
+  std::string expanded;
+  for (std::string before, whole, bare, braced;
+       RE2::Consume(&rest, next, &before, &whole, &bare, &braced);) {
+    const char* value = std::getenv((bare + braced).c_str());
+    expanded += before + (value != nullptr ? value : whole);
+  }
+  return expanded + std::string(rest);
+}
+
 std::string path_in(std::initializer_list<const char*> names, std::string_view otherwise) {
-  const std::string path = variable(names, otherwise);
+  const std::string path = with_variables(variable(names, otherwise));
   return path == "~" || path.starts_with("~/") ? variable({"HOME"}) + path.substr(1) : path;
 }
 
@@ -72,6 +90,9 @@ Settings Settings::from_environment() {
   }
   settings.certificate_file = variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"});
   settings.certificate_folder = variable({"SSL_CERT_DIR"});
+  if (std::error_code error; std::filesystem::is_directory(settings.certificate_file, error)) {
+    settings.certificate_folder = std::exchange(settings.certificate_file, {});
+  }
   return settings;
 }
 

@@ -29,8 +29,6 @@ struct Settings {
   bool is_hub(const Url& url) const { return url.origin() == endpoint.origin(); }
 };
 
-constexpr std::string_view kPublicHub = "https://huggingface.co";
-
 /// The start of a small local file, without white space or a byte order mark. Empty if unreadable.
 std::string first_word_of(const std::string& path);
 

@@ -67,7 +67,7 @@ class Handler(BaseHTTPRequestHandler):
         if reply.stall:
             self.server.closing.wait()
 
-    do_HEAD = do_GET
+    do_HEAD = do_CONNECT = do_GET
 
     def log_message(self, *_):
         pass

@@ -1,5 +1,7 @@
 """What a server may do wrong: the result is the right values, or an error and no output."""
 
+import email.utils
+import gzip
 import os
 import signal
 import subprocess
@@ -266,3 +268,48 @@ def test_a_proxy_is_used_unless_the_host_is_exempt(server, model, variable):
         assert not server.requests
         run("verify", model.url, env=os.environ | {variable: proxy.url, "NO_PROXY": "127.0.0.1"})
         assert server.requests
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+@pytest.mark.parametrize("numbers", [{0}, {1}, range(100)], ids=["first", "later", "all"])
+def test_parts_that_a_proxy_compresses_are_an_error(server, model, numbers, chunked):
+    def compress(request, reply):
+        if request.number in numbers:
+            reply.body, reply.chunked = gzip.compress(reply.body, 0), chunked
+            reply.headers["Content-Encoding"] = "gzip"
+
+    server.meddle = compress
+    assert "compresses parts of it" in model.fails()
+
+
+def test_a_compressed_file_that_is_labelled_so_is_read(server, model):
+    server.files["/model.safetensors"] = gzip.compress(model.data, 1)
+    server.meddle = lambda _, reply: reply.headers.update({"Content-Encoding": "gzip"})
+    model.converts()
+
+
+def test_a_server_may_refuse_a_range_that_runs_past_the_end(server, tmp_path):
+    state = {"w": torch.randn(3)}
+    safetensors.torch.save_file(state, tmp_path / "small.safetensors")
+    url, size = server.put(tmp_path / "small.safetensors"), len(server.files["/small.safetensors"])
+    refusal = Reply(416, {"Content-Range": f"bytes */{size}"})
+    server.meddle = lambda request, _: request.range[1] > size and refusal
+    assert_same(anyweights.load(url), state)
+
+
+def test_a_wait_may_be_given_as_a_date(server, model):
+    then = int(time.time()) + 2
+    later = Reply(503, {"Retry-After": email.utils.formatdate(then, usegmt=True)})
+    server.meddle = lambda *_: time.time() < then and later
+    assert "503" not in model.converts()
+    assert len([request for request in server.requests if request.range[0] == 0]) <= 2
+
+
+@pytest.mark.parametrize(("status", "advice"), [(407, "wants a login"), (403, "no_proxy")])
+def test_a_proxy_that_refuses_is_named_at_once(server, monkeypatch, status, advice):
+    server.meddle = lambda *_: Reply(status)
+    monkeypatch.setenv("https_proxy", server.url)
+    message = failure("inspect", f"https://127.0.0.1:{free_port()}/model.pt")
+    assert f"the proxy answered {status}" in message
+    assert advice in message
+    assert len(server.requests) == 1

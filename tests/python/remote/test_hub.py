@@ -12,7 +12,7 @@ import safetensors.torch
 import tokenizers
 import torch
 import transformers
-from scripted import Reply
+from scripted import Reply, part_of
 from small_hub import Hub, refusal
 from support import assert_same, failure, run, run_json
 
@@ -139,13 +139,53 @@ def test_offline_only_the_cache_is_read(hub, state, monkeypatch):
     assert hub.requests == []
 
 
-def test_the_cache_stands_in_for_a_hub_that_is_down_but_not_for_a_refusal(hub, state, monkeypatch):
+def test_the_cache_stands_in_for_a_hub_that_is_down_or_wants_a_login(hub, state, monkeypatch):
     downloaded(hub)
     hub.token = TOKEN
-    assert "401" in failure("inspect", MODEL)
+    with pytest.warns(RuntimeWarning, match="401.*may be older"):
+        assert_same(anyweights.load(MODEL), state)
     monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{free_port()}")
     with pytest.warns(RuntimeWarning, match="may be older"):
         assert_same(anyweights.load(MODEL), state)
+
+
+def test_part_of_a_snapshot_does_not_pass_for_the_repository(hub, state, tmp_path, monkeypatch):
+    adapter = {"lora_A": torch.ones(2)}
+    safetensors.torch.save_file(adapter, tmp_path / "model/adapter_model.safetensors")
+    hub.push(tmp_path / "model")
+    downloaded(hub, allow_patterns="adapter*")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert "the cache has only other files" in failure("inspect", MODEL)
+    assert_same(anyweights.load(f"{MODEL}/adapter_model.safetensors"), adapter)
+    downloaded(hub, ignore_patterns="tokenizer.json")
+    assert_same(anyweights.load(MODEL), state)
+    assert "tokenizer.json" in failure("convert", MODEL, f"{tmp_path}/out/")
+
+
+@pytest.mark.parametrize("home", ["$PLACE/hf-home", "${PLACE}/hf-home"])
+def test_variables_in_the_path_of_the_cache_are_expanded(hub, state, tmp_path, monkeypatch, home):
+    downloaded(hub)
+    for name, value in {"PLACE": tmp_path, "HF_HOME": home, "HF_HUB_OFFLINE": 1}.items():
+        monkeypatch.setenv(name, str(value))
+    assert_same(anyweights.load(MODEL), state)
+
+
+def test_replicas_may_tag_the_file_of_a_commit_differently(hub, state):
+    def replica(request, reply):
+        if reply.status == 302:
+            reply = part_of(
+                hub.commits[hub.branches["main"]][Path(request.path).name], request.range
+            )
+            reply.headers["ETag"] = f'"{request.number}"'
+        return reply
+
+    hub.meddle = replica
+    assert_same(anyweights.load(MODEL), state)
+
+
+def test_the_address_of_a_page_on_a_mirror_opens(hub, state):
+    for page in ("tree/main", "blob/main/model.safetensors.index.json"):
+        assert_same(anyweights.load(f"{hub.url}/org/model/{page}"), state)
 
 
 @pytest.mark.parametrize("place", ["HF_TOKEN", "HF_HOME", "HF_TOKEN_PATH"])
@@ -191,6 +231,7 @@ def test_no_message_has_the_token_or_a_signature(hub, state, nginx, monkeypatch)
         ("hf://org/other", "If the repository is private"),
         (f"{MODEL}@nope", "check the branch, tag or commit"),
         (f"{MODEL}/model.pt", "It holds 'config.json'"),
+        ("hf://buckets/org/model/a.pt", "only its repositories"),
         ("hf://model", "hf://OWNER/NAME"),
         (f"{MODEL}/../other", "hf://OWNER/NAME"),
         (f"{MODEL}@..%2F..", "hf://OWNER/NAME"),

@@ -215,6 +215,16 @@ def test_https_is_verified_and_never_downgraded(nginx, tmp_path, monkeypatch):
     assert "plain http" in failure("inspect", nginx.at(path, "/downgrade", secure=True))
 
 
+def test_a_bundle_of_authorities_may_be_a_folder(nginx, tmp_path, monkeypatch):
+    state = {"w": torch.randn(3)}
+    (tmp_path / "trusted").mkdir()
+    shutil.copy(nginx.certificate, tmp_path / "trusted")
+    subprocess.run(["openssl", "rehash", tmp_path / "trusted"], check=True)
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "trusted"))
+    assert_same(anyweights.load(nginx.at(write(tmp_path / "model.pt", state), secure=True)), state)
+
+
 def test_a_redirect_is_followed_once(nginx, tmp_path):
     state = layers()
     assert_same(anyweights.load(nginx.at(write(tmp_path / "model.pt", state), "/moved")), state)
