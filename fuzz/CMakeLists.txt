@@ -9,7 +9,8 @@ set(ANYWEIGHTS_SANITIZE ON CACHE BOOL "" FORCE)
 add_subdirectory(.. library EXCLUDE_FROM_ALL)
 
 target_compile_options(anyweights PRIVATE -fsanitize=fuzzer-no-link)
-set_source_files_properties(../src/codecs/json_editing.cpp TARGET_DIRECTORY anyweights PROPERTIES
+set_source_files_properties(../src/codecs/json.cpp ../src/codecs/json_editing.cpp
+  TARGET_DIRECTORY anyweights PROPERTIES
   COMPILE_OPTIONS -fsanitize-ignorelist=${CMAKE_CURRENT_SOURCE_DIR}/ignored.txt)
 
 # Counters in the kernels would only reward inputs for being long.

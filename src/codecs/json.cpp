@@ -1,30 +1,101 @@
 #include "codecs/json.h"
 
 #include <fmt/core.h>
-#include <simdjson.h>
+#include <rapidjson/document.h>
+#include <rapidjson/error/en.h>
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
+#include <limits>
 
+#include "anyweights/json_writer.h"
 #include "core/errors.h"
 #include "core/limits.h"
+#include "core/numbers.h"
 #include "core/text.h"
 
 namespace anyweights {
 namespace {
 
-using Element = simdjson::dom::element;
+using Node = rapidjson::Value;
 
-// The header keeps an element as plain words, so that only this file has to compile simdjson.
-Element element_at(const std::array<std::uint64_t, 2>& place) {
-  return std::bit_cast<Element>(place);
+// The strings of the tree lie in the text.
+struct Document {
+  std::string text;
+  rapidjson::Document tree;
+};
+
+// Nothing is null.
+const Node& node_of(const std::shared_ptr<const void>& node) {
+  static const Node nothing;
+  return node ? *static_cast<const Node*>(node.get()) : nothing;
 }
 
-template <class T>
-std::optional<T> scalar_at(const std::array<std::uint64_t, 2>& place) {
-  T value{};
-  return element_at(place).get(value) == simdjson::SUCCESS ? std::optional(value) : std::nullopt;
+std::string_view text_of(const Node& node) { return {node.GetString(), node.GetStringLength()}; }
+
+// Passes a parser's events on to a tree. It bounds the depth, and rounds numbers as Python does.
+// NOLINTBEGIN(readability-identifier-naming, bugprone-derived-method-shadowing-base-method)
+class TreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, TreeBuilder> {
+ public:
+  using Size = rapidjson::SizeType;
+
+  TreeBuilder(rapidjson::Document& tree, std::string_view& fault) : tree_(tree), fault_(fault) {}
+
+  bool Null() { return tree_.Null(); }
+  bool Bool(bool value) { return tree_.Bool(value); }
+  bool StartObject() { return descend() && tree_.StartObject(); }
+  bool EndObject(Size size) { return depth_-- > 0 && tree_.EndObject(size); }
+  bool StartArray() { return descend() && tree_.StartArray(); }
+  bool EndArray(Size size) { return depth_-- > 0 && tree_.EndArray(size); }
+
+  bool String(const char* text, Size size, bool copy) {
+    return is_utf8({text, size}) ? tree_.String(text, size, copy)
+                                 : refuse("text that is not UTF-8");
+  }
+
+  bool RawNumber(const char* start, Size size, bool /*copy*/) {
+    constexpr double kLargest = std::numeric_limits<double>::max();
+    const std::string_view text(start, size);
+    if (const auto whole = parse_whole<std::int64_t>(text)) return tree_.Int64(*whole);
+    if (const auto whole = parse_whole<std::uint64_t>(text)) return tree_.Uint64(*whole);
+    const auto real = parse_whole<double>(text);
+    if (!real) return refuse("a number that no float holds");
+    return std::isnan(*real) ? tree_.Null() : tree_.Double(std::clamp(*real, -kLargest, kLargest));
+  }
+
+ private:
+  bool descend() {
+    constexpr int kDeepest = 1024;
+    return ++depth_ <= kDeepest || refuse("too deeply nested");
+  }
+
+  bool refuse(std::string_view fault) {
+    fault_ = fault;
+    return false;
+  }
+
+  rapidjson::Document& tree_;
+  std::string_view& fault_;
+  int depth_ = 0;
+};
+// NOLINTEND(readability-identifier-naming, bugprone-derived-method-shadowing-base-method)
+
+// Returns what is wrong with the text, or nothing.
+std::string parse_in_place(Document& document) {
+  constexpr unsigned kFlags = rapidjson::kParseInsituFlag | rapidjson::kParseNanAndInfFlag |
+                              rapidjson::kParseNumbersAsStringsFlag;
+  rapidjson::InsituStringStream stream(document.text.data());
+  rapidjson::Reader reader;
+  std::string_view fault;
+  auto parse = [&](rapidjson::Document& tree) {
+    TreeBuilder builder(tree, fault);
+    return !reader.Parse<kFlags>(stream, builder).IsError();
+  };
+  document.tree.Populate(parse);
+  if (!reader.HasParseError()) return stream.Tell() == document.text.size() ? "" : "a zero byte";
+  if (fault.empty()) fault = GetParseError_En(reader.GetParseErrorCode());
+  fault.remove_suffix(fault.ends_with('.') ? 1 : 0);
+  return fmt::format("{}, at byte {}", lowercase(fault), reader.GetErrorOffset());
 }
 
 std::string from_utf16(std::string_view text, bool big_endian) {
@@ -45,51 +116,43 @@ std::string from_utf16(std::string_view text, bool big_endian) {
   return out;
 }
 
-std::string without_python_numbers(std::string_view text) {
-  std::string out;
-  bool in_string = false;
-  while (!text.empty()) {
-    std::size_t size = in_string && text[0] == '\\' ? std::min<std::size_t>(2, text.size()) : 1;
-    std::string_view next = text.substr(0, size);
-    if (text[0] == '"') in_string = !in_string;
-    for (const auto& [word, stand_in] :
-         {std::pair<std::string_view, std::string_view>("NaN", "null"),
-          {"Infinity", "1.7976931348623157e308"}}) {
-      if (in_string || !text.starts_with(word)) continue;
-      size = word.size();
-      next = stand_in;
+Value* value_of(const Node& node, Arena& arena) {
+  if (node.IsObject()) {
+    Value::Map map;
+    for (const auto& field : node.GetObject()) {
+      map.entries.emplace_back(arena.make(std::string(text_of(field.name))),
+                               value_of(field.value, arena));
     }
-    out += next;
-    text.remove_prefix(size);
+    return arena.make(std::move(map));
   }
-  return out;
+  if (node.IsArray()) {
+    Value::List list;
+    for (const Node& item : node.GetArray()) list.items.push_back(value_of(item, arena));
+    return arena.make(std::move(list));
+  }
+  if (node.IsString()) return arena.make(std::string(text_of(node)));
+  if (node.IsInt64()) return arena.make(node.GetInt64());
+  if (node.IsNumber()) return arena.make(node.GetDouble());
+  return node.IsBool() ? arena.make(node.GetBool()) : arena.make(Value::None{});
 }
 
-// simdjson has bounded the depth.
-Value* value_of(Element element, Arena& arena) {
-  using Type = simdjson::dom::element_type;
-  switch (element.type()) {
-    case Type::OBJECT: {
-      Value::Map map;
-      for (const auto field : simdjson::dom::object(element)) {
-        map.entries.emplace_back(arena.make(std::string(field.key)), value_of(field.value, arena));
-      }
-      return arena.make(std::move(map));
-    }
-    case Type::ARRAY: {
-      Value::List list;
-      for (const auto entry : simdjson::dom::array(element)) {
-        list.items.push_back(value_of(entry, arena));
-      }
-      return arena.make(std::move(list));
-    }
-    case Type::STRING: return arena.make(std::string(std::string_view(element)));
-    case Type::INT64: return arena.make(static_cast<std::int64_t>(element));
-    case Type::UINT64:
-    case Type::DOUBLE: return arena.make(static_cast<double>(element));
-    case Type::BOOL: return arena.make(static_cast<bool>(element));
-    default: return arena.make(Value::None{});
+JsonWriter& write_node(const Node& node, JsonWriter& json) {
+  if (node.IsObject()) {
+    json.begin_object();
+    for (const auto& field : node.GetObject())
+      write_node(field.value, json.key(text_of(field.name)));
+    return json.end_object();
   }
+  if (node.IsArray()) {
+    json.begin_array();
+    for (const Node& item : node.GetArray()) write_node(item, json);
+    return json.end_array();
+  }
+  if (node.IsString()) return json.text(text_of(node));
+  if (node.IsUint64()) return json.integer(node.GetUint64());
+  if (node.IsInt64()) return json.plain(std::to_string(node.GetInt64()));
+  if (node.IsNumber()) return json.plain(real_text(node.GetDouble()));
+  return node.IsBool() ? json.boolean(node.GetBool()) : json.null();
 }
 
 }  // namespace
@@ -126,35 +189,30 @@ void check_json_object_limit(std::string_view file, std::string_view text, const
 }
 
 Json::Json(const Source& source, const Limits& limits) {
-  const std::string text = to_plain_utf8(read_text(source, limits));
-  check_json_object_limit(source.name, text, limits);
-  const auto document = std::make_shared<simdjson::dom::document>();
-  simdjson::dom::parser parser;
-  Element root;
-  if (parser.parse_into_document(*document, text).get(root) != simdjson::SUCCESS) {
-    const std::string mended = without_python_numbers(text);
-    if (const auto error = parser.parse_into_document(*document, mended).get(root)) {
-      throw damaged(
-          source.name, fmt::format("it is not valid JSON ({})", simdjson::error_message(error)),
-          "if it was edited, `python3 -m json.tool` shows the place; if not, fetch it again.");
-    }
+  const auto document = std::make_shared<Document>();
+  document->text = to_plain_utf8(read_text(source, limits));
+  check_json_object_limit(source.name, document->text, limits);
+  if (const std::string fault = parse_in_place(*document); !fault.empty()) {
+    throw damaged(
+        source.name, fmt::format("it is not valid JSON ({})", fault),
+        "if it was edited, `python3 -m json.tool` shows the place; if not, fetch it again.");
   }
-  *this = {document, std::bit_cast<Place>(root)};
+  node_ = std::shared_ptr<const Node>(document, &document->tree);
 }
 
 Json Json::parse(std::string_view text) {
   return {Source{"JSON text", own_bytes(std::string(text))}, Limits{}};
 }
 
-Json::operator bool() const { return exists() && !element_at(place_).is_null(); }
-bool Json::is_list() const { return exists() && element_at(place_).is_array(); }
-bool Json::is_object() const { return exists() && element_at(place_).is_object(); }
+Json::operator bool() const { return !node_of(node_).IsNull(); }
+bool Json::is_list() const { return node_of(node_).IsArray(); }
+bool Json::is_object() const { return node_of(node_).IsObject(); }
 
 Json Json::operator[](std::string_view key) const {
   Json found;
   if (!is_object()) return found;
-  for (const auto field : simdjson::dom::object(element_at(place_))) {
-    if (field.key == key) found = {document_, std::bit_cast<Place>(field.value)};
+  for (const auto& field : node_of(node_).GetObject()) {
+    if (text_of(field.name) == key) found = below(&field.value);
   }
   return found;
 }
@@ -162,32 +220,35 @@ Json Json::operator[](std::string_view key) const {
 std::vector<Json> Json::items() const {
   std::vector<Json> items;
   if (!is_list()) return items;
-  const simdjson::dom::array list(element_at(place_));
-  items.reserve(list.size());
-  for (const Element item : list) items.push_back({document_, std::bit_cast<Place>(item)});
+  items.reserve(node_of(node_).Size());
+  for (const Node& item : node_of(node_).GetArray()) items.push_back(below(&item));
   return items;
 }
 
 std::vector<std::pair<std::string_view, Json>> Json::members() const {
   std::vector<std::pair<std::string_view, Json>> members;
   if (!is_object()) return members;
-  const simdjson::dom::object object(element_at(place_));
-  members.reserve(object.size());
-  for (const auto field : object) {
-    members.emplace_back(field.key, Json(document_, std::bit_cast<Place>(field.value)));
+  members.reserve(node_of(node_).MemberCount());
+  for (const auto& field : node_of(node_).GetObject()) {
+    members.emplace_back(text_of(field.name), below(&field.value));
   }
   return members;
 }
 
 std::optional<std::string_view> Json::text() const {
-  return exists() ? scalar_at<std::string_view>(place_) : std::nullopt;
+  const Node& node = node_of(node_);
+  return node.IsString() ? std::optional(text_of(node)) : std::nullopt;
 }
 
 std::optional<double> Json::number() const {
-  return exists() ? scalar_at<double>(place_) : std::nullopt;
+  const Node& node = node_of(node_);
+  return node.IsNumber() ? std::optional(node.GetDouble()) : std::nullopt;
 }
 
-std::optional<bool> Json::flag() const { return exists() ? scalar_at<bool>(place_) : std::nullopt; }
+std::optional<bool> Json::flag() const {
+  const Node& node = node_of(node_);
+  return node.IsBool() ? std::optional(node.GetBool()) : std::nullopt;
+}
 
 std::optional<std::uint64_t> Json::count() const {
   const double value = number().value_or(-1);
@@ -196,11 +257,12 @@ std::optional<std::uint64_t> Json::count() const {
 }
 
 std::string Json::to_json() const {
-  return exists() ? simdjson::minify(element_at(place_)) : "null";
+  JsonWriter json(JsonWriter::Style::compact);
+  return write_node(node_of(node_), json).take();
 }
 
 Value* Json::to_value(Arena& arena) const {
-  return exists() ? value_of(element_at(place_), arena) : nullptr;
+  return exists() ? value_of(node_of(node_), arena) : nullptr;
 }
 
 Value* read_json(const Source& source, Arena& arena) {

@@ -1,8 +1,7 @@
 // JSON files as people save them: UTF-8 or UTF-16, with or without a byte order mark, and with the
-// NaN and Infinity that Python writes. NaN is read as null.
+// NaN, Infinity and huge integers that Python writes. NaN is read as null, and those as reals.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -26,7 +25,7 @@ class Json {
   /// For text that is known to be valid.
   static Json parse(std::string_view text);
 
-  bool exists() const { return document_ != nullptr; }
+  bool exists() const { return node_ != nullptr; }
   /// Whether it exists and is not null.
   explicit operator bool() const;
   bool is_list() const;
@@ -48,13 +47,10 @@ class Json {
   Value* to_value(Arena& arena) const;
 
  private:
-  using Place = std::array<std::uint64_t, 2>;
+  explicit Json(std::shared_ptr<const void> node) : node_(std::move(node)) {}
+  Json below(const void* node) const { return Json({node_, node}); }
 
-  Json(std::shared_ptr<const void> document, Place place)
-      : document_(std::move(document)), place_(place) {}
-
-  std::shared_ptr<const void> document_;
-  Place place_{};
+  std::shared_ptr<const void> node_;  // With no type, so that only one file compiles RapidJSON.
 };
 
 /// Drops a byte order mark, and turns UTF-16 into UTF-8.

@@ -62,7 +62,7 @@ def make(model_type, **changes):
 
 def saved_model(model, folder, **options):
     model.save_pretrained(folder, **options)
-    byte_pairs().save(str(folder / "tokenizer.json"))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=byte_pairs()).save_pretrained(folder)
     return folder
 
 
