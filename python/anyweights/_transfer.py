@@ -39,7 +39,8 @@ class CudaLink:
 
     def staging(self, size: int) -> Any:
         # Torch keeps pinned memory that is freed, so the next call gets these buffers again.
-        return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
+        with torch.cuda.device(self._device):  # Or pinning would start a context on GPU 0.
+            return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
 
     def allocate(self, size: int) -> Any:
         return torch.empty(size, dtype=torch.uint8, device=self._device)

@@ -48,7 +48,7 @@ class Framework:
         # One at a time, so that the host never holds them all.
         on_host = request._replace(device=None)
         return [
-            self.to_device(self.read([tensor], [dtype], on_host)[0], request.device)
+            self.to_device(Framework.read(self, [tensor], [dtype], on_host)[0], request.device)
             for tensor, dtype in zip(stored, dtypes, strict=True)
         ]
 

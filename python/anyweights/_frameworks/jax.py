@@ -6,7 +6,7 @@ import numpy as np
 
 from anyweights import _core
 from anyweights._errors import LossWarning, UnsupportedError
-from anyweights._frameworks import numpy
+from anyweights._frameworks import Request, numpy
 
 _ADVICE = 'JAX needs jax.config.update("jax_enable_x64", True) for that.'
 
@@ -14,7 +14,12 @@ _ADVICE = 'JAX needs jax.config.update("jax_enable_x64", True) for that.'
 class Adapter(numpy.Adapter):
     name = "jax"
 
+    def read(self, stored: list[_core.Tensor], dtypes: list[str], request: Request) -> list[Any]:
+        arrays = super().read(stored, dtypes, request)
+        return arrays if request.device is not None else [jax.device_put(each) for each in arrays]
+
     def wrap(self, buffer: _core.Buffer, stored: _core.Tensor, dtype: str) -> Any:
+        """Still NumPy's, so that it goes to no device but the one that was asked for."""
         array = super().wrap(buffer, stored, dtype)
         # By default JAX narrows 64-bit values, and says nothing.
         narrow = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
@@ -23,12 +28,12 @@ class Adapter(numpy.Adapter):
             if array.dtype.kind in "iu":
                 raise UnsupportedError(message)
             warnings.warn(message, LossWarning, stacklevel=2)
-        return jax.device_put(narrow)
+        return narrow
 
     def to_device(self, array: Any, device: Any) -> Any:
         if isinstance(device, str):
             platform, _, number = device.partition(":")
-            device = jax.devices(platform)[int(number or 0)]
+            device = jax.local_devices(backend=platform)[int(number or 0)]
         return jax.device_put(array, device)
 
     def owns(self, value: object) -> bool:

@@ -32,7 +32,8 @@ def convert(
     """`anyweights.convert`, with each rank of `group` writing some of the output's shards.
 
     Every rank makes the same call, and gets the same report or the same error. `target` must lie
-    on storage that they share. Shards that an unfinished run left whole are kept.
+    on storage that they share. Shards that an unfinished run left whole are kept. A rank waits
+    for the slowest in a collective of `group`, so give a large model one with a long timeout.
     """
     return _operations.convert(
         source, target, team=team_of(group), threads=threads or default_threads(), **options

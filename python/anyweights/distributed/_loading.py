@@ -116,6 +116,8 @@ def _materialize(tensor: Any, local: Any) -> None:
         real = DTensor(local, tensor._spec, requires_grad=False)
     if isinstance(tensor, torch.nn.Parameter):
         real = torch.nn.Parameter(real, tensor.requires_grad)
+        if type(real) is torch.nn.Parameter:
+            real.__class__ = type(tensor)  # A subclass may have any constructor.
     vars(real).update(vars(tensor))
     torch.utils.swap_tensors(tensor, real)
 

@@ -31,14 +31,24 @@ def _chunk(runs: Runs, count: int, index: int) -> Runs:
     return [run for run in taken if run]
 
 
+def _order_of_cuts(tensor: Any) -> list[int]:
+    """The mesh's dimensions. Those that cut the same one of the tensor may do so in any order."""
+    dims = list(range(tensor.device_mesh.ndim))
+    if any(hasattr(placement, "split_factor") for placement in tensor.placements):
+        return dims  # Strided shards are the other way to say it.
+    order = getattr(tensor._spec, "shard_order", None) or ()
+    ordered = [dim for entry in order for dim in entry.mesh_dims]
+    return ordered + [dim for dim in dims if dim not in ordered]
+
+
 def share_of(name: str, tensor: Any) -> list[Runs]:
     """For each dimension, the indices that this process holds, in their local order."""
     share = [[range(size)] for size in tensor.shape]
     if not isinstance(tensor, DTensor):
         return share
     mesh = tensor.device_mesh
-    places = zip(tensor.placements, mesh.shape, mesh.get_coordinate(), strict=True)
-    for placement, count, index in places:
+    places = list(zip(tensor.placements, mesh.shape, mesh.get_coordinate(), strict=True))
+    for placement, count, index in (places[dim] for dim in _order_of_cuts(tensor)):
         # A strided shard is a plain one of each of several parts, which a later mesh dimension has.
         parts = getattr(placement, "split_factor", 1)
         if placement.is_shard() or hasattr(placement, "split_factor"):

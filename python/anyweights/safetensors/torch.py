@@ -77,6 +77,8 @@ def _described(tensors: Mapping[str, Any]) -> dict[str, _core.Tensor]:
             f"differences when loading them again: {shared}. Use `save_model`, or anyweights.save."
         )
     for name, tensor in tensors.items():
+        if tensor.is_meta:
+            raise NotImplementedError(f"Cannot copy out of meta tensor `{name}`; it has no data.")
         if not tensor.is_contiguous():
             raise ValueError(
                 f"You are trying to save a non contiguous tensor: `{name}` which is not allowed. "

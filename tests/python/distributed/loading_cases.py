@@ -22,6 +22,8 @@ from torch.distributed.tensor import (
     distribute_tensor,
     init_device_mesh,
 )
+from torch.distributed.tensor._dtensor_spec import DTensorSpec, ShardOrderEntry
+from torch.distributed.tensor._redistribute import redistribute_local_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.distributed.tensor.placement_types import _StridedShard
 
@@ -235,3 +237,26 @@ def case_each_rank_reads_only_its_share(folder):
             assert share <= io_counter("rchar") - before <= 1.1 * share, (path, axis)
             assert str(folder) not in Path("/proc/self/maps").read_text()
             assert_same(whole(model), state)
+
+
+def case_shards_in_an_order_of_their_own(folder):
+    values, mesh = torch.arange(24.0).view(8, 3), grid()
+    plain = distribute_tensor(values, mesh, [Replicate()] * 2, src_data_rank=None)
+    order = (ShardOrderEntry(0, (1, 0)),)
+    spec = DTensorSpec(mesh, (Shard(0), Shard(0)), plain._spec.tensor_meta, shard_order=order)
+    local = redistribute_local_tensor(plain.to_local(), plain._spec, spec)
+    model = nn.Module()
+    model.register_buffer("w", DTensor(torch.zeros_like(local), spec, requires_grad=False))
+    load_into(model, shared(folder / "model.pt", {"w": values}))
+    assert torch.equal(model.w.to_local(), local)
+
+
+def case_a_parameter_keeps_its_class(folder):
+    class Tagged(nn.Parameter):
+        pass
+
+    model = nn.Module()
+    model.w = Tagged(torch.empty(3, device="meta"))
+    load_into(model, shared(folder / "model.pt", {"w": torch.ones(3)}))
+    assert type(model.w) is Tagged
+    assert model.w.tolist() == [1, 1, 1]

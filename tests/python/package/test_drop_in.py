@@ -329,3 +329,9 @@ def test_a_folder_opens_its_shards_and_another_format_is_named(tmp_path):
     assert_same(ours.torch.load_file(tmp_path), state)
     with pytest.raises(ours.SafetensorError, match=r"header too large: .* is a pytorch file"):
         ours.torch.load_file(saved(tmp_path, state))
+
+
+def test_saving_a_meta_tensor_raises_what_the_reference_raises():
+    for package in (safetensors, ours):
+        with pytest.raises(RuntimeError):
+            package.torch.save({"w": torch.ones(2, device="meta")})

@@ -75,3 +75,21 @@ def test_jax_never_narrows_silently(tmp_path):
         assert model["large"].tolist() == [2**40]
     """
     python(script, saved(tmp_path, state))
+
+
+def test_jax_arrays_go_to_no_device_but_the_one_asked_for(tmp_path):
+    script = """
+        import os, sys
+        os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
+        import anyweights, jax
+
+        put, visited = jax.device_put, set()
+        def watched(*arguments):
+            array = put(*arguments)
+            visited.update(array.devices())
+            return array
+        jax.device_put = watched
+        assert anyweights.load(sys.argv[1], "jax", device="cpu:1")["w"].tolist() == [1, 1]
+        assert visited == {jax.devices()[1]}
+    """
+    python(script, saved(tmp_path, {"w": torch.ones(2)}))
