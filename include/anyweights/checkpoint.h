@@ -148,6 +148,9 @@ struct Checkpoint {
   std::optional<ModelFolder> folder{};
   /// For the library: the names of the arrays in `state`. Without it, their paths name them.
   std::shared_ptr<const StateNames> state_names{};
+  /// What else in the model's folder or archive may hold weights, and was not read. The names are
+  /// relative, and those of subfolders end in a slash. `notes` has them too.
+  std::vector<std::string> passed_over{};
 
   /// Throws if there is no such tensor. Takes linear time.
   const Tensor& at(std::string_view name) const;

@@ -49,6 +49,8 @@ class Notes : public std::vector<std::string> {
     add({std::move(code), std::move(text), true});
   }
   void append(const Notes& others);
+  /// Removes those with this code, and returns whether there were any.
+  bool drop(std::string_view code);
 
   /// A text that was added as a plain string has an empty code.
   std::vector<Note> all() const;

@@ -11,6 +11,8 @@
 #include "check/in_order.h"
 #include "check/numbers.h"
 #include "check/pairing.h"
+#include "core/names.h"
+#include "core/text.h"
 #include "kernels/widen.h"
 #include "llm/llm.h"
 #include "views/blocks.h"
@@ -130,6 +132,15 @@ void align(const Checkpoint& model, const Checkpoint& gguf, Side& of_model, Side
   notes = std::move(alignment->notes);
 }
 
+// "Same" speaks only of what was opened.
+void note_what_was_not_read(const Checkpoint& model, Notes& notes) {
+  for (const Note& note : model.notes.all()) {
+    if (has_word("files_not_read files_passed_over adapter_not_applied one_shard", note.code())) {
+      notes.add(note.code(), printable(model.path) + ": " + note);
+    }
+  }
+}
+
 }  // namespace
 
 std::string_view name_of(Status status) {
@@ -154,6 +165,8 @@ DiffReport diff(const Checkpoint& a, const Checkpoint& b, const DiffOptions& opt
     align(a, b, left, right, report.notes);
     align(b, a, right, left, report.notes);
   }
+  note_what_was_not_read(a, report.notes);
+  note_what_was_not_read(b, report.notes);
   const Partners partners = by_name
                                 ? pair_by_name(left.compared, right.compared)
                                 : pair_by_value(left.compared, right.compared, options.execution);

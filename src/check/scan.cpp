@@ -13,9 +13,11 @@
 #include "codecs/zip.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "formats/common/non_models.h"
 #include "formats/python_objects/audit.h"
 #include "io/compression.h"
 #include "io/file_system.h"
+#include "model/account.h"
 #include "model/detect.h"
 
 namespace anyweights {
@@ -154,8 +156,8 @@ class Scanner {
     FileScan current(join_path(directory.name(), member), limits_);
     current.attempt([&] {
       const ModelFile file = ModelFile::in(directory, member);
-      if (!is_mere_part(file) && !scan_content(file, around, current) && !around.in_model &&
-          has_model_extension(member) && !looks_like_json_object(file.head)) {
+      if (!is_macos_metadata(file) && !is_mere_part(file) && !scan_content(file, around, current) &&
+          !around.in_model && has_model_extension(member) && !looks_like_json_object(file.head)) {
         current.read({}, [&](const auto& options) { return open(file.bytes, file.name, options); });
       }
       current.look_for_disguised_pickles(file);
@@ -194,6 +196,7 @@ class Scanner {
       return found;
     }
     Archive::Members members = zip ? read_zip(file, limits_) : read_tar(file);
+    if (zip) drop_macos_metadata(members);
     around.budget.spend(file, members);
     const Archive archive(file.name, std::move(members));
     if (read_as_model(archive, current)) return true;

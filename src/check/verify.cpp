@@ -1,3 +1,5 @@
+#include "check/verify.h"
+
 #include <mutex>
 #include <set>
 
@@ -111,18 +113,9 @@ void note_unseen_values(const Checkpoint& checkpoint, Notes& notes) {
 
 }  // namespace
 
-VerifyReport verify(const std::string& path, const Limits& limits, const Execution& execution,
-                    bool finite, const std::shared_ptr<RemoteSession>& session) {
+VerifyReport verify_model(const Checkpoint& model, const Execution& execution, bool finite) {
+  const Checkpoint checkpoint = spell_out_quantization(model);
   VerifyReport report;
-  Checkpoint checkpoint;
-  try {
-    checkpoint = spell_out_quantization(
-        open(path, {.limits = limits, .tolerate_damage = true, .session = session}));
-  } catch (const Error& error) {
-    if (error.kind() != Error::Kind::corrupt) throw;
-    report.problems.push_back(problem_from({}, error));
-    return report;
-  }
   report.format = checkpoint.format;
   report.tensors = checkpoint.tensors.size();
   for (const Error& fault : checkpoint.faults) report.problems.push_back(problem_from({}, fault));
@@ -152,6 +145,23 @@ VerifyReport verify(const std::string& path, const Limits& limits, const Executi
     if (auto fault = fault_of_state(checkpoint, execution)) report.notes.add(std::move(*fault));
   }
   if (finite) note_unseen_values(checkpoint, report.notes);
+  return report;
+}
+
+VerifyReport verify(const std::string& path, const Limits& limits, const Execution& execution,
+                    bool finite, const std::shared_ptr<RemoteSession>& session) {
+  Checkpoint model;
+  try {
+    model = open(path, {.limits = limits, .tolerate_damage = true, .session = session});
+  } catch (const Error& error) {
+    if (error.kind() != Error::Kind::corrupt) throw;
+    VerifyReport report;
+    report.problems.push_back(problem_from({}, error));
+    return report;
+  }
+  VerifyReport report = verify_model(model, execution, finite);
+  if (model.origin.kind == Origin::Kind::folder)
+    verify_rest_of_folder(model, execution, finite, report);
   return report;
 }
 

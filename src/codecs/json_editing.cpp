@@ -3,8 +3,6 @@
 #include <rapidjson/memorystream.h>
 #include <rapidjson/reader.h>
 
-#include "anyweights/json_writer.h"
-
 namespace anyweights {
 namespace {
 
@@ -30,7 +28,7 @@ class TextReplacer : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Text
   bool String(const char* text, rapidjson::SizeType size, bool /*copy*/) {
     if (const auto replacement = key_ ? change_(*key_, {text, size}) : std::nullopt) {
       result_.append(json_.substr(copied_, json_.find('"', key_end_) - copied_));
-      result_.append(JsonWriter(JsonWriter::Style::compact).text(*replacement).take());
+      result_.append(*replacement);
       copied_ = stream_.Tell();
     }
     return Default();

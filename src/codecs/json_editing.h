@@ -8,7 +8,8 @@
 
 namespace anyweights {
 
-/// Gives the new text for a member whose value is the text `value`, or nothing to keep it.
+/// Gives the new value, as JSON, for a member whose value is the text `value`, or nothing to keep
+/// it.
 using JsonTextChange =
     std::function<std::optional<std::string>(std::string_view key, std::string_view value)>;
 

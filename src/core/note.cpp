@@ -62,6 +62,13 @@ void Notes::append(const Notes& others) {
   for (Note& note : others.all()) add(std::move(note));
 }
 
+bool Notes::drop(std::string_view code) {
+  return 0 < std::erase_if(*this, [&](const std::string& text) {
+           const auto found = by_text_.find(text);
+           return found != by_text_.end() && found->second.code() == code;
+         });
+}
+
 std::vector<Note> Notes::all() const {
   std::vector<Note> notes;
   notes.reserve(size());

@@ -17,6 +17,7 @@
 #include "jobs/outputs.h"
 #include "llm/llm.h"
 #include "llm/type_plan.h"
+#include "model/account.h"
 #include "model/folder.h"
 #include "model/replacing.h"
 #include "model/state.h"
@@ -211,8 +212,14 @@ class WeightsWriter {
     if (target_.is_folder) {
       const bool wins =
           give_way_to_output(model, target_, writes_folder_ && options_.save.force, output);
-      if (writes_folder_ && !llm::is_gguf(*target_.format)) add_sidecars(model, wins, output);
+      if (writes_folder_ && !llm::is_gguf(*target_.format)) {
+        add_sidecars(model, wins, output);
+      } else if (wins) {
+        note_weights_named_by_config(model, target_, output);
+      }
     }
+    // The note on what was not copied names the same files.
+    if (Notes(output.notes).drop("files_not_copied")) model.notes.drop(kFilesNotRead);
 
     ConvertReport report{.tensors = std::move(model.tensors),
                          .files = {},
@@ -230,20 +237,20 @@ class WeightsWriter {
     const std::string path = join_path(path_, kConfigFile);
     const auto config = std::ranges::find(files, path, &OutputFile::path);
     const bool is_copied = config != files.end();
-    BytesPtr edited;
-    if (options_.dtype && is_copied) {
-      edited = with_dtype(*config->parts.front().data, *options_.dtype, output.notes);
-    } else if (options_.dtype && wins && !is_missing(path) &&
-               !LocalFolder(path_).leads_outside(kConfigFile)) {
-      edited = with_dtype(*open_file(path).bytes, *options_.dtype, output.notes);
+    const std::string weights = base_name(output.files.back().path);
+    std::optional<EditedConfig> edited;
+    if (is_copied) {
+      edited = config_for(*config->parts.front().data, options_.dtype, weights, output.notes);
+    } else if (wins && !is_missing(path) && !LocalFolder(path_).leads_outside(kConfigFile)) {
+      edited = config_for(*open_file(path).bytes, options_.dtype, weights, output.notes);
     }
     if (edited && (is_copied || options_.save.force)) {
-      (is_copied ? *config : files.emplace_back()) = {path, {{0, edited}}};
-      output.notes.add("config_updated", "config.json now names the new dtype.");
+      (is_copied ? *config : files.emplace_back()) = {path, {{0, edited->content}}};
+      output.notes.add("config_updated", "config.json now names the new " + edited->subject + ".");
     } else if (edited) {
-      output.notes.add_loss("config_not_updated",
-                            "the folder's config.json still names the old dtype; " +
-                                option("force") + " lets it be changed.");
+      output.notes.add_loss("config_not_updated", "the folder's config.json still names the old " +
+                                                      edited->subject + "; " + option("force") +
+                                                      " lets it be changed.");
     }
     output.files.insert(output.files.begin(), files.begin(), files.end());
   }

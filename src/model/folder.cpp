@@ -9,6 +9,7 @@
 #include "core/errors.h"
 #include "core/names.h"
 #include "core/text.h"
+#include "model/account.h"
 
 namespace anyweights {
 namespace {
@@ -19,13 +20,6 @@ constexpr auto kSidecarExtensions = std::to_array<std::string_view>(
      ".tokenizer", ".yaml", ".yml", ".md", ".py"});
 constexpr auto kStems =
     std::to_array<std::string_view>({"license", "licence", "notice", "tokenizer.model"});
-
-bool is_sidecar(const std::string& name) {
-  const auto starts_name = [&](std::string_view stem) { return lowercase(name).starts_with(stem); };
-  return name.find(".index.") == std::string::npos &&
-         (std::ranges::count(kSidecarExtensions, extension_of(name)) > 0 ||
-          std::ranges::any_of(kStems, starts_name));
-}
 
 std::vector<std::string> visible(std::vector<std::string> names) {
   std::erase_if(names, [](const std::string& name) { return name.starts_with('.'); });
@@ -124,6 +118,13 @@ std::vector<OutputFile> unchanged_sidecars(const Checkpoint& model, const ModelF
 
 }  // namespace
 
+bool is_sidecar(const std::string& name) {
+  const auto starts_name = [&](std::string_view stem) { return lowercase(name).starts_with(stem); };
+  return name.find(".index.") == std::string::npos &&
+         (std::ranges::count(kSidecarExtensions, extension_of(name)) > 0 ||
+          std::ranges::any_of(kStems, starts_name));
+}
+
 BytesPtr ModelFolder::find(const std::string& name) const {
   if (const auto changed = changes_.find(name); changed != changes_.end()) return changed->second;
   return source_ && source_->contains(name) ? source_->open(name).bytes : nullptr;
@@ -158,22 +159,38 @@ std::vector<OutputFile> sidecars_of(const Checkpoint& model, const std::string& 
   return files;
 }
 
-BytesPtr with_dtype(const Bytes& config, DType dtype, Notes& notes) {
+std::optional<EditedConfig> config_for(const Bytes& config, std::optional<DType> dtype,
+                                       const std::string& weights, Notes& notes) {
   constexpr std::uint64_t kLargestConfig = 16 << 20;
-  if (info(dtype).block_bytes == 1) return nullptr;  // transformers computes in no such type.
-  const auto change = [&](std::string_view key, std::string_view value) {
-    const bool names_it = (key == "dtype" || key == "torch_dtype") &&
-                          has_word("bfloat16 float16 float32 float64", value);
-    return names_it ? std::optional<std::string>(info(dtype).array_name) : std::nullopt;
+  if (dtype && info(*dtype).block_bytes == 1) dtype.reset();  // transformers computes in none.
+  bool changes_dtype = false;
+  bool changes_weights = false;
+  const auto change = [&](std::string_view key,
+                          std::string_view value) -> std::optional<std::string> {
+    if (key == kWeightsKey && value != weights) {
+      changes_weights = true;
+      return "null";  // The output has a name that transformers looks for.
+    }
+    const bool names_dtype = (key == "dtype" || key == "torch_dtype") &&
+                             has_word("bfloat16 float16 float32 float64", value);
+    if (!dtype || !names_dtype || value == info(*dtype).array_name) return std::nullopt;
+    changes_dtype = true;
+    return '"' + std::string(info(*dtype).array_name) + '"';
   };
-  const std::string before = to_plain_utf8(read_string(config, 0, kLargestConfig));
-  const std::optional<std::string> after = replace_json_texts(before, change);
-  if (!after || config.size() > kLargestConfig) {
-    notes.add_loss("config_not_updated",
-                   "config.json is not JSON that can be read, so it does not name the new dtype.");
-    return nullptr;
+  const std::optional<std::string> edited =
+      replace_json_texts(to_plain_utf8(read_string(config, 0, kLargestConfig)), change);
+  if (!edited || config.size() > kLargestConfig) {
+    if (dtype) {
+      notes.add_loss(
+          "config_not_updated",
+          "config.json is not JSON that can be read, so it does not name the new dtype.");
+    }
+    return std::nullopt;
   }
-  return *after == before ? nullptr : own_bytes(*after);
+  if (!changes_dtype && !changes_weights) return std::nullopt;
+  return EditedConfig{own_bytes(*edited), !changes_weights ? "dtype"
+                                          : changes_dtype  ? "dtype and weights"
+                                                           : "weights"};
 }
 
 }  // namespace anyweights

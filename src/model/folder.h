@@ -2,6 +2,7 @@
 // code and licence. Here they are called sidecars.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,8 @@ namespace anyweights {
 
 constexpr const char* kConfigFile = "config.json";
 
+bool is_sidecar(const std::string& name);
+
 /// On a disk, the sidecars at the top of the folder are opened now, so that they stay those of the
 /// weights. On a server, the session sees to that.
 ModelFolder pin_folder(const FileSystem& files, const std::string& path);
@@ -20,9 +23,15 @@ ModelFolder pin_folder(const FileSystem& files, const std::string& path);
 /// The sidecars of `model`, bound for the folder `to`. Adds a note on all that stays behind.
 std::vector<OutputFile> sidecars_of(const Checkpoint& model, const std::string& to, Notes& notes);
 
-/// `config` with `dtype` in the place of the floating dtypes that it names, since transformers
-/// loads weights in those. Null if nothing changes, with a note if that is because it cannot be
-/// read.
-BytesPtr with_dtype(const Bytes& config, DType dtype, Notes& notes);
+struct EditedConfig {
+  BytesPtr content;
+  std::string subject;  ///< What it now names anew: "dtype", "weights" or both.
+};
+
+/// `config` as it must be beside the file `weights`, which was cast to any `dtype`: transformers
+/// loads the file and the dtype that it names. Empty if nothing changes, with a note if that is
+/// because it cannot be read.
+std::optional<EditedConfig> config_for(const Bytes& config, std::optional<DType> dtype,
+                                       const std::string& weights, Notes& notes);
 
 }  // namespace anyweights

@@ -18,6 +18,7 @@
 #include "formats/format.h"
 #include "io/compression.h"
 #include "io/file_system.h"
+#include "model/account.h"
 #include "model/detect.h"
 #include "model/folder.h"
 #include "model/shards.h"
@@ -124,6 +125,7 @@ class Opener {
     Archive::Members members;
     try {
       members = read_zip(source, options_.limits);
+      drop_macos_metadata(members);
     } catch (const Error& error) {
       if (!options_.tolerate_damage || error.kind() != Error::Kind::corrupt) throw;
       members = salvage_zip(source, options_.limits);
@@ -179,7 +181,31 @@ class Opener {
 
   // Finds the model in a folder or an archive that is not itself a format.
   Checkpoint search(const Directory& directory, bool is_archive) const {
-    const Names members = directory.list();
+    Checkpoint model = choose(directory, is_archive);
+    account_for(directory, model);
+    return model;
+  }
+
+  // A server is asked for the config only if there is a choice to make.
+  std::optional<std::string> member_named_by_config(const Directory& directory,
+                                                    const Names& members) const {
+    const auto is_candidate = [](const std::string& name) {
+      return name.ends_with(".safetensors")
+                 ? !ShardName::parse(name)
+                 : name.ends_with(kIndexSuffix) || name.ends_with(".bin");
+    };
+    if (directory.has_listing() && std::ranges::count_if(members, is_candidate) < 2)
+      return std::nullopt;
+    return weights_named_by_config(directory, options_.limits);
+  }
+
+  Checkpoint choose(const Directory& directory, bool is_archive) const {
+    const Names members = filtered(directory.list(), [](const std::string& name) {
+      return !base_name(name).starts_with("._");
+    });
+    if (const auto named = member_named_by_config(directory, members)) {
+      return open_member(ModelFile::in(directory, *named));
+    }
     if (const auto usual = usual_member(members)) {
       return open_member(ModelFile::in(directory, *usual));
     }
@@ -256,6 +282,7 @@ class Opener {
         whole.tensors.push_back(std::move(tensor));
       }
       for (const auto& extra : models[i].extras) whole.extras.push_back(join_name(prefix, extra));
+      std::ranges::move(models[i].files, std::back_inserter(whole.files));
       std::ranges::move(models[i].members, std::back_inserter(whole.members));
       whole.notes.append(models[i].notes);
       std::ranges::move(models[i].faults, std::back_inserter(whole.faults));

@@ -7,6 +7,7 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "io/file.h"
+#include "model/account.h"
 #include "model/detect.h"
 #include "model/shards.h"
 
@@ -73,6 +74,14 @@ std::optional<std::string> preferred_to(const Output& output, const std::string&
   return std::nullopt;
 }
 
+void note_old_model_wins(const std::string& old, Output& output) {
+  output.notes.add_loss(
+      "old_model_wins",
+      fmt::format("the folder will not open as the new model, because {} is a model "
+                  "too. Remove the old one, or give the path of the new file.",
+                  printable(old)));
+}
+
 }  // namespace
 
 void require_other_shards_survive(const Checkpoint& model, const Target& target,
@@ -117,12 +126,16 @@ bool give_way_to_output(const Checkpoint& model, const Target& target, bool remo
     };
     return true;
   }
-  output.notes.add_loss(
-      "old_model_wins",
-      fmt::format("the folder will not open as the new model, because {} is a model "
-                  "too. Remove the old one, or give the path of the new file.",
-                  printable(*winner)));
+  note_old_model_wins(*winner, output);
   return false;
+}
+
+void note_weights_named_by_config(const Checkpoint& model, const Target& target, Output& output) {
+  const std::string& folder = target.destination.folder;
+  const auto named = weights_named_by_config(LocalFolder(folder), model.origin.limits);
+  if (named && *named != base_name(output.files.back().path)) {
+    note_old_model_wins(join_path(folder, *named), output);
+  }
 }
 
 }  // namespace anyweights

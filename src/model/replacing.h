@@ -15,4 +15,7 @@ void require_other_shards_survive(const Checkpoint& model, const Target& target,
 /// a note. Returns whether the folder will open as the new model.
 bool give_way_to_output(const Checkpoint& model, const Target& target, bool remove, Output& output);
 
+/// For a write that leaves the folder's config.json alone: says so if that names other weights.
+void note_weights_named_by_config(const Checkpoint& model, const Target& target, Output& output);
+
 }  // namespace anyweights

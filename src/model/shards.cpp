@@ -63,7 +63,7 @@ class Assembler {
     for (const std::string& shard : shards) {
       if (!directory_.contains(shard)) missing.push_back(join_path(directory_.name(), shard));
     }
-    if (!missing.empty()) report_missing(missing, shards.size());
+    if (!missing.empty()) report_missing(missing, shards);
 
     for (const std::string& shard : shards) {
       if (!directory_.contains(shard)) continue;
@@ -80,15 +80,27 @@ class Assembler {
   }
 
  private:
-  void report_missing(const std::vector<std::string>& missing, std::size_t shards) {
+  void report_missing(const std::vector<std::string>& missing,
+                      const std::set<std::string>& shards) {
     const std::string message =
         fmt::format("{} is missing {} of its {}: {}.", printable(name_), missing.size(),
-                    counted(shards, "shard"), quote_some(missing));
-    report_fault(
-        whole_, options_,
-        {Error::Kind::corrupt,
-         message,
-         {.hint = {"shards_missing", "the download is incomplete; fetch what is missing."}}});
+                    counted(shards.size(), "shard"), quote_some(missing));
+    report_fault(whole_, options_,
+                 {Error::Kind::corrupt, message, {.hint = hint_on_missing(shards)}});
+  }
+
+  Note hint_on_missing(const std::set<std::string>& shards) const {
+    std::vector<std::string> others =
+        directory_.has_listing() ? directory_.list() : std::vector<std::string>();
+    std::erase_if(others, [&](const std::string& name) {
+      return !ShardName::parse(name) || shards.contains(name) ||
+             extension_of(name) != extension_of(*shards.begin());
+    });
+    if (others.empty())
+      return {"shards_missing", "the download is incomplete; fetch what is missing."};
+    return {"stale_index",
+            "other shards lie there: " + quote_some(others) +
+                ". If those are the model, the index is stale: remove it, and open the folder."};
   }
 
   void add(const std::string& member, Checkpoint shard) {

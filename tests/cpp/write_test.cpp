@@ -218,7 +218,7 @@ TEST(Options, AreEachNamedOnceAndSetByNameOrKeyword) {
 
 TEST(JsonEditing, ReplacesMembersAtAnyDepthAndNothingElse) {
   const auto change = [](std::string_view key, std::string_view /*value*/) {
-    return key == "dtype" ? std::optional<std::string>("new") : std::nullopt;
+    return key == "dtype" ? std::optional<std::string>(R"("new")") : std::nullopt;
   };
   const std::string around =
       R"({"z": NaN, "a": [-Infinity, "dtype", "x", 1000000000000000019884624838656],

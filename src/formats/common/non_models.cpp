@@ -8,6 +8,7 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "formats/format.h"
+#include "io/paths.h"
 
 namespace anyweights {
 namespace {
@@ -58,6 +59,10 @@ std::optional<Error> identify_non_model(const Source& source) {
     return not_a_model(source, "lfs_pointer", "is a Git LFS pointer, not the model itself",
                        "run `git lfs pull` in its repository to fetch the real file.");
   }
+  if (is_macos_metadata(source)) {
+    return unsupported(source.name, "is metadata that macOS left, not a model",
+                       "give the file whose name does not start with \"._\".");
+  }
   if (is_web_page(head)) {
     return not_a_model(
         source, "web_page", "is an HTML or XML page, not a model",
@@ -81,6 +86,12 @@ std::optional<Error> identify_non_model(const Source& source) {
                        "if it was downloaded, that may be the server's error message.");
   }
   return std::nullopt;
+}
+
+bool is_macos_metadata(const Source& source) {
+  constexpr std::string_view kAppleDouble("\x00\x05\x16\x07", 4);
+  return base_name(source.name).starts_with("._") &&
+         read_string(*source.bytes, 0, kAppleDouble.size()) == kAppleDouble;
 }
 
 Error misnamed(const Source& source, std::string_view what) {
