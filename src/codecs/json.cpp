@@ -1,72 +1,105 @@
 #include "codecs/json.h"
 
 #include <fmt/core.h>
-#include <rapidjson/document.h>
 #include <rapidjson/error/en.h>
+#include <rapidjson/reader.h>
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <variant>
 
 #include "anyweights/json_writer.h"
 #include "core/errors.h"
 #include "core/limits.h"
 #include "core/numbers.h"
 #include "core/text.h"
+#include "io/paths.h"
 
 namespace anyweights {
 namespace {
 
-using Node = rapidjson::Value;
+// A list or an object is followed by all that it holds, each key before its value. RapidJSON has a
+// tree of its own, but that of release 1.1.0 does not compile with Clang 19 or GCC 14.
+struct Nested {
+  bool is_object = false;
+  std::size_t nodes = 0;
+};
+using Node = std::variant<std::monostate, bool, std::int64_t, std::uint64_t, double,
+                          std::string_view, Nested>;
 
-// The strings of the tree lie in the text.
+// The strings of the nodes lie in the text.
 struct Document {
   std::string text;
-  rapidjson::Document tree;
+  std::vector<Node> nodes;
 };
 
-// Nothing is null.
-const Node& node_of(const std::shared_ptr<const void>& node) {
-  static const Node nothing;
-  return node ? *static_cast<const Node*>(node.get()) : nothing;
+// Null unless `node` holds a `T`.
+template <class T>
+const T* held_by(const void* node) {
+  return std::get_if<T>(static_cast<const Node*>(node));
 }
 
-std::string_view text_of(const Node& node) { return {node.GetString(), node.GetStringLength()}; }
+template <class T>
+std::optional<T> scalar_of(const void* node) {
+  const T* value = held_by<T>(node);
+  return value != nullptr ? std::optional(*value) : std::nullopt;
+}
 
-// Passes a parser's events on to a tree. It bounds the depth, and rounds numbers as Python does.
+const Node* first_in(const void* node) { return static_cast<const Node*>(node) + 1; }
+
+const Node* after(const void* node) {
+  return first_in(node) + scalar_of<Nested>(node).value_or(Nested()).nodes;
+}
+
+// Takes a parser's events. It bounds the depth, and rounds numbers as Python does.
 // NOLINTBEGIN(readability-identifier-naming, bugprone-derived-method-shadowing-base-method)
-class TreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, TreeBuilder> {
+class NodeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, NodeBuilder> {
  public:
   using Size = rapidjson::SizeType;
 
-  TreeBuilder(rapidjson::Document& tree, std::string_view& fault) : tree_(tree), fault_(fault) {}
+  explicit NodeBuilder(std::vector<Node>& nodes) : nodes_(nodes) {}
 
-  bool Null() { return tree_.Null(); }
-  bool Bool(bool value) { return tree_.Bool(value); }
-  bool StartObject() { return descend() && tree_.StartObject(); }
-  bool EndObject(Size size) { return depth_-- > 0 && tree_.EndObject(size); }
-  bool StartArray() { return descend() && tree_.StartArray(); }
-  bool EndArray(Size size) { return depth_-- > 0 && tree_.EndArray(size); }
+  std::string_view fault() const { return fault_; }
 
-  bool String(const char* text, Size size, bool copy) {
-    return is_utf8({text, size}) ? tree_.String(text, size, copy)
-                                 : refuse("text that is not UTF-8");
+  bool Null() { return add({}); }
+  bool Bool(bool value) { return add(value); }
+  bool StartObject() { return begin(true); }
+  bool EndObject(Size /*size*/) { return end(); }
+  bool StartArray() { return begin(false); }
+  bool EndArray(Size /*size*/) { return end(); }
+
+  bool String(const char* start, Size size, bool /*copy*/) {
+    const std::string_view text(start, size);
+    return is_utf8(text) ? add(text) : refuse("text that is not UTF-8");
   }
 
   bool RawNumber(const char* start, Size size, bool /*copy*/) {
     constexpr double kLargest = std::numeric_limits<double>::max();
     const std::string_view text(start, size);
-    if (const auto whole = parse_whole<std::int64_t>(text)) return tree_.Int64(*whole);
-    if (const auto whole = parse_whole<std::uint64_t>(text)) return tree_.Uint64(*whole);
+    if (const auto whole = parse_whole<std::int64_t>(text)) return add(*whole);
+    if (const auto whole = parse_whole<std::uint64_t>(text)) return add(*whole);
     const auto real = parse_whole<double>(text);
     if (!real) return refuse("a number that no float holds");
-    return std::isnan(*real) ? tree_.Null() : tree_.Double(std::clamp(*real, -kLargest, kLargest));
+    return std::isnan(*real) ? Null() : add(std::clamp(*real, -kLargest, kLargest));
   }
 
  private:
-  bool descend() {
-    constexpr int kDeepest = 1024;
-    return ++depth_ <= kDeepest || refuse("too deeply nested");
+  bool add(const Node& node) {
+    nodes_.push_back(node);
+    return true;
+  }
+
+  bool begin(bool is_object) {
+    constexpr std::size_t kDeepest = 1024;
+    open_.push_back(nodes_.size());
+    return open_.size() <= kDeepest ? add(Nested{is_object}) : refuse("too deeply nested");
+  }
+
+  bool end() {
+    std::get<Nested>(nodes_[open_.back()]).nodes = nodes_.size() - open_.back() - 1;
+    open_.pop_back();
+    return true;
   }
 
   bool refuse(std::string_view fault) {
@@ -74,9 +107,9 @@ class TreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, TreeB
     return false;
   }
 
-  rapidjson::Document& tree_;
-  std::string_view& fault_;
-  int depth_ = 0;
+  std::vector<Node>& nodes_;
+  std::vector<std::size_t> open_;
+  std::string_view fault_;
 };
 // NOLINTEND(readability-identifier-naming, bugprone-derived-method-shadowing-base-method)
 
@@ -85,17 +118,12 @@ std::string parse_in_place(Document& document) {
   constexpr unsigned kFlags = rapidjson::kParseInsituFlag | rapidjson::kParseNanAndInfFlag |
                               rapidjson::kParseNumbersAsStringsFlag;
   rapidjson::InsituStringStream stream(document.text.data());
-  rapidjson::Reader reader;
-  std::string_view fault;
-  auto parse = [&](rapidjson::Document& tree) {
-    TreeBuilder builder(tree, fault);
-    return !reader.Parse<kFlags>(stream, builder).IsError();
-  };
-  document.tree.Populate(parse);
-  if (!reader.HasParseError()) return stream.Tell() == document.text.size() ? "" : "a zero byte";
-  if (fault.empty()) fault = GetParseError_En(reader.GetParseErrorCode());
-  fault.remove_suffix(fault.ends_with('.') ? 1 : 0);
-  return fmt::format("{}, at byte {}", lowercase(fault), reader.GetErrorOffset());
+  NodeBuilder builder(document.nodes);
+  const rapidjson::ParseResult result = rapidjson::Reader().Parse<kFlags>(stream, builder);
+  if (!result.IsError()) return stream.Tell() == document.text.size() ? "" : "a zero byte";
+  const std::string_view fault =
+      builder.fault().empty() ? GetParseError_En(result.Code()) : builder.fault();
+  return fmt::format("{}, at byte {}", lowercase(without_end(fault, ".")), result.Offset());
 }
 
 std::string from_utf16(std::string_view text, bool big_endian) {
@@ -114,45 +142,6 @@ std::string from_utf16(std::string_view text, bool big_endian) {
     append_utf8(out, code_point);
   }
   return out;
-}
-
-Value* value_of(const Node& node, Arena& arena) {
-  if (node.IsObject()) {
-    Value::Map map;
-    for (const auto& field : node.GetObject()) {
-      map.entries.emplace_back(arena.make(std::string(text_of(field.name))),
-                               value_of(field.value, arena));
-    }
-    return arena.make(std::move(map));
-  }
-  if (node.IsArray()) {
-    Value::List list;
-    for (const Node& item : node.GetArray()) list.items.push_back(value_of(item, arena));
-    return arena.make(std::move(list));
-  }
-  if (node.IsString()) return arena.make(std::string(text_of(node)));
-  if (node.IsInt64()) return arena.make(node.GetInt64());
-  if (node.IsNumber()) return arena.make(node.GetDouble());
-  return node.IsBool() ? arena.make(node.GetBool()) : arena.make(Value::None{});
-}
-
-JsonWriter& write_node(const Node& node, JsonWriter& json) {
-  if (node.IsObject()) {
-    json.begin_object();
-    for (const auto& field : node.GetObject())
-      write_node(field.value, json.key(text_of(field.name)));
-    return json.end_object();
-  }
-  if (node.IsArray()) {
-    json.begin_array();
-    for (const Node& item : node.GetArray()) write_node(item, json);
-    return json.end_array();
-  }
-  if (node.IsString()) return json.text(text_of(node));
-  if (node.IsUint64()) return json.integer(node.GetUint64());
-  if (node.IsInt64()) return json.plain(std::to_string(node.GetInt64()));
-  if (node.IsNumber()) return json.plain(real_text(node.GetDouble()));
-  return node.IsBool() ? json.boolean(node.GetBool()) : json.null();
 }
 
 }  // namespace
@@ -197,22 +186,22 @@ Json::Json(const Source& source, const Limits& limits) {
         source.name, fmt::format("it is not valid JSON ({})", fault),
         "if it was edited, `python3 -m json.tool` shows the place; if not, fetch it again.");
   }
-  node_ = std::shared_ptr<const Node>(document, &document->tree);
+  node_ = std::shared_ptr<const Node>(document, document->nodes.data());
 }
 
 Json Json::parse(std::string_view text) {
   return {Source{"JSON text", own_bytes(std::string(text))}, Limits{}};
 }
 
-Json::operator bool() const { return !node_of(node_).IsNull(); }
-bool Json::is_list() const { return node_of(node_).IsArray(); }
-bool Json::is_object() const { return node_of(node_).IsObject(); }
+Json::operator bool() const { return exists() && held_by<std::monostate>(node_.get()) == nullptr; }
+bool Json::is_list() const { return held_by<Nested>(node_.get()) != nullptr && !is_object(); }
+bool Json::is_object() const { return scalar_of<Nested>(node_.get()).value_or(Nested()).is_object; }
 
 Json Json::operator[](std::string_view key) const {
   Json found;
   if (!is_object()) return found;
-  for (const auto& field : node_of(node_).GetObject()) {
-    if (text_of(field.name) == key) found = below(&field.value);
+  for (const Node* at = first_in(node_.get()); at != after(node_.get()); at = after(at + 1)) {
+    if (std::get<std::string_view>(*at) == key) found = below(at + 1);
   }
   return found;
 }
@@ -220,35 +209,32 @@ Json Json::operator[](std::string_view key) const {
 std::vector<Json> Json::items() const {
   std::vector<Json> items;
   if (!is_list()) return items;
-  items.reserve(node_of(node_).Size());
-  for (const Node& item : node_of(node_).GetArray()) items.push_back(below(&item));
+  for (const Node* at = first_in(node_.get()); at != after(node_.get()); at = after(at)) {
+    items.push_back(below(at));
+  }
   return items;
 }
 
 std::vector<std::pair<std::string_view, Json>> Json::members() const {
   std::vector<std::pair<std::string_view, Json>> members;
   if (!is_object()) return members;
-  members.reserve(node_of(node_).MemberCount());
-  for (const auto& field : node_of(node_).GetObject()) {
-    members.emplace_back(text_of(field.name), below(&field.value));
+  for (const Node* at = first_in(node_.get()); at != after(node_.get()); at = after(at + 1)) {
+    members.emplace_back(std::get<std::string_view>(*at), below(at + 1));
   }
   return members;
 }
 
 std::optional<std::string_view> Json::text() const {
-  const Node& node = node_of(node_);
-  return node.IsString() ? std::optional(text_of(node)) : std::nullopt;
+  return scalar_of<std::string_view>(node_.get());
 }
 
 std::optional<double> Json::number() const {
-  const Node& node = node_of(node_);
-  return node.IsNumber() ? std::optional(node.GetDouble()) : std::nullopt;
+  if (const auto whole = scalar_of<std::int64_t>(node_.get())) return static_cast<double>(*whole);
+  if (const auto whole = scalar_of<std::uint64_t>(node_.get())) return static_cast<double>(*whole);
+  return scalar_of<double>(node_.get());
 }
 
-std::optional<bool> Json::flag() const {
-  const Node& node = node_of(node_);
-  return node.IsBool() ? std::optional(node.GetBool()) : std::nullopt;
-}
+std::optional<bool> Json::flag() const { return scalar_of<bool>(node_.get()); }
 
 std::optional<std::uint64_t> Json::count() const {
   const double value = number().value_or(-1);
@@ -256,13 +242,49 @@ std::optional<std::uint64_t> Json::count() const {
   return static_cast<std::uint64_t>(value);
 }
 
+JsonWriter& Json::write(JsonWriter& json) const {
+  if (is_object()) {
+    json.begin_object();
+    for (const auto& [key, value] : members()) value.write(json.key(key));
+    return json.end_object();
+  }
+  if (is_list()) {
+    json.begin_array();
+    for (const Json& item : items()) item.write(json);
+    return json.end_array();
+  }
+  if (const auto value = text()) return json.text(*value);
+  if (const auto value = scalar_of<std::uint64_t>(node_.get())) return json.integer(*value);
+  if (const auto value = scalar_of<std::int64_t>(node_.get()))
+    return json.plain(std::to_string(*value));
+  if (const auto value = number()) return json.plain(real_text(*value));
+  if (const auto value = flag()) return json.boolean(*value);
+  return json.null();
+}
+
 std::string Json::to_json() const {
   JsonWriter json(JsonWriter::Style::compact);
-  return write_node(node_of(node_), json).take();
+  return write(json).take();
 }
 
 Value* Json::to_value(Arena& arena) const {
-  return exists() ? value_of(node_of(node_), arena) : nullptr;
+  if (is_object()) {
+    Value::Map map;
+    for (const auto& [key, value] : members()) {
+      map.entries.emplace_back(arena.make(std::string(key)), value.to_value(arena));
+    }
+    return arena.make(std::move(map));
+  }
+  if (is_list()) {
+    Value::List list;
+    for (const Json& item : items()) list.items.push_back(item.to_value(arena));
+    return arena.make(std::move(list));
+  }
+  if (const auto value = text()) return arena.make(std::string(*value));
+  if (const auto value = scalar_of<std::int64_t>(node_.get())) return arena.make(*value);
+  if (const auto value = number()) return arena.make(*value);
+  if (const auto value = flag()) return arena.make(*value);
+  return exists() ? arena.make(Value::None{}) : nullptr;
 }
 
 Value* read_json(const Source& source, Arena& arena) {

@@ -15,6 +15,8 @@
 
 namespace anyweights {
 
+class JsonWriter;
+
 /// A place in a parsed document, which it keeps alive. It needs a fraction of the memory of
 /// `Value` nodes. Looking into the wrong kind of thing gives nothing, and never throws.
 class Json {
@@ -48,9 +50,10 @@ class Json {
 
  private:
   explicit Json(std::shared_ptr<const void> node) : node_(std::move(node)) {}
+  JsonWriter& write(JsonWriter& json) const;
   Json below(const void* node) const { return Json({node_, node}); }
 
-  std::shared_ptr<const void> node_;  // With no type, so that only one file compiles RapidJSON.
+  std::shared_ptr<const void> node_;  // With no type, which is the business of json.cpp.
 };
 
 /// Drops a byte order mark, and turns UTF-16 into UTF-8.
