@@ -115,13 +115,23 @@ Examples:
 void describe(CLI::App& app, Scan& scan) {
   app.description("Say what loading a model with its own framework would run");
   app.add_option("PATH", scan.paths, "Files, or folders to walk")->required();
+  add_repeated(
+      app, "--allow", [&](const std::string& glob) { scan.options.allow.push_back(glob); },
+      "Let the names that match pass, or with a slash in it, whole files (repeatable)")
+      ->type_name("GLOB");
+  app.add_flag("--allow-frameworks", scan.options.allow_frameworks,
+               "Let well-known classes of frameworks pass");
+  app.add_flag("--allow-empty", scan.options.allow_empty,
+               "A folder with no model in it is no error");
+  app.add_option("--sarif", scan.sarif, "Also write the findings as SARIF")->type_name("FILE");
   app.footer(
       R"(Exit status: 0 if all hold data only, 1 if one would run code or could not be read in full,
 2 on an error.
 
 Examples:
   anyweights scan pytorch_model.bin
-  anyweights scan downloads/ --json)");
+  anyweights scan downloads/ --json
+  anyweights scan checkpoints/ --allow-frameworks --allow 'mylib.config.*' --sarif scan.sarif)");
 }
 
 void describe(CLI::App& app, Diff& diff) {

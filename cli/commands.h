@@ -57,6 +57,8 @@ struct Verify {
 
 struct Scan {
   std::vector<std::string> paths;
+  ScanOptions options;
+  std::optional<std::string> sarif;
 };
 
 struct Diff {

@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "anyweights/text.h"
 #include "commands.h"
 #include "listing.h"
@@ -72,7 +74,10 @@ int run(const Convert& command, const Common& common) {
   }
   if (!report.overflows.empty()) warn_of_overflows(report, options.dtype);
   if (!report.lost.empty()) warn_of_losses(report.lost);
-  say_notes(report.notes);
+  const std::vector<Note> warnings = report.warnings();
+  for (const Note& note : report.notes.all()) {
+    say(std::ranges::count(warnings, note) > 0 ? Voice::warning : Voice::note, note);
+  }
   hint_at_root(report.weights_root);
   return kFine;
 }

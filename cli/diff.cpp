@@ -5,6 +5,7 @@
 
 #include "anyweights/text.h"
 #include "commands.h"
+#include "folding.h"
 #include "listing.h"
 #include "progress.h"
 #include "terminal.h"
@@ -20,59 +21,105 @@ std::string either(std::string_view a, std::string_view b) {
   return a == b ? std::string(a) : fmt::format("{} -> {}", a, b);
 }
 
-std::string verdict(const TensorDiff& pair) {
+// A pair, or the worst of several that differ only in the numbers in their names.
+struct Row {
+  std::string name;
+  TensorDiff worst;
+  std::size_t count = 1;
+  std::size_t place = 0;
+};
+
+std::string verdict(const Row& row) {
+  const TensorDiff& pair = row.worst;
   switch (pair.status) {
     case Status::equal: return "equal";
     case Status::close: return "within tolerance";
     case Status::different:
+      if (row.count > 1) return counted(row.count, "tensor") + " differ";
       return counted(pair.mismatches, "value") + (pair.mismatches == 1 ? " differs" : " differ");
     case Status::shape: return "shapes differ";
     default: return printable(pair.reason);
   }
 }
 
-// In file order. If there are too many, the worst.
-std::vector<const TensorDiff*> pairs_to_show(const DiffReport& report, bool all,
-                                             std::size_t& hidden) {
+std::vector<Row> folded_rows(const std::vector<const TensorDiff*>& pairs) {
+  std::vector<Foldable> items;
+  items.reserve(pairs.size());
+  for (const TensorDiff* pair : pairs) {
+    // Two names would make one row too wide, and `--all` lists them.
+    items.push_back({pair->a.name, fmt::format("{} {} {} {} {} {} {}", info(pair->a.dtype).name,
+                                               info(pair->b.dtype).name, shape_text(pair->a.shape),
+                                               shape_text(pair->b.shape), name_of(pair->status),
+                                               pair->transposed, pair->reason)});
+  }
+  std::vector<Row> rows;
+  for (auto& [name, members] : fold(items)) {
+    TensorDiff worst = *pairs[members.front()];
+    for (const std::size_t i : members) {
+      worst.max_error = std::max(worst.max_error, pairs[i]->max_error);
+      worst.relative_error = std::max(worst.relative_error, pairs[i]->relative_error);
+      worst.cosine = std::min(worst.cosine, pairs[i]->cosine);
+    }
+    rows.push_back({std::move(name), std::move(worst), members.size(), rows.size()});
+  }
+  return rows;
+}
+
+// In file order. If there are many they are folded, and if that is not enough the worst are kept.
+std::vector<Row> rows_to_show(const DiffReport& report, bool all, std::size_t& hidden) {
+  constexpr std::size_t kMostUnfolded = 16;
   std::vector<const TensorDiff*> shown;
   for (const TensorDiff& pair : report.pairs) {
-    if (all || !pair.agrees() || pair.a.name != pair.b.name || pair.transposed) {
+    if (all || !pair.agrees() || pair.a.name != pair.b.name || pair.transposed)
       shown.push_back(&pair);
-    }
   }
-  if (all || shown.size() <= kMostRows) return shown;
-  std::ranges::stable_sort(shown, std::greater{}, [](const TensorDiff* pair) {
-    return std::pair(!pair->agrees(),
-                     std::isfinite(pair->max_error) ? pair->relative_error : HUGE_VAL);
+  std::vector<Row> rows;
+  if (all || shown.size() <= kMostUnfolded) {
+    for (const TensorDiff* pair : shown)
+      rows.push_back({printable(either(pair->a.name, pair->b.name)), *pair});
+    return rows;
+  }
+  rows = folded_rows(shown);
+  if (rows.size() <= kMostRows) return rows;
+  std::ranges::stable_sort(rows, std::greater{}, [](const Row& row) {
+    const TensorDiff& pair = row.worst;
+    return std::pair(!pair.agrees(),
+                     std::isfinite(pair.max_error) ? pair.relative_error : HUGE_VAL);
   });
-  hidden = shown.size() - kMostRows;
-  shown.resize(kMostRows);
-  std::ranges::sort(shown);
-  return shown;
+  for (const Row& row : std::span(rows).subspan(kMostRows)) hidden += row.count;
+  rows.resize(kMostRows);
+  std::ranges::sort(rows, {}, &Row::place);
+  return rows;
 }
 
 void print_pairs(const DiffReport& report, bool all) {
   std::size_t hidden = 0;
+  bool is_folded = false;
   Table table({"name", "dtype", "shape", ">max error", ">relative", ">cosine", ""});
-  for (const TensorDiff* pair : pairs_to_show(report, all, hidden)) {
-    table.add({printable(either(pair->a.name, pair->b.name)),
-               either(info(pair->a.dtype).name, info(pair->b.dtype).name),
-               either(shape_text(pair->a.shape), shape_text(pair->b.shape)),
-               number_text(pair->max_error), number_text(pair->relative_error),
-               std::isnan(pair->cosine) ? "-" : fmt::format("{:.6f}", pair->cosine),
-               verdict(*pair) + (pair->transposed ? ", once transposed" : "")});
+  for (const Row& row : rows_to_show(report, all, hidden)) {
+    const TensorDiff& pair = row.worst;
+    is_folded |= row.count > 1;
+    table.add({row.name, either(info(pair.a.dtype).name, info(pair.b.dtype).name),
+               either(shape_text(pair.a.shape), shape_text(pair.b.shape)),
+               number_text(pair.max_error), number_text(pair.relative_error),
+               std::isnan(pair.cosine) ? "-" : fmt::format("{:.6f}", pair.cosine),
+               verdict(row) + (pair.transposed ? ", once transposed" : "")});
   }
   if (table.empty()) return;
+  if (!all) table.fit_to_window({"cosine", "shape", "max error", "", "dtype"});
   table.print();
-  if (hidden > 0)
-    print_line(
+  if (hidden > 0) {
+    print_wrapped(
         fmt::format("and {} more that differ no more than these (see --all)", grouped(hidden)));
+  } else if (is_folded) {
+    print_wrapped("a row for several tensors shows the worst of each figure (see --all)");
+  }
   print_line();
 }
 
-void print_unpaired(const std::string& path, const std::vector<std::string>& names, bool all) {
+void print_names(const std::string& heading, const std::vector<std::string>& names, bool all) {
   if (names.empty()) return;
-  print_line(fmt::format("only in {}:", printable(path)));
+  print_line(heading);
   const std::size_t shown = all ? names.size() : std::min(names.size(), kMostRows);
   for (const std::string& name : std::span(names).first(shown)) print_line("  " + printable(name));
   if (shown < names.size())
@@ -104,8 +151,15 @@ void print_summary(const DiffReport& report) {
   if (recast > 0) text += fmt::format("; {} in another dtype", grouped(recast));
   if (transposed > 0) text += fmt::format("; {} transposed", grouped(transposed));
   if (max_error > 0) text += "; largest error " + number_text(max_error);
-  print_line((report.same() ? paint(Colour::green, "same") : paint(Colour::red, "different")) +
-             ": " + text);
+  if (report.relative_error > 0) text += "; relative error " + number_text(report.relative_error);
+  if (!report.other_bytes.empty()) text += "; other bytes differ";
+  std::string verdict =
+      report.same() ? paint(Colour::green, "same") : paint(Colour::red, "different");
+  if (report.same() && !report.not_compared.empty()) {
+    verdict = paint(Colour::yellow, "the tensors agree");
+    text += "; not compared: " + quote_some(report.not_compared);
+  }
+  print_wrapped(verdict + ": " + text);
 }
 
 void print_as_json(const DiffReport& report) {
@@ -113,6 +167,9 @@ void print_as_json(const DiffReport& report) {
   json.begin_object().key("same").boolean(report.same());
   json.key("only_in_a").texts(report.only_in_a);
   json.key("only_in_b").texts(report.only_in_b);
+  json.key("other_bytes").texts(report.other_bytes);
+  json.key("not_compared").texts(report.not_compared);
+  json.key("relative_error").real(report.relative_error);
   json.key("tensors").begin_array();
   for (const TensorDiff& pair : report.pairs) {
     json.begin_object();
@@ -136,8 +193,8 @@ void print_as_json(const DiffReport& report) {
 
 int run(const Diff& command, const Common& common) {
   const std::optional<ReportFile> page = command.page.claim();
-  const auto [a, b] = select_both(open(command.a, common.opening()),
-                                  open(command.b, common.opening()), common.options.selection);
+  auto [first, second] = open_both(command.a, command.b, common.opening());
+  const auto [a, b] = select_both(std::move(first), std::move(second), common.options.selection);
   const DiffReport report =
       with_progress("comparing", common.threads(), [&](const Execution& execution) {
         DiffOptions options = command.options;
@@ -150,8 +207,9 @@ int run(const Diff& command, const Common& common) {
     print_as_json(report);
   } else {
     print_pairs(report, command.all);
-    print_unpaired(a.path, report.only_in_a, command.all);
-    print_unpaired(b.path, report.only_in_b, command.all);
+    print_names("only in " + printable(a.path) + ":", report.only_in_a, command.all);
+    print_names("only in " + printable(b.path) + ":", report.only_in_b, command.all);
+    print_names("not read as tensors, and their bytes differ:", report.other_bytes, command.all);
     print_summary(report);
     say_notes(report.notes);
   }

@@ -18,6 +18,8 @@ struct Totals {
   std::uint64_t parameters = 0;
   std::uint64_t bytes = 0;
   std::uint64_t tied = 0;
+  std::uint64_t optimizer_parameters = 0;
+  std::uint64_t optimizer_bytes = 0;
   std::vector<std::pair<DType, std::uint64_t>> bytes_by_dtype;  // The largest first.
 
   explicit Totals(std::span<const Tensor> tensors) {
@@ -31,6 +33,9 @@ struct Totals {
       parameters += element_count(tensors[i].shape).value_or(0);
       bytes += tensors[i].data->size();
       by_dtype[tensors[i].dtype] += tensors[i].data->size();
+      if (!is_optimizer_state(tensors[i].name)) continue;
+      optimizer_parameters += element_count(tensors[i].shape).value_or(0);
+      optimizer_bytes += tensors[i].data->size();
     }
     bytes_by_dtype.assign(by_dtype.begin(), by_dtype.end());
     std::ranges::stable_sort(bytes_by_dtype, std::greater{},
@@ -125,12 +130,47 @@ void print_overview(const Checkpoint& checkpoint) {
   print_line(fmt::format("and {} small integer constants (see --all)", grouped(hidden)));
 }
 
+Architecture architecture_in(const Checkpoint& model) {
+  return model.folder ? architecture_of(*model.folder, model.origin.limits) : Architecture();
+}
+
+void print_share(std::string_view label, std::uint64_t parameters, std::uint64_t bytes) {
+  print_field(label, fmt::format("{} values, {}", human_count(parameters), human_bytes(bytes)));
+}
+
+void print_parts(const Checkpoint& model) {
+  std::string_view label = "parts";
+  for (const ModelPart& part : model.parts) {
+    if (part.folder.empty()) continue;
+    std::vector<Tensor> own = model.tensors;
+    std::erase_if(own, [&](const Tensor& tensor) { return !tensor.name.starts_with(part.folder); });
+    const Totals totals(own);
+    print_field(std::exchange(label, ""),
+                fmt::format("{}: {} values, {}", printable(part.folder),
+                            human_count(totals.parameters), human_bytes(totals.bytes)));
+  }
+}
+
+void write_account(JsonWriter& json, const Checkpoint& model) {
+  json.key("parts").begin_array();
+  for (const ModelPart& part : model.parts) json.text(part.folder);
+  json.end_array().key("passed_over").texts(model.passed_over).key("unread").begin_array();
+  for (const auto& [name, data, kind] : model.unread) {
+    if (kind != UnreadBytes::Kind::in_model) continue;
+    json.begin_object().key("name").text(name).key("bytes").integer(data->size()).end_object();
+  }
+  json.end_array();
+}
+
 void print_summary(const Checkpoint& checkpoint, bool all) {
   const Totals totals(checkpoint.tensors);
   print_line(paint(Colour::bold, printable(checkpoint.path)));
   print_field("format",
               checkpoint.format +
                   (checkpoint.layout.empty() ? "" : " (" + printable(checkpoint.layout) + ")"));
+  const auto [architecture, context_length] = architecture_in(checkpoint);
+  if (!architecture.empty()) print_field("model", printable(architecture));
+  if (context_length > 0) print_field("context", counted(context_length, "token"));
   print_field("parameters",
               fmt::format("{}{} in {}{}", human_count(totals.parameters),
                           totals.parameters < 1000 ? "" : " (" + grouped(totals.parameters) + ")",
@@ -142,6 +182,12 @@ void print_summary(const Checkpoint& checkpoint, bool all) {
         fmt::format("{} {} {}", by_dtype.empty() ? ":" : ",", info(dtype).name, human_bytes(bytes));
   }
   print_field("size", human_bytes(totals.bytes) + by_dtype);
+  if (totals.optimizer_bytes > 0) {
+    print_share("weights", totals.parameters - totals.optimizer_parameters,
+                totals.bytes - totals.optimizer_bytes);
+    print_share("optimizer", totals.optimizer_parameters, totals.optimizer_bytes);
+  }
+  print_parts(checkpoint);
   if (checkpoint.graph) print_graph(*checkpoint.graph, all);
   print_metadata(checkpoint.metadata, all);
   for (const Attachment& attachment : checkpoint.attachments) {
@@ -163,6 +209,11 @@ void print_as_json(const Checkpoint& checkpoint, std::span<const std::string> ha
   json.key("files").texts(checkpoint.files);
   json.key("parameters").integer(totals.parameters);
   json.key("bytes").integer(totals.bytes);
+  json.key("optimizer_parameters").integer(totals.optimizer_parameters);
+  json.key("optimizer_bytes").integer(totals.optimizer_bytes);
+  const auto [architecture, context_length] = architecture_in(checkpoint);
+  if (!architecture.empty()) json.key("architecture").text(architecture);
+  if (context_length > 0) json.key("context_length").integer(context_length);
   if (digest) digest->empty() ? json.key("digest").null() : json.key("digest").text(*digest);
   json.key("metadata").begin_object();
   for (const auto& [key, text, typed] : checkpoint.metadata.entries) {
@@ -179,6 +230,7 @@ void print_as_json(const Checkpoint& checkpoint, std::span<const std::string> ha
   if (checkpoint.sealed) json.key("sealed").text(checkpoint.sealed->what());
   write_tensors(json, checkpoint.tensors, hashes, values);
   json.key("extras").texts(checkpoint.extras);
+  write_account(json, checkpoint);
   json.key("weights_root");
   checkpoint.weights_root ? json.text(*checkpoint.weights_root) : json.null();
   write_notes(json, checkpoint.notes);

@@ -32,6 +32,10 @@ void catch_signals() {
   }
 }
 
+void throw_if_interrupted() {
+  if (caught_signal != 0) throw Interrupted();
+}
+
 std::string duration_text(double seconds) {
   const auto whole = static_cast<std::uint64_t>(std::min(seconds, 1e9) + 1);
   if (whole < 100) return fmt::format("{}s", whole);
@@ -50,6 +54,9 @@ void die_if_interrupted() {
   if (caught_signal != 0) std::raise(caught_signal);
 }
 
+Progress::Progress(std::string activity)
+    : activity_(std::move(activity)), stop_check_(throw_if_interrupted) {}
+
 Progress::~Progress() {
   if (shown_) std::fputs(kWipeLine, stderr);
 }
@@ -61,7 +68,7 @@ Execution Progress::execution(unsigned threads) {
 void Progress::update(std::uint64_t done, std::uint64_t total) {
   static std::once_flag catching;
   std::call_once(catching, catch_signals);
-  if (caught_signal != 0) throw Interrupted();
+  throw_if_interrupted();
 
   if (done < std::exchange(done_, done)) start_ = Clock::now();  // Another pass has begun.
   const double seconds = std::chrono::duration<double>(Clock::now() - start_).count();

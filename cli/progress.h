@@ -6,6 +6,7 @@
 #include <string>
 
 #include "anyweights/bytes.h"
+#include "anyweights/remote.h"
 
 namespace anyweights::cli {
 
@@ -18,7 +19,7 @@ void die_if_interrupted();
 /// A bar on stderr, if that is a terminal and the work takes a while. It is wiped at the end.
 class Progress {
  public:
-  explicit Progress(std::string activity) : activity_(std::move(activity)) {}
+  explicit Progress(std::string activity);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress();
@@ -32,6 +33,7 @@ class Progress {
   void update(std::uint64_t done, std::uint64_t total);
 
   std::string activity_;
+  StopCheck stop_check_;  // For long waits and unpacking, which report no progress.
   Clock::time_point start_ = Clock::now();
   std::uint64_t done_ = 0;
   bool shown_ = false;

@@ -12,8 +12,6 @@
 namespace anyweights::cli {
 namespace {
 
-using Verdict = ScanReport::Verdict;
-
 struct Section {
   Finding::Kind kind;
   std::string_view heading;
@@ -25,56 +23,107 @@ constexpr auto kSections = std::to_array<Section>({
     {Finding::Kind::unread, "not read"},
 });
 
+void print_finding(const std::string& name, const std::string& what) {
+  print_line("    " + printable(name.empty() ? what : fmt::format("{}: {}", name, what)));
+}
+
 void print_report(const ScanReport& report) {
-  const Verdict verdict = report.verdict();
-  print_line(fmt::format(
-      "{}: {}{}", printable(report.path),
-      paint(verdict == Verdict::data_only ? Colour::green : Colour::red, name_of(verdict)),
-      report.format.empty() ? "" : " (" + report.format + ")"));
+  print_line(
+      fmt::format("{}: {}{}", printable(report.path),
+                  paint(report.passes() ? Colour::green : Colour::red, name_of(report.verdict())),
+                  report.format.empty() ? "" : " (" + report.format + ")"));
   for (const Section& section : kSections) {
     bool first = true;
     for (const auto& [kind, name, what] : report.findings) {
       if (kind != section.kind) continue;
       if (std::exchange(first, false)) print_line(fmt::format("  {}:", section.heading));
-      print_line("    " + printable(name.empty() ? what : fmt::format("{}: {}", name, what)));
+      print_finding(name, what);
     }
   }
+  if (!report.allowed.empty()) print_line("  allowed:");
+  for (const auto& [kind, name, what] : report.allowed) print_finding(name, what);
 }
 
-void write_report(JsonWriter& json, const ScanReport& report) {
-  json.begin_object().key("path").text(report.path).key("format");
-  report.format.empty() ? json.null() : json.text(report.format);
-  json.key("verdict").text(name_of(report.verdict())).key("findings").begin_array();
-  for (const auto& [kind, name, what] : report.findings) {
+void write_findings(JsonWriter& json, std::span<const Finding> findings) {
+  json.begin_array();
+  for (const auto& [kind, name, what] : findings) {
     json.begin_object().key("kind").text(name_of(kind));
     json.key("name").text(name).key("what").text(what).end_object();
   }
-  json.end_array().end_object();
+  json.end_array();
+}
+
+void print_as_json(const ScanResults& results, const Notes& notes, bool ok) {
+  JsonWriter json(JsonWriter::Style::readable);
+  json.begin_object().key("results").begin_array();
+  for (const ScanReport& report : results.reports) {
+    json.begin_object().key("path").text(report.path).key("format");
+    report.format.empty() ? json.null() : json.text(report.format);
+    write_findings(json.key("verdict").text(name_of(report.verdict())).key("findings"),
+                   report.findings);
+    if (!report.allowed.empty()) write_findings(json.key("allowed"), report.allowed);
+    json.end_object();
+  }
+  json.end_array().key("warnings").begin_array();
+  for (const auto& [path, note] : results.warnings) {
+    json.begin_object().key("path").text(path).key("code").text(note.code());
+    json.key("message").text(note).end_object();
+  }
+  write_notes(json.end_array(), notes);
+  print_json(json.key("ok").boolean(ok).end_object());
+}
+
+void hint_at_allowances(std::span<const ScanReport> reports) {
+  const auto has_only_framework_code = [](const ScanReport& report) {
+    return std::ranges::count(report.findings, Finding::Kind::framework_code, &Finding::kind) ==
+           std::ssize(report.findings);
+  };
+  if (!std::ranges::all_of(reports, has_only_framework_code)) return;
+  say(Voice::hint,
+      "--allow-frameworks lets well-known classes pass, and --allow those that you name.");
 }
 
 }  // namespace
 
 int run(const Scan& command, const Common& common) {
+  const bool sarif_takes_stdout = command.sarif && is_stdout(*command.sarif);
+  const bool is_for_people = !common.json && !sarif_takes_stdout;
+  ScanOptions options = command.options;
+  options.limits = common.limits();
+  options.session = common.opening().session;
   int status = kFine;
-  JsonWriter json(JsonWriter::Style::readable);
-  json.begin_object().key("results").begin_array();
+  ScanResults all;
   for (const std::string& path : command.paths) {
     try {
-      const std::vector<ScanReport> reports =
+      const ScanResults results =
           with_progress("scanning", common.threads(), [&](const Execution& execution) {
-            return scan(path, common.limits(), execution, common.opening().session);
+            options.execution = execution;
+            return scan_with(path, options);
           });
-      for (const ScanReport& report : reports) {
-        common.json ? write_report(json, report) : print_report(report);
-        if (report.verdict() != Verdict::data_only) status = std::max(status, kFound);
+      for (const ScanReport& report : results.reports) {
+        if (is_for_people) print_report(report);
+        if (!report.passes()) status = std::max(status, kFound);
+        all.reports.push_back(report);
+      }
+      for (const ScanWarning& warning : results.warnings) {
+        if (is_for_people) say(Voice::warning, printable(warning.path) + ": " + warning.note);
+        all.warnings.push_back(warning);
       }
     } catch (const Error& error) {
       complain(error);
-      write_report(json, {without_secrets(path), {}, {{Finding::Kind::unread, {}, error.what()}}});
+      all.reports.push_back(
+          {without_secrets(path), {}, {{Finding::Kind::unread, {}, error.what()}}});
       status = kError;
     }
   }
-  if (common.json) print_json(json.end_array().key("ok").boolean(status == kFine).end_object());
+  const Notes notes = unused_allowances(all.reports, options);
+  if (common.json && !sarif_takes_stdout) {
+    print_as_json(all, notes, status == kFine);
+  } else {
+    say_notes(notes);
+    if (status == kFound) hint_at_allowances(all.reports);
+  }
+  if (command.sarif) write_sarif(all, *command.sarif);
   return status;
 }
 

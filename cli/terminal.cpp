@@ -1,6 +1,7 @@
 #include "terminal.h"
 
 #include <fmt/core.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -9,6 +10,8 @@
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
+#include <optional>
+#include <span>
 
 #include "anyweights/text.h"
 
@@ -30,6 +33,24 @@ std::string paint_if(bool wanted, Colour colour, std::string_view text) {
 std::size_t width_of(std::string_view text) {
   return static_cast<std::size_t>(
       std::ranges::count_if(text, [](char c) { return (c & 0xC0) != 0x80; }));
+}
+
+// Empty where the output goes to no terminal, and $COLUMNS does not say.
+std::optional<std::size_t> window_width() {
+  winsize size{};
+  if (::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0) return size.ws_col;
+  const char* columns = std::getenv("COLUMNS");
+  const std::size_t width = columns != nullptr ? std::strtoul(columns, nullptr, 10) : 0;
+  return width > 0 ? std::optional(width) : std::nullopt;
+}
+
+// The end of a name says most, so less of its start is kept.
+std::string shortened(const std::string& text, std::size_t width) {
+  if (width_of(text) <= width) return text;
+  const std::string_view start = beginning_of(text, width / 4);
+  const std::size_t end_bytes = width - width_of(start) - 3;
+  return std::string(start) + "..." +
+         text.substr(beginning_of(text, text.size() - end_bytes).size());
 }
 
 }  // namespace
@@ -54,6 +75,16 @@ bool is_stdout(const std::string& path) {
 void print_line(std::string_view line) {
   if (!line.empty()) std::fwrite(line.data(), 1, line.size(), stdout);
   std::fputc('\n', stdout);
+}
+
+void print_wrapped(std::string_view text) {
+  const std::size_t window = window_width().value_or(text.size());
+  for (std::size_t space = 0;
+       text.size() > window && (space = text.rfind(' ', window)) != text.npos;) {
+    print_line(text.substr(0, space));
+    text.remove_prefix(space + 1);
+  }
+  print_line(text);
 }
 
 void print_json(JsonWriter& json) { print_line(json.take()); }
@@ -97,7 +128,29 @@ Table::Table(std::vector<std::string> headings) {
   rows_.push_back(std::move(headings));
 }
 
-void Table::print() const {
+void Table::fit_to_window(std::initializer_list<std::string_view> dispensable) {
+  constexpr std::size_t kShortestName = 16;
+  const std::optional<std::size_t> window = window_width();
+  if (!window) return;
+  std::size_t longest = 0;
+  for (const auto& row : rows_) longest = std::max(longest, width_of(row.front()));
+  const auto others = [&] {
+    std::size_t width = 0;
+    const std::vector<std::size_t> widths = column_widths();
+    for (const std::size_t each : std::span(widths).subspan(1)) width += each + 2;
+    return width;
+  };
+  for (const std::string_view heading : dispensable) {
+    if (std::min(longest, *window / 2) + others() <= *window) break;
+    const auto column = std::ranges::find(rows_.front(), heading) - rows_.front().begin();
+    for (auto& row : rows_) row.erase(row.begin() + column);
+    right_aligned_.erase(right_aligned_.begin() + column);
+  }
+  const std::size_t room = std::max(*window - std::min(*window, others()), kShortestName);
+  for (auto& row : rows_) row.front() = shortened(row.front(), room);
+}
+
+std::vector<std::size_t> Table::column_widths() const {
   constexpr std::size_t kWidest = 72;  // One very long name must not push all the others away.
   std::vector<std::size_t> widths(right_aligned_.size());
   for (const auto& row : rows_) {
@@ -106,6 +159,11 @@ void Table::print() const {
         widths[i] = std::max(widths[i], width);
     }
   }
+  return widths;
+}
+
+void Table::print() const {
+  const std::vector<std::size_t> widths = column_widths();
   for (const auto& row : rows_) {
     std::string line;
     for (std::size_t i = 0; i < row.size(); ++i) {

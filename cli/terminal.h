@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -40,6 +41,9 @@ std::string printable_lines(std::string_view message);
 
 /// Writes "error: TEXT" to stderr, as `printable_lines`.
 void say(Voice voice, std::string_view text);
+/// Prints `text`, with a new line at a space wherever it would pass the edge of the window.
+void print_wrapped(std::string_view text);
+
 void say_notes(const std::vector<std::string>& notes);
 void complain(const Error& error);
 
@@ -53,7 +57,13 @@ class Table {
   bool empty() const { return rows_.size() == 1; }
   void print() const;
 
+  /// If the table is wider than the window: leaves out the columns with these headings, one after
+  /// the other, and then shortens the cells of the first column.
+  void fit_to_window(std::initializer_list<std::string_view> dispensable);
+
  private:
+  std::vector<std::size_t> column_widths() const;
+
   std::vector<bool> right_aligned_;
   std::vector<std::vector<std::string>> rows_;
 };

@@ -15,7 +15,8 @@ std::string what_was_checked(const VerifyReport& report) {
   const std::string read =
       fmt::format("checked the structure and read {} ({})", counted(report.tensors, "tensor"),
                   human_bytes(report.bytes));
-  if (report.checksummed == report.tensors) return read + "; all checksums match";
+  if (report.has_checksums && report.checksummed == report.tensors)
+    return read + "; all checksums match";
   if (report.checksummed == 0)
     return read + "; there are no checksums, so a changed value would not show";
   return fmt::format("{}; checksums match, but there are no checksums for {}", read,

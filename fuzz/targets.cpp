@@ -15,6 +15,7 @@ std::span<const Target> targets() {
         {"pytorch", {"pytorch", "torchscript", "pt2"}},
         {"dcp", {"dcp"}},
         {"pickle", {"pickle", "joblib"}},
+        {"skops", {"skops"}},
         {"numpy", {"npy", "npz"}},
         {"tensorflow", {"tf-checkpoint", "tf-graph", "saved-model"}},
         {"keras", {"keras", "hdf5"}},

@@ -30,6 +30,8 @@ struct VerifyReport {
   std::uint64_t checksummed = 0;
   std::vector<Problem> problems;
   Notes notes;
+  /// Whether it has any checksum at all, of a tensor or of anything else.
+  bool has_checksums = false;
 
   bool ok() const { return problems.empty(); }
 };
@@ -72,20 +74,29 @@ std::vector<std::optional<Statistics>> statistics(std::span<const Tensor> tensor
                                                   const Execution& execution = {});
 
 struct ScanReport {
-  enum class Verdict : std::uint8_t { data_only, would_run_code, not_read_in_full };
+  enum class Verdict : std::uint8_t {
+    data_only,
+    would_run_code,
+    not_read_in_full,
+    allowed,  ///< All its findings were let pass.
+  };
 
   std::string path;
   std::string format;             ///< Empty if the file could not be opened.
   std::vector<Finding> findings;  ///< Sorted, and distinct.
+  /// What `ScanOptions` let pass. It is not in `findings`.
+  std::vector<Finding> allowed{};
 
-  /// A file that would run code and was not read in full has the last verdict.
+  /// A file that would run code and was not read in full counts as the latter.
   Verdict verdict() const;
+
+  bool passes() const { return findings.empty(); }
 };
 
 /// "code", "framework_code" or "unread".
 std::string_view name_of(Finding::Kind kind);
 
-/// "data only", "would run code" or "could not be read in full".
+/// "data only", "would run code", "could not be read in full" or "allowed".
 std::string_view name_of(ScanReport::Verdict verdict);
 
 /// Says what would happen if each model at or under `path` were loaded with its own framework.
@@ -93,6 +104,37 @@ std::string_view name_of(ScanReport::Verdict verdict);
 std::vector<ScanReport> scan(const std::string& path, const Limits& limits = {},
                              const Execution& execution = {},
                              const std::shared_ptr<RemoteSession>& session = {});
+
+struct ScanOptions {
+  /// Globs for the names of findings to let pass. One that has a slash, or ends as a model's file
+  /// does, is for paths, and lets all of a file pass.
+  std::vector<std::string> allow{};
+  /// Let every `Finding::Kind::framework_code` pass.
+  bool allow_frameworks = false;
+  /// A path that holds no model is no error.
+  bool allow_empty = false;
+  Limits limits{};
+  Execution execution{};
+  std::shared_ptr<RemoteSession> session{};
+};
+
+/// What deserves a look, and fails no scan: code that runs only if the user agrees or a sandbox
+/// fails, and files that are in no known format.
+struct ScanWarning {
+  std::string path;
+  Note note;  ///< "remote_code", "template_reaches_python" or "files_not_read".
+};
+
+struct ScanResults {
+  std::vector<ScanReport> reports;
+  std::vector<ScanWarning> warnings;
+};
+
+/// `scan`, as a gate.
+ScanResults scan_with(const std::string& path, const ScanOptions& options);
+
+/// A note on each glob of `options` that let nothing in `reports` pass.
+Notes unused_allowances(std::span<const ScanReport> reports, const ScanOptions& options);
 
 /// The SHA-256 of each tensor's `data` in hexadecimal, or an empty string if it has no values.
 std::vector<std::string> sha256(std::span<const Tensor> tensors, const Execution& execution = {});
@@ -141,11 +183,22 @@ struct DiffReport {
   std::vector<std::string> only_in_a;
   std::vector<std::string> only_in_b;
   Notes notes;
+  /// What is no tensor and differs all the same: bytes of `Checkpoint::unread` or an adapter that
+  /// the other side lacks, and files of `Checkpoint::passed_over` that both have, with other bytes.
+  std::vector<std::string> other_bytes{};
+  /// The other paths in `Checkpoint::passed_over`. `same` says nothing of these.
+  std::vector<std::string> not_compared{};
+  /// Of all the tensors of each side, as they are stored.
+  std::uint64_t bytes_of_a = 0;
+  std::uint64_t bytes_of_b = 0;
+  /// |a - b| / |a| over all the pairs that could be measured, as if they were one tensor.
+  double relative_error = 0;
 
   bool same() const;
 };
 
-/// Compares values, across formats and dtypes. Metadata and `state` are not compared.
+/// Compares values, across formats and dtypes, and `Checkpoint::unread` byte for byte. Metadata and
+/// the rest of `state` are not compared.
 /// A Hugging Face model and a GGUF of a known architecture are paired by name, in GGUF's layouts.
 DiffReport diff(const Checkpoint& a, const Checkpoint& b, const DiffOptions& options = {});
 

@@ -97,6 +97,27 @@ struct Attachment {
   BytesPtr data;
 };
 
+/// A large run of bytes or numbers in a file that is no tensor, and may hold weights all the same.
+struct UnreadBytes {
+  enum class Kind : std::uint8_t {
+    in_model,    ///< `notes` names it.
+    attachment,  ///< It holds one of `Checkpoint::attachments`.
+    beside,      ///< A member of an archive that is in `Checkpoint::passed_over`.
+  };
+
+  std::string name;  ///< Its path in the state, or its name in the archive.
+  BytesPtr data;
+  Kind kind = Kind::in_model;
+};
+
+/// One of the networks of a folder that has several, such as the UNet of a diffusers pipeline.
+struct ModelPart {
+  /// With its slash, as the names of its tensors start: "unet/". Empty for the one at the top.
+  std::string folder;
+  std::string file;  ///< The name of its weights file, or of their index.
+  Metadata metadata{};
+};
+
 /// Where a model came from, for programs. `Checkpoint::layout` tells it to people.
 struct Origin {
   enum class Kind : std::uint8_t { memory, file, index, folder };
@@ -151,6 +172,10 @@ struct Checkpoint {
   /// What else in the model's folder or archive may hold weights, and was not read. The names are
   /// relative, and those of subfolders end in a slash. `notes` has them too.
   std::vector<std::string> passed_over{};
+  /// The same for what lies inside the model's own files.
+  std::vector<UnreadBytes> unread{};
+  /// Empty unless some of the weights lie in subfolders. `write` puts each part back in its own.
+  std::vector<ModelPart> parts{};
 
   /// Throws if there is no such tensor. Takes linear time.
   const Tensor& at(std::string_view name) const;
@@ -163,6 +188,9 @@ struct Checkpoint {
 /// For each tensor, the index of the first that it is tied to, or else its own. Tied tensors are
 /// one tensor under several names: they share `data`, dtype and shape.
 std::vector<std::size_t> find_ties(std::span<const Tensor> tensors);
+
+/// Whether a tensor of this name is an optimizer's, in the way that the usual trainers name those.
+bool is_optimizer_state(std::string_view name);
 
 /// `count` indices along one dimension: `start`, `start + step`, and so on.
 struct Range {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -67,7 +68,7 @@ std::vector<std::string> mix_names();
 /// Reads "5GB" (powers of 1000), "512MiB" (powers of 1024) or a plain number of bytes.
 std::uint64_t parse_size(std::string_view text);
 
-/// Gives the tensors whose GGUF names match `glob` a type of their own.
+/// Gives the floating tensors whose names in the output match `glob` a type of their own.
 struct TensorType {
   std::string glob;
   DType dtype = DType::UNKNOWN;
@@ -81,7 +82,7 @@ struct GgufOptions {
   std::string quantize{};
   /// Use the mix's main type for every tensor that can take it.
   bool pure = false;
-  /// The first that matches a tensor wins over the mix.
+  /// For every format. The first that matches a tensor wins over the mix and over `dtype`.
   std::vector<TensorType> tensor_types{};
   /// The path of an importance matrix from llama-imatrix.
   std::string imatrix{};
@@ -104,7 +105,7 @@ struct IntoOptions {
 struct ConvertOptions {
   OpenOptions open{};
   Selection selection{};
-  /// Cast floating tensors to this type. Others stay as they are.
+  /// Cast floating tensors to this type. Others stay as they are, and so do step counters.
   std::optional<DType> dtype{};
   /// Leave out, and report, tensors that have no values or that the output cannot hold.
   bool skip_unsupported = false;
@@ -137,7 +138,21 @@ struct ConvertReport {
   std::optional<std::string> weights_root;
   /// With `salvage`: the tensors that could not be recovered.
   std::vector<std::string> lost;
+  /// Values too small for the new dtype, which became zero.
+  std::vector<Overflow> underflows{};
+
+  /// The notes that say that a cast did more than round, which a front shows as warnings.
+  std::vector<Note> warnings() const;
 };
+
+/// A model with its floating tensors cast as `ConvertOptions::dtype` casts them, to be loaded.
+struct CastModel {
+  Checkpoint model;
+  /// What the cast lost. The counts are right once each tensor has been read exactly once.
+  std::function<ConvertReport()> report;
+};
+
+CastModel cast_model(Checkpoint model, DType dtype);
 
 /// The one way out: selects, casts or quantizes, and writes `model` to `path`, whole or not at all.
 /// To a folder, the files of `model.folder` come along. From a model with a folder to GGUF, and

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "anyweights/bytes.h"
@@ -39,6 +40,9 @@ struct OpenOptions {
   /// If set, readers also look for findings, and pass each on as soon as they meet it.
   std::function<void(Finding)> on_finding{};
   std::shared_ptr<RemoteSession> session{};
+  /// Of a folder, open the files with this word in their names, as "fp16" in
+  /// model.fp16.safetensors.
+  std::string variant{};
 };
 
 /// Opens a file, an index of shards or a folder. The content decides the format, never the name.
@@ -48,6 +52,10 @@ Checkpoint open(const std::string& path, const OpenOptions& options = {});
 
 /// The same for a file that is already in memory. `name` stands for it in messages.
 Checkpoint open(BytesPtr bytes, const std::string& name, const OpenOptions& options = {});
+
+/// Opens two models that are to be compared. `OpenOptions::variant` needs to exist in only one.
+std::pair<Checkpoint, Checkpoint> open_both(const std::string& a, const std::string& b,
+                                            const OpenOptions& options = {});
 
 enum class Tied : std::uint8_t {
   copy,  ///< Store the values under every name, which is what other readers expect.

@@ -1,6 +1,7 @@
 // What lies beside a model's weights.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <string>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "anyweights/bytes.h"
+#include "anyweights/limits.h"
 
 namespace anyweights {
 
@@ -37,5 +39,13 @@ class ModelFolder {
   std::shared_ptr<const Folder> source_;
   std::map<std::string, BytesPtr> changes_;
 };
+
+/// What a model's config.json, or a pipeline's model_index.json, says that it is.
+struct Architecture {
+  std::string name;                  ///< "LlamaForCausalLM". Empty if nothing says.
+  std::uint64_t context_length = 0;  ///< 0 if nothing says.
+};
+
+Architecture architecture_of(const ModelFolder& folder, const Limits& limits = {});
 
 }  // namespace anyweights

@@ -20,8 +20,8 @@ std::shared_ptr<RemoteSession> start_remote_session(
 /// `path` as a message may show it: a URL loses its credentials and its query.
 std::string without_secrets(const std::string& path);
 
-/// While it lives, waits for a server on this thread call `check` now and then. Throw from it to
-/// end them.
+/// While it lives, waits for a server and long unpacking on this thread call `check` now and then.
+/// Throw from it to end them.
 class StopCheck {
  public:
   explicit StopCheck(std::function<void()> check);

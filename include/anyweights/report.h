@@ -15,6 +15,10 @@ class JsonWriter;
 /// What `anyweights convert --json` prints.
 std::string to_json(const ConvertReport& report);
 
+/// The results of a scan as SARIF 2.1, which code scanning services read. The file appears whole or
+/// not at all. Throws if `path` holds anything but an earlier one.
+void write_sarif(const ScanResults& results, const std::string& path);
+
 /// Writes the member "tensors". `hashes` and `values` are empty, or have an item for each tensor.
 void write_tensors(JsonWriter& json, std::span<const Tensor> tensors,
                    std::span<const std::string> hashes = {},

@@ -74,6 +74,9 @@ class ConvertReport:
     def losses(self) -> list[str]:
         """The notes on what was left out."""
 
+    def warnings(self) -> list[str]:
+        """Those of them that say that a cast did more than round."""
+
     def to_json(self) -> str:
         """What the command line prints."""
 
@@ -88,6 +91,9 @@ class Model:
         """A sentence that suggests the nearest name, or nothing if none is near."""
 
     def tensors(self) -> list[Tensor]: ...
+    def cast_report(self) -> ConvertReport:
+        """What the `dtype` that it was opened with lost, once each tensor has been read."""
+
     @property
     def metadata(self) -> dict[str, Any] | None: ...
     @property
@@ -113,11 +119,23 @@ class ReportFile:
         dequantize: bool,
         stats: bool,
         threads: int,
+        variant: str,
         /,
     ) -> None: ...
 
 def statistics(model: Model, threads: int, /) -> dict[str, dict[str, Any] | None]: ...
-def open(path: bytes, limits: Limits, selection: Selection, dequantize: bool, /) -> Model: ...
+def open(
+    path: bytes,
+    limits: Limits,
+    selection: Selection,
+    dequantize: bool,
+    variant: str,
+    dtype: str | None = None,
+    content: bytes | None = None,
+) -> Model:
+    """With `content`, the path is only a name."""
+
+def written_extensions() -> list[str]: ...
 def without_secrets(path: bytes) -> str: ...
 def open_safetensors(path: bytes, /) -> Model:
     """One safetensors file, just as it is stored."""
@@ -142,7 +160,11 @@ def fault_of_state(model: Model, threads: int, /) -> str | None:
 def compare_checksums(model: Model, threads: int, /) -> int:
     """Raises on a mismatch, and returns how many tensors have no checksum."""
 
-def digest(path: bytes, limits: Limits, selection: Selection, threads: int, /) -> str: ...
+def digest(
+    path: bytes, limits: Limits, selection: Selection, threads: int, variant: str, /
+) -> tuple[str, list[str], list[str]]:
+    """With the notes on the model, and their codes."""
+
 def edit(
     path: bytes,
     changes: Sequence[tuple[str, str, str, bool, bytes | None]],
@@ -179,7 +201,16 @@ def save_safetensors(
 ) -> None: ...
 def serialize(tensors: dict[str, Tensor], metadata: Mapping[str, str] | None) -> bytes: ...
 def convert(source: bytes, target: bytes, options: ConvertOptions, /) -> ConvertReport: ...
-def scan(path: bytes, limits: Limits, threads: int, /) -> list[dict[str, Any]]: ...
+def scan(
+    path: bytes,
+    limits: Limits,
+    threads: int,
+    allow: Sequence[str],
+    allow_frameworks: bool,
+    allow_empty: bool,
+    sarif: bytes | None,
+    /,
+) -> dict[str, Any]: ...
 def verify(path: bytes, limits: Limits, threads: int, finite: bool, /) -> dict[str, Any]: ...
 def diff(
     a: bytes,
@@ -191,5 +222,6 @@ def diff(
     by_value: bool,
     threads: int,
     page: ReportFile | None,
+    variant: str,
     /,
 ) -> dict[str, Any]: ...

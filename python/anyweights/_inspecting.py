@@ -43,6 +43,7 @@ def statistics(
     path: Path,
     *,
     dequantize: bool = False,
+    variant: str = "",
     root: str = "",
     select: Globs = (),
     exclude: Globs = (),
@@ -55,7 +56,7 @@ def statistics(
     A tensor whose values cannot be had, such as a meta tensor, gets None.
     """
     selection = _options.selection(root, select, exclude, rename)
-    model = _core.open(os.fsencode(path), _options.limits(limits), selection, dequantize)
+    model = _core.open(os.fsencode(path), _options.limits(limits), selection, dequantize, variant)
     return {
         name: None if fields is None else _statistics_from(fields)
         for name, fields in _core.statistics(model, threads).items()
@@ -69,6 +70,7 @@ def report(
     stats: bool = True,
     force: bool = False,
     dequantize: bool = False,
+    variant: str = "",
     root: str = "",
     select: Globs = (),
     exclude: Globs = (),
@@ -84,5 +86,5 @@ def report(
     """
     selection = _options.selection(root, select, exclude, rename)
     _core.ReportFile(os.fsencode(html), force).write(
-        os.fsencode(path), _options.limits(limits), selection, dequantize, stats, threads
+        os.fsencode(path), _options.limits(limits), selection, dequantize, stats, threads, variant
     )

@@ -2,12 +2,13 @@
 
 import json
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from anyweights import _core, _options
-from anyweights._errors import UsageError
+from anyweights import _core, _losses, _options
+from anyweights._errors import LossWarning, UsageError
 from anyweights._options import Globs, Limits, Path, Renames
 
 
@@ -24,6 +25,7 @@ class EditReport:
 def digest(
     path: Path,
     *,
+    variant: str = "",
     root: str = "",
     select: Globs = (),
     exclude: Globs = (),
@@ -33,7 +35,12 @@ def digest(
 ) -> str:
     """One SHA-256 of the names, dtypes, shapes and values, whatever the format or the sharding."""
     selection = _options.selection(root, select, exclude, rename)
-    return _core.digest(os.fsencode(path), _options.limits(limits), selection, threads)
+    found, notes, codes = _core.digest(
+        os.fsencode(path), _options.limits(limits), selection, threads, variant
+    )
+    for loss in _losses.not_read(notes, codes, gives_state=False):
+        warnings.warn(loss, LossWarning, stacklevel=2)
+    return found
 
 
 def edit(

@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeGuard
+from typing import IO, Any, TypeGuard
 
-from anyweights import _core, _frameworks, _options
+from anyweights import _core, _file_objects, _frameworks, _losses, _options
 from anyweights._errors import LossWarning, UsageError
 from anyweights._options import Globs, Limits, Path, Renames
 from anyweights._reader import Reader
@@ -147,9 +147,31 @@ class Model(Mapping[str, Any]):
         return tensor
 
 
-def _open(path: Path, limits: Limits, dequantize: bool, **selection: Any) -> _core.Model:
+def _open(
+    path: Path,
+    limits: Limits,
+    dequantize: bool,
+    variant: str = "",
+    dtype: str | None = None,
+    content: bytes | None = None,
+    **selection: Any,
+) -> _core.Model:
     chosen = _options.selection(**selection)
-    return _core.open(os.fsencode(path), _options.limits(limits), chosen, dequantize)
+    return _core.open(
+        os.fsencode(path), _options.limits(limits), chosen, dequantize, variant, dtype, content
+    )
+
+
+def _device_of(map_location: Any) -> Any:
+    """Where a tensor was saved from is not kept, so all go to one place."""
+    if isinstance(map_location, Mapping):
+        if len(targets := {str(target) for target in map_location.values()}) > 1:
+            raise UsageError("map_location names several devices: load to one, and move the rest.")
+        return next(iter(targets), None)
+    if callable(map_location):
+        moved = map_location(importlib.import_module("torch").UntypedStorage(), "cpu")
+        return None if moved is None else moved.device
+    return map_location
 
 
 def open(
@@ -159,6 +181,7 @@ def open(
     device: Any = None,
     mmap: bool = False,
     dequantize: bool = False,
+    variant: str = "",
     root: str = "",
     select: Globs = (),
     exclude: Globs = (),
@@ -179,6 +202,7 @@ def open(
             path,
             limits,
             dequantize,
+            variant,
             root=root,
             select=select,
             exclude=exclude,
@@ -189,14 +213,18 @@ def open(
 
 
 def load(
-    path: Path,
+    path: Path | IO[bytes],
     framework: str = "torch",
     *,
     device: Any = None,
+    map_location: Any = None,
+    weights_only: bool | None = None,
+    dtype: Any = None,
     mmap: bool = False,
     verify: bool = False,
     flat: bool = False,
     dequantize: bool = False,
+    variant: str = "",
     root: str = "",
     select: Globs = (),
     exclude: Globs = (),
@@ -210,13 +238,19 @@ def load(
     as an inert `Record`.
 
     Args:
+        path: a file, a folder, a URL, or a binary file object, which is read to its end.
         framework: "torch", "numpy", "jax", "tensorflow", "mlx" or "paddle".
         device: where the tensors go. To "cuda", they stream through pinned buffers.
+        map_location: `device`, as `torch.load` takes it.
+        weights_only: taken as `torch.load` takes it. Nothing is run whatever it says.
+        dtype: cast floating tensors to this type as they are read, but for step counters.
         mmap: map tensors from the file where their bytes allow it. Those are not held to their
             checksums, and the file must not shrink while they are in use.
         verify: hold mapped tensors to their checksums too, and warn if the file has none.
-        flat: give one dict of tensors under their dotted names. The next five imply it.
+        flat: give one dict of tensors under their dotted names. `dequantize`, `root`, `select`,
+            `exclude` and `rename` imply it.
         dequantize: give integers that have scales as the floats that they stand for.
+        variant: of a folder, the weights with this word in their names, such as "fp16".
         root: take only what lies under this key, and strip the key from the names.
         select: take only the names that match these globs.
         exclude: leave out the names that match these globs.
@@ -224,10 +258,15 @@ def load(
         threads: 0 means all cores.
         limits: raises the limits that an error has named.
     """
+    if map_location is not None:
+        if device is not None:
+            raise UsageError("give device or map_location, not both.")
+        device = _device_of(map_location)
     reader = Reader(_frameworks.canonical(framework), device, mmap, threads)
-    model = _open(
-        path, limits, dequantize, root=root, select=select, exclude=exclude, rename=rename
-    )
+    name, content = _file_objects.to_read(path)
+    cast_to = None if dtype is None else _options.dtype_name(dtype)
+    selection = {"root": root, "select": select, "exclude": exclude, "rename": rename}
+    model = _open(name, limits, dequantize, variant, cast_to, content, **selection)
     if verify and (unchecked := _core.compare_checksums(model, threads)):
         message = f"{unchecked} of {len(model)} tensors have no checksum to compare with."
         warnings.warn(message, stacklevel=2)
@@ -235,6 +274,15 @@ def load(
     if not flat and (fault := _core.fault_of_state(model, threads)):
         warnings.warn(fault, LossWarning, stacklevel=2)
         flat = True
-    if flat or not _core.has_state(model):
-        return reader.read_named(model.tensors())
-    return _core.build_state(model, Builder(reader), _options.limits(limits))
+    gives_state = not flat and _core.has_state(model)
+    if gives_state:
+        loaded = _core.build_state(model, Builder(reader), _options.limits(limits))
+    else:
+        loaded = reader.read_named(model.tensors())
+    losses = _losses.not_read(model.notes, model.note_codes, gives_state)
+    if dtype is not None:
+        cast = model.cast_report()
+        losses += [*_losses.lost_values(cast, dtype), *cast.warnings()]
+    for loss in losses:
+        warnings.warn(loss, LossWarning, stacklevel=2)
+    return loaded

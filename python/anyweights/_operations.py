@@ -1,14 +1,14 @@
 """The commands of the program, with reports in place of output."""
 
 import os
-import reprlib
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from anyweights import _core, _options
 from anyweights._errors import LossWarning
+from anyweights._losses import lost_values
 from anyweights._options import Globs, Limits, Path, Renames, Tied
 
 
@@ -36,6 +36,8 @@ class ConvertReport:
     """With `salvage`: the tensors that could not be recovered."""
     note_codes: list[str] = field(default_factory=list)
     """For each note, a name for what it says, which stays the same in later releases."""
+    underflows: dict[str, int] = field(default_factory=dict)
+    """How many values of each tensor were too small for the new dtype, and became zero."""
 
 
 @dataclass(frozen=True)
@@ -82,19 +84,33 @@ class Finding:
 class ScanResult:
     path: str
     format: str | None
-    verdict: Literal["data only", "would run code", "could not be read in full"]
+    verdict: Literal["data only", "would run code", "could not be read in full", "allowed"]
     findings: list[Finding]
+    allowed: list[Finding] = field(default_factory=list)
+    """What was let pass. It is not in `findings`."""
+
+
+@dataclass(frozen=True)
+class ScanWarning:
+    """What deserves a look, and fails no scan."""
+
+    path: str
+    code: str
+    message: str
 
 
 @dataclass(frozen=True)
 class ScanReport:
-    """True if every file holds data only."""
+    """True if every file holds data only, or only what was allowed."""
 
     results: list[ScanResult]
+    warnings: list[ScanWarning] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    note_codes: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
-        return all(result.verdict == "data only" for result in self.results)
+        return all(result.verdict in ("data only", "allowed") for result in self.results)
 
     def __bool__(self) -> bool:
         return self.ok
@@ -125,6 +141,12 @@ class DiffReport:
     tensors: list[TensorDiff]
     notes: list[str]
     note_codes: list[str] = field(default_factory=list)
+    other_bytes: list[str] = field(default_factory=list)
+    """What is no tensor, and differs all the same."""
+    not_compared: list[str] = field(default_factory=list)
+    """Files beside the models that may hold weights. `same` says nothing of these."""
+    relative_error: float = 0
+    """Of all the pairs together."""
 
     def __bool__(self) -> bool:
         raise TypeError("`if diff(a, b)` could be read either way; ask for `.same`")
@@ -145,6 +167,7 @@ def convert(
     tensor_types: Mapping[str, str] | None = None,
     imatrix: Path | None = None,
     pre_tokenizer: str | None = None,
+    variant: str = "",
     root: str = "",
     select: Globs = (),
     exclude: Globs = (),
@@ -169,20 +192,10 @@ def convert(
     options = _options.writing(**given)
     if team:
         options.join_team(*team)
-    report = ConvertReport(
-        **_core.convert(os.fsencode(source), os.fsencode(target), options).fields()
-    )
-    for loss in lost_values(report, dtype):
+    written = _core.convert(os.fsencode(source), os.fsencode(target), options)
+    for loss in [*lost_values(written, dtype), *written.warnings()]:
         warnings.warn(loss, LossWarning, stacklevel=2)
-    return report
-
-
-def lost_values(report: ConvertReport, dtype: Any) -> Iterator[str]:
-    if report.lost:
-        yield f"lost {len(report.lost)} tensors: {reprlib.repr(report.lost)}"
-    if report.overflows:
-        name = "the model's dtypes" if dtype is None else _options.dtype_name(dtype)
-        yield f"values overflowed {name}: {reprlib.repr(report.overflows)}"
+    return ConvertReport(**written.fields())
 
 
 def verify(
@@ -198,12 +211,35 @@ def verify(
     return VerifyReport(**fields)
 
 
-def scan(path: Path, *, threads: int = 0, limits: Limits = None) -> ScanReport:
-    """Says what each model at or under `path` would do if its own framework loaded it."""
-    results = _core.scan(os.fsencode(path), _options.limits(limits), threads)
-    for result in results:
-        result["findings"] = [Finding(**finding) for finding in result["findings"]]
-    return ScanReport([ScanResult(**result) for result in results])
+def scan(
+    path: Path,
+    *,
+    allow: Globs = (),
+    allow_frameworks: bool = False,
+    allow_empty: bool = False,
+    sarif: Path | None = None,
+    threads: int = 0,
+    limits: Limits = None,
+) -> ScanReport:
+    """Says what each model at or under `path` would do if its own framework loaded it.
+
+    The arguments are the flags of `anyweights scan`.
+    """
+    fields = _core.scan(
+        os.fsencode(path),
+        _options.limits(limits),
+        threads,
+        _options.listed(allow),
+        allow_frameworks,
+        allow_empty,
+        None if sarif is None else os.fsencode(sarif),
+    )
+    for result in fields["results"]:
+        for key in ("findings", "allowed"):
+            result[key] = [Finding(**finding) for finding in result[key]]
+    fields["results"] = [ScanResult(**result) for result in fields["results"]]
+    fields["warnings"] = [ScanWarning(**warning) for warning in fields["warnings"]]
+    return ScanReport(**fields)
 
 
 def diff(
@@ -215,6 +251,7 @@ def diff(
     by: Literal["name", "value"] = "name",
     html: Path | None = None,
     force: bool = False,
+    variant: str = "",
     root: str = "",
     select: Globs = (),
     exclude: Globs = (),
@@ -236,6 +273,7 @@ def diff(
         _options.is_second("by", by, "name", "value"),
         threads,
         None if html is None else _core.ReportFile(os.fsencode(html), force),
+        variant,
     )
     fields["tensors"] = [TensorDiff(**pair) for pair in fields["tensors"]]
     return DiffReport(**fields)

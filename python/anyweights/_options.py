@@ -25,12 +25,13 @@ def limits(settings: Limits) -> _core.Limits:
     return _core.Limits(dict(settings or {}))
 
 
+def listed(globs: Globs) -> list[str]:
+    return [globs] if isinstance(globs, str) else list(globs)
+
+
 def selection(
     root: str = "", select: Globs = (), exclude: Globs = (), rename: Renames = None
 ) -> _core.Selection:
-    def listed(globs: Globs) -> list[str]:
-        return [globs] if isinstance(globs, str) else list(globs)
-
     return _core.Selection(root, listed(select), listed(exclude), list((rename or {}).items()))
 
 

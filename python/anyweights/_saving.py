@@ -4,18 +4,18 @@ import os
 import threading
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import IO, Any
 
-from anyweights import _core, _frameworks, _options
+from anyweights import _core, _file_objects, _frameworks, _options
 from anyweights._describing import Describer
 from anyweights._errors import LossWarning, UsageError
-from anyweights._operations import ConvertReport, lost_values
+from anyweights._losses import lost_values
 from anyweights._options import Path, Tied
 
 
 def save(
     obj: Any,
-    path: Path,
+    path: Path | IO[bytes],
     metadata: Mapping[str, str] | None = None,
     *,
     dtype: Any = None,
@@ -35,8 +35,9 @@ def save(
         obj: a dict of arrays, with any strides or ties. Nested dicts and lists, and objects with a
             `state_dict`, give dotted names. safetensors and PyTorch files also keep all that is not
             an array, for `load` to give back. What a format leaves out gets a `LossWarning`.
-        path: a file whose extension picks the format, or a folder.
-        dtype: cast floating arrays to this type. Values that overflow get a `LossWarning`.
+        path: a file whose extension picks the format, or a folder. A binary file object gets the
+            format that its name picks, or else safetensors, and no paths are returned.
+        dtype: cast floating arrays to this type. Values that overflow or vanish get a `LossWarning`.
         quantize: for GGUF, a mix of types such as "Q8_0".
         tied: "copy" stores tied arrays under every name. "once" stores them once, and `load` ties
             them again.
@@ -59,14 +60,22 @@ def save(
     if obj is None or isinstance(obj, str | bytes | int | float | os.PathLike):
         raise TypeError(f"cannot save a {type(obj).__name__}: give an array, a dict or a list")
     describer = Describer()
-    written = _core.save(obj, describer, _options.metadata(metadata), os.fsencode(path), options)
-    report = ConvertReport(**written.fields())
-    losses = [*written.losses(), *lost_values(report, dtype)]
+    given = obj, describer, _options.metadata(metadata)
+    if isinstance(path, str | bytes | os.PathLike):
+        written = _core.save(*given, os.fsencode(path), options)
+        files = list(written.fields()["files"])
+    elif sync:
+        raise UsageError("sync=True needs a path: flush a file object yourself.")
+    else:
+        with _file_objects.to_write(path, format) as temporary:
+            written = _core.save(*given, os.fsencode(temporary), options)
+        files = []
+    losses = [*written.losses(), *lost_values(written, dtype)]
     if describer.left_out:
         losses.append(f"left out objects that cannot be described: {sorted({*describer.left_out})}")
     for loss in losses:
         warnings.warn(loss, LossWarning, stacklevel=2)
-    return list(report.files)
+    return files
 
 
 class Writer:

@@ -24,6 +24,7 @@ namespace nb = nanobind;
 class Model {
  public:
   explicit Model(Checkpoint checkpoint);
+  Model(CastModel cast, Checkpoint original);
   Model(Model&&) = default;  // A copy would point into the original.
 
   const Checkpoint& checkpoint() const { return checkpoint_; }
@@ -33,7 +34,17 @@ class Model {
   /// The same as the file has it.
   const Tensor* find_stored(std::string_view name) const;
 
+  /// Before any cast. Checksums are compared in this, so that a cast reads each value once.
+  const Checkpoint& original() const { return original_ ? *original_ : checkpoint_; }
+  /// What is loaded for an array of the state.
+  const Tensor& loaded_as(const Tensor& array) const;
+  /// Empty unless it is cast.
+  ConvertReport cast_report() const { return report_ ? report_() : ConvertReport(); }
+
  private:
+  std::map<std::tuple<BytesPtr, DType, Shape>, Tensor> casts_;
+  std::function<ConvertReport()> report_;
+  std::optional<Checkpoint> original_;
   Checkpoint checkpoint_;
   std::map<std::string, Tensor, std::less<>> blocks_;
   std::vector<const Tensor*> sorted_;
@@ -46,7 +57,7 @@ Execution interruptible(unsigned threads);
 void raise_if_interrupted();
 
 /// With a new session, whose warnings are Python's.
-OpenOptions opening(const Limits& limits = {});
+OpenOptions opening(const Limits& limits = {}, std::string variant = {});
 
 /// The text, with options as keyword arguments.
 std::string to_python(const Note& note);

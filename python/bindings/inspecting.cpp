@@ -28,11 +28,13 @@ nb::dict statistics_of(const Model& model, unsigned threads) {
 }
 
 void write_report(const ReportFile& page, const nb::bytes& path, const Limits& limits,
-                  const Selection& selection, bool as_reals, bool with_values, unsigned threads) {
+                  const Selection& selection, bool as_reals, bool with_values, unsigned threads,
+                  const std::string& variant) {
   const std::string name = from_python(path);
   const Execution execution = interruptible(threads);
   without_gil([&] {
-    const Checkpoint model = plain_tensors(open(name, opening(limits)), selection, as_reals);
+    const Checkpoint model =
+        plain_tensors(open(name, opening(limits, variant)), selection, as_reals);
     const auto described = std::span(model.tensors).first(with_values ? model.tensors.size() : 0);
     page.write(name, model, statistics(described, execution), limits, execution);
   });

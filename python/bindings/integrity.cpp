@@ -11,21 +11,24 @@ using Change = std::tuple<std::string, std::string, std::string, bool, std::opti
 
 std::size_t check_model(const Model& model, unsigned threads) {
   const Execution execution = interruptible(threads);
-  return without_gil([&] { return compare_checksums(model.checkpoint().tensors, execution); });
+  return without_gil([&] { return compare_checksums(model.original().tensors, execution); });
 }
 
-std::string digest_of(const nb::bytes& path, const Limits& limits, const Selection& selection,
-                      unsigned threads) {
+nb::tuple digest_of(const nb::bytes& path, const Limits& limits, const Selection& selection,
+                    unsigned threads, const std::string& variant) {
   const std::string name = from_python(path);
   const Execution execution = interruptible(threads);
-  return without_gil([&] {
-    const Checkpoint model = plain_tensors(open(name, opening(limits)), selection);
+  Notes notes;
+  const std::string digest = without_gil([&] {
+    const Checkpoint model = plain_tensors(open(name, opening(limits, variant)), selection);
     model.require_weights();
     for (const Tensor& tensor : model.tensors) {
       if (const Error* absence = tensor.data->absence()) throw about_tensor(tensor.name, *absence);
     }
+    notes = model.notes;
     return model_digest(model.tensors, sha256(model.tensors, execution));
   });
+  return nb::make_tuple(digest, to_python(notes), codes_of(notes));
 }
 
 nb::tuple run_edit(const nb::bytes& path, const std::vector<Change>& changes,

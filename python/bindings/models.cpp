@@ -50,14 +50,35 @@ std::optional<nb::dict> metadata_of(const Model& model) {
   return entries;
 }
 
+BytesPtr borrowed_from(nb::handle data) {
+  const auto memory = std::make_shared<Borrowed>(data, false);
+  return borrow_bytes(memory->span(), memory);
+}
+
+// A scale is spelled out last, so that no cast rounds it.
+Model as_loaded(Checkpoint model, const Selection& selection, bool as_reals,
+                std::optional<DType> dtype) {
+  model.require_weights();
+  model.folder.reset();  // Nothing here reads its files, which would stay open.
+  if (!dtype) return Model(plain_tensors(std::move(model), selection, as_reals));
+  model = select(std::move(model), selection);
+  if (as_reals) model = dequantize(std::move(model));
+  CastModel cast = cast_model(model, *dtype);
+  cast.model = spell_out_quantization(std::move(cast.model));
+  return {std::move(cast), spell_out_quantization(std::move(model))};
+}
+
+// With `content`, the path is only a name.
 Model open_model(const nb::bytes& path, const Limits& limits, const Selection& selection,
-                 bool as_reals) {
+                 bool as_reals, const std::string& variant,
+                 const std::optional<std::string>& dtype_name, nb::handle content) {
   const std::string name = from_python(path);
+  const auto dtype = dtype_name ? std::optional(dtype_from(*dtype_name)) : std::nullopt;
+  const BytesPtr bytes = content.is_none() ? nullptr : borrowed_from(content);
   return without_gil([&] {
-    Checkpoint checkpoint = open(name, opening(limits));
-    checkpoint.require_weights();
-    checkpoint.folder.reset();  // Nothing here reads its files, which would stay open.
-    return Model(plain_tensors(std::move(checkpoint), selection, as_reals));
+    const OpenOptions options = opening(limits, variant);
+    return as_loaded(bytes ? open(bytes, name, options) : open(name, options), selection, as_reals,
+                     dtype);
   });
 }
 
@@ -67,9 +88,16 @@ Model open_safetensors(const nb::bytes& path) {
 }
 
 Model parse_safetensors(nb::handle data) {
-  const auto memory = std::make_shared<Borrowed>(data, false);
-  const BytesPtr bytes = borrow_bytes(memory->span(), memory);
+  const BytesPtr bytes = borrowed_from(data);
   return without_gil([&] { return Model(safetensors::open_verbatim(bytes, "the data")); });
+}
+
+std::vector<std::string_view> written_extensions() {
+  std::vector<std::string_view> all;
+  for (const FormatInfo& format : formats()) {
+    if (format.writable) all.insert(all.end(), format.extensions.begin(), format.extensions.end());
+  }
+  return all;
 }
 
 void make_limits(Limits* self, const std::map<std::string, std::uint64_t>& settings) {
@@ -99,6 +127,23 @@ Model::Model(Checkpoint checkpoint) : checkpoint_(std::move(checkpoint)) {
   if (!std::ranges::is_sorted(sorted_, {}, name_of)) std::ranges::sort(sorted_, {}, name_of);
 }
 
+Model::Model(CastModel cast, Checkpoint original) : Model(std::move(cast.model)) {
+  report_ = std::move(cast.report);
+  for (const Tensor& tensor : original.tensors) {
+    const Tensor* changed = find(tensor.name);
+    if (changed != nullptr && changed->dtype != tensor.dtype) {
+      casts_.try_emplace({tensor.data, tensor.dtype, tensor.shape}, *changed);
+    }
+  }
+  original_ = std::move(original);
+}
+
+const Tensor& Model::loaded_as(const Tensor& array) const {
+  if (casts_.empty()) return array;
+  const auto found = casts_.find({array.data, array.dtype, array.shape});
+  return found != casts_.end() ? found->second : array;
+}
+
 const Tensor* Model::find(std::string_view name) const {
   const auto found = std::ranges::lower_bound(sorted_, name, {}, name_of);
   return found != sorted_.end() && (*found)->name == name ? *found : nullptr;
@@ -123,13 +168,16 @@ void bind_models(nb::module_& module) {
              return did_you_mean(name, model.sorted(), {}, name_of);
            })
       .def("tensors", [](const Model& model) { return model.checkpoint().tensors; })
+      .def("cast_report", &Model::cast_report)
       .def_prop_ro("metadata", metadata_of)
       .def_prop_ro("format", [](const Model& model) { return model.checkpoint().format; })
       .def_prop_ro("notes", [](const Model& model) { return to_python(model.checkpoint().notes); })
       .def_prop_ro("note_codes",
                    [](const Model& model) { return codes_of(model.checkpoint().notes); });
 
-  module.def("open", open_model);
+  module.def("open", open_model, "path"_a, "limits"_a, "selection"_a, "dequantize"_a, "variant"_a,
+             "dtype"_a = nb::none(), "content"_a = nb::none());
+  module.def("written_extensions", written_extensions);
   module.def("without_secrets", [](const nb::bytes& path) {
     return path_to_python(without_secrets(from_python(path)));
   });

@@ -38,8 +38,10 @@ void raise_if_interrupted() {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
-OpenOptions opening(const Limits& limits) {
-  return {.limits = limits, .session = start_remote_session(warn_in_python)};
+OpenOptions opening(const Limits& limits, std::string variant) {
+  return {.limits = limits,
+          .session = start_remote_session(warn_in_python),
+          .variant = std::move(variant)};
 }
 
 Execution interruptible(unsigned threads) {

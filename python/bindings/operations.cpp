@@ -16,16 +16,21 @@ ConvertReport run_convert(const nb::bytes& input, const nb::bytes& output,
   return without_gil([&] { return convert(from, to, options); });
 }
 
+nb::dict by_name(std::span<const ConvertReport::Overflow> counts) {
+  nb::dict all;
+  for (const auto& [name, count] : counts) all[nb::cast(name)] = count;
+  return all;
+}
+
 nb::object fields_of(const ConvertReport& report) {
   nb::dict files;
   for (const auto& [path, bytes] : report.files) files[path_to_python(path)] = bytes;
   nb::list names;
   for (const Tensor& tensor : report.tensors) names.append(tensor.name);
-  nb::dict overflows;
-  for (const auto& [name, count] : report.overflows) overflows[nb::cast(name)] = count;
-  return fields("files"_a = files, "tensors"_a = names, "overflows"_a = overflows,
-                "notes"_a = to_python(report.notes), "note_codes"_a = codes_of(report.notes),
-                "weights_root"_a = report.weights_root, "lost"_a = report.lost);
+  return fields("files"_a = files, "tensors"_a = names, "overflows"_a = by_name(report.overflows),
+                "underflows"_a = by_name(report.underflows), "notes"_a = to_python(report.notes),
+                "note_codes"_a = codes_of(report.notes), "weights_root"_a = report.weights_root,
+                "lost"_a = report.lost);
 }
 
 std::vector<std::string> losses_of(const ConvertReport& report) {
@@ -34,6 +39,12 @@ std::vector<std::string> losses_of(const ConvertReport& report) {
     if (note.is_loss()) losses.push_back(to_python(note));
   }
   return losses;
+}
+
+std::vector<std::string> warnings_of(const ConvertReport& report) {
+  std::vector<std::string> texts;
+  for (const Note& note : report.warnings()) texts.push_back(to_python(note));
+  return texts;
 }
 
 nb::object run_verify(const nb::bytes& path, const Limits& limits, unsigned threads, bool finite) {
@@ -53,35 +64,61 @@ nb::object run_verify(const nb::bytes& path, const Limits& limits, unsigned thre
                 "notes"_a = to_python(report.notes), "note_codes"_a = codes_of(report.notes));
 }
 
-nb::list run_scan(const nb::bytes& path, const Limits& limits, unsigned threads) {
-  const std::string name = from_python(path);
-  const Execution execution = interruptible(threads);
-  nb::list results;
-  for (const ScanReport& report :
-       without_gil([&] { return scan(name, limits, execution, opening().session); })) {
-    nb::list findings;
-    for (const auto& [kind, found, what] : report.findings) {
-      findings.append(
-          fields("kind"_a = name_of(kind), "name"_a = as_utf8(found), "what"_a = as_utf8(what)));
-    }
-    results.append(
-        fields("path"_a = path_to_python(report.path),
-               "format"_a = report.format.empty() ? std::nullopt : std::optional(report.format),
-               "verdict"_a = name_of(report.verdict()), "findings"_a = findings));
+nb::list findings_to_python(std::span<const Finding> findings) {
+  nb::list list;
+  for (const auto& [kind, name, what] : findings) {
+    list.append(
+        fields("kind"_a = name_of(kind), "name"_a = as_utf8(name), "what"_a = as_utf8(what)));
   }
-  return results;
+  return list;
+}
+
+nb::object run_scan(const nb::bytes& path, const Limits& limits, unsigned threads,
+                    const std::vector<std::string>& allow, bool allow_frameworks, bool allow_empty,
+                    const std::optional<nb::bytes>& sarif) {
+  const std::string name = from_python(path);
+  const auto sarif_path = sarif ? std::optional(from_python(*sarif)) : std::nullopt;
+  const ScanOptions options{allow,  allow_frameworks,       allow_empty,
+                            limits, interruptible(threads), opening().session};
+  const ScanResults found = without_gil([&] {
+    ScanResults all = scan_with(name, options);
+    if (sarif_path) write_sarif(all, *sarif_path);
+    return all;
+  });
+  nb::list results;
+  for (const ScanReport& report : found.reports) {
+    results.append(fields(
+        "path"_a = path_to_python(report.path),
+        "format"_a = report.format.empty() ? std::nullopt : std::optional(report.format),
+        "verdict"_a = name_of(report.verdict()), "findings"_a = findings_to_python(report.findings),
+        "allowed"_a = findings_to_python(report.allowed)));
+  }
+  nb::list warnings;
+  for (const auto& [file, note] : found.warnings) {
+    warnings.append(fields("path"_a = path_to_python(file), "code"_a = note.code(),
+                           "message"_a = to_python(note)));
+  }
+  const Notes notes = unused_allowances(found.reports, options);
+  return fields("results"_a = results, "warnings"_a = warnings, "notes"_a = to_python(notes),
+                "note_codes"_a = codes_of(notes));
+}
+
+nb::list shown(std::span<const std::string> paths) {
+  nb::list list;
+  for (const std::string& path : paths) list.append(path_to_python(path));
+  return list;
 }
 
 nb::object run_diff(const nb::bytes& path_a, const nb::bytes& path_b, const Limits& limits,
                     const Selection& selection, double atol, double rtol, bool by_value,
-                    unsigned threads, const ReportFile* page) {
+                    unsigned threads, const ReportFile* page, const std::string& variant) {
   const DiffOptions options{atol, rtol, by_value ? DiffOptions::By::value : DiffOptions::By::name,
                             interruptible(threads)};
   const std::string first = from_python(path_a);
   const std::string second = from_python(path_b);
   const DiffReport report = without_gil([&] {
-    const OpenOptions both = opening(limits);
-    const auto [a, b] = select_both(open(first, both), open(second, both), selection);
+    auto [whole_a, whole_b] = open_both(first, second, opening(limits, variant));
+    const auto [a, b] = select_both(std::move(whole_a), std::move(whole_b), selection);
     DiffReport result = diff(a, b, options);
     if (page != nullptr) page->write(result, first, second);
     return result;
@@ -96,9 +133,11 @@ nb::object run_diff(const nb::bytes& path_a, const nb::bytes& path_b, const Limi
         "relative_error"_a = pair.relative_error, "cosine"_a = pair.cosine,
         "reason"_a = pair.reason, "transposed"_a = pair.transposed));
   }
-  return fields("same"_a = report.same(), "only_in_a"_a = report.only_in_a,
-                "only_in_b"_a = report.only_in_b, "tensors"_a = pairs,
-                "notes"_a = to_python(report.notes), "note_codes"_a = codes_of(report.notes));
+  return fields(
+      "same"_a = report.same(), "only_in_a"_a = report.only_in_a, "only_in_b"_a = report.only_in_b,
+      "tensors"_a = pairs, "other_bytes"_a = shown(report.other_bytes),
+      "not_compared"_a = shown(report.not_compared), "relative_error"_a = report.relative_error,
+      "notes"_a = to_python(report.notes), "note_codes"_a = codes_of(report.notes));
 }
 
 }  // namespace
@@ -107,12 +146,14 @@ void bind_operations(nb::module_& module) {
   nb::class_<ConvertReport>(module, "ConvertReport")
       .def("fields", fields_of)
       .def("losses", losses_of)
+      .def("warnings", warnings_of)
       .def("to_json", [](const ConvertReport& report) { return to_json(report); });
-  module.def("scan", run_scan);
+  module.def("scan", run_scan, "path"_a, "limits"_a, "threads"_a, "allow"_a, "allow_frameworks"_a,
+             "allow_empty"_a, "sarif"_a.none());
   module.def("convert", run_convert);
   module.def("verify", run_verify);
   module.def("diff", run_diff, "a"_a, "b"_a, "limits"_a, "selection"_a, "atol"_a, "rtol"_a,
-             "by_value"_a, "threads"_a, "page"_a.none());
+             "by_value"_a, "threads"_a, "page"_a.none(), "variant"_a);
 }
 
 }  // namespace anyweights::bindings

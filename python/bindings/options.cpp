@@ -73,7 +73,7 @@ std::vector<std::string> codes_of(const Notes& notes) {
 }
 
 ConvertOptions for_one_call(ConvertOptions options) {
-  options.open = opening(options.open.limits);
+  options.open = opening(options.open.limits, options.open.variant);
   options.save.execution = interruptible(options.save.execution.threads);
   return options;
 }

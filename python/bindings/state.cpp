@@ -35,8 +35,8 @@ std::span<Value* const> items_of(const Value& node) {
 // What can change is made empty and filled later, which unties cycles and keeps the stack flat.
 class Converter {
  public:
-  Converter(const Checkpoint& checkpoint, nb::handle builder, const Limits& limits)
-      : checkpoint_(checkpoint), builder_(builder), limits_(limits) {}
+  Converter(const Model& model, nb::handle builder, const Limits& limits)
+      : model_(model), checkpoint_(model.checkpoint()), builder_(builder), limits_(limits) {}
 
   nb::object run() {
     make_arrays();
@@ -61,7 +61,7 @@ class Converter {
     nb::list requests;
     for (const Value* node : nodes) {
       const Value::Array& array = *node->as<Value::Array>();
-      Tensor tensor = *array.tensor;
+      Tensor tensor = model_.loaded_as(*array.tensor);
       tensor.name = names[tensor.data.get()];
       requests.append(
           nb::make_tuple(std::move(tensor), static_cast<int>(array.kind), array.requires_grad));
@@ -176,6 +176,7 @@ class Converter {
     }
   }
 
+  const Model& model_;
   const Checkpoint& checkpoint_;
   nb::handle builder_;
   const Limits& limits_;
@@ -186,7 +187,7 @@ class Converter {
 
 std::optional<std::string> fault_of(const Model& model, unsigned threads) {
   const Execution execution = interruptible(threads);
-  const auto fault = without_gil([&] { return fault_of_state(model.checkpoint(), execution); });
+  const auto fault = without_gil([&] { return fault_of_state(model.original(), execution); });
   return fault ? std::optional(to_python(*fault)) : std::nullopt;
 }
 
@@ -197,7 +198,7 @@ void bind_state(nb::module_& module) {
   module.def("has_state", [](const Model& model) { return model.checkpoint().state != nullptr; });
   module.def("build_state", [](const Model& model, nb::handle builder, const Limits& limits) {
     if (!model.checkpoint().state) throw misuse("the model has nothing but tensors");
-    return Converter(model.checkpoint(), builder, limits).run();
+    return Converter(model, builder, limits).run();
   });
 }
 

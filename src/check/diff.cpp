@@ -8,13 +8,14 @@
 
 #include "anyweights/check.h"
 #include "anyweights/convert.h"
+#include "check/diff_rest.h"
 #include "check/in_order.h"
 #include "check/numbers.h"
 #include "check/pairing.h"
-#include "core/names.h"
 #include "core/text.h"
 #include "kernels/widen.h"
 #include "llm/llm.h"
+#include "transform/reshape.h"
 #include "views/blocks.h"
 
 namespace anyweights {
@@ -86,7 +87,8 @@ void conclude(TensorDiff& pair, const Comparison& sums) {
   pair.cosine = std::clamp(static_cast<double>(cosine), -1.0, 1.0);
 }
 
-void compare_values(std::vector<TensorDiff>& pairs, const DiffOptions& options) {
+// Returns the relative error of all together.
+double compare_values(std::vector<TensorDiff>& pairs, const DiffOptions& options) {
   std::vector<TensorDiff*> open;
   std::vector<Job> jobs;
   for (TensorDiff& pair : pairs) {
@@ -102,12 +104,17 @@ void compare_values(std::vector<TensorDiff>& pairs, const DiffOptions& options) 
     const std::scoped_lock lock(mutex);
     sums[piece.job].add(piece, part);
   });
+  Comparison whole;
   for (std::size_t i = 0; i < open.size(); ++i) {
     for (const Tensor* tensor : {&open[i]->a, &open[i]->b}) {
       reading_tensor(tensor->name, [&] { tensor->data->verify(); });
     }
     conclude(*open[i], sums[i].total());
+    if (has_numbers(open[i]->a)) whole += sums[i].total();
   }
+  return whole.error_squared == 0
+             ? 0
+             : static_cast<double>(std::sqrt(whole.error_squared / whole.a_squared));
 }
 
 // The tensors of one checkpoint, as the report has them and as they are paired and read.
@@ -132,13 +139,12 @@ void align(const Checkpoint& model, const Checkpoint& gguf, Side& of_model, Side
   notes = std::move(alignment->notes);
 }
 
-// "Same" speaks only of what was opened.
-void note_what_was_not_read(const Checkpoint& model, Notes& notes) {
-  for (const Note& note : model.notes.all()) {
-    if (has_word("files_not_read files_passed_over adapter_not_applied one_shard", note.code())) {
-      notes.add(note.code(), printable(model.path) + ": " + note);
-    }
-  }
+std::uint64_t stored_size(const Side& side) {
+  const std::vector<std::size_t> ties = find_ties(side.shown);
+  std::uint64_t size = 0;
+  for (std::size_t i = 0; i < ties.size(); ++i)
+    size += ties[i] == i ? side.shown[i].data->size() : 0;
+  return size;
 }
 
 }  // namespace
@@ -150,7 +156,8 @@ std::string_view name_of(Status status) {
 }
 
 bool DiffReport::same() const {
-  return only_in_a.empty() && only_in_b.empty() && std::ranges::all_of(pairs, &TensorDiff::agrees);
+  return only_in_a.empty() && only_in_b.empty() && other_bytes.empty() &&
+         std::ranges::all_of(pairs, &TensorDiff::agrees);
 }
 
 DiffReport diff(const Checkpoint& a, const Checkpoint& b, const DiffOptions& options) {
@@ -158,15 +165,15 @@ DiffReport diff(const Checkpoint& a, const Checkpoint& b, const DiffOptions& opt
   a.require_weights();
   b.require_weights();
   DiffReport report;
-  Side left(spell_out_quantization(a).tensors);
-  Side right(spell_out_quantization(b).tensors);
+  Side left(spell_out_quantization(with_true_shapes(a)).tensors);
+  Side right(spell_out_quantization(with_true_shapes(b)).tensors);
+  report.bytes_of_a = stored_size(left);
+  report.bytes_of_b = stored_size(right);
   const bool by_name = options.by == DiffOptions::By::name;
   if (by_name) {
     align(a, b, left, right, report.notes);
     align(b, a, right, left, report.notes);
   }
-  note_what_was_not_read(a, report.notes);
-  note_what_was_not_read(b, report.notes);
   const Partners partners = by_name
                                 ? pair_by_name(left.compared, right.compared)
                                 : pair_by_value(left.compared, right.compared, options.execution);
@@ -187,10 +194,11 @@ DiffReport diff(const Checkpoint& a, const Checkpoint& b, const DiffOptions& opt
   for (std::size_t j = 0; j < paired.size(); ++j) {
     if (!paired[j]) report.only_in_b.push_back(right.shown[j].name);
   }
-  compare_values(report.pairs, options);
+  report.relative_error = compare_values(report.pairs, options);
   for (std::size_t i = 0; i < shown.size(); ++i) {
     std::tie(report.pairs[i].a, report.pairs[i].b) = std::move(shown[i]);
   }
+  compare_the_rest(a, b, options.execution, report);
   return report;
 }
 

@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "check/numbers.h"
+#include "check/sketch_tree.h"
 #include "kernels/widen.h"
 #include "views/strided.h"
 
@@ -19,7 +20,7 @@ using Indices = std::vector<std::size_t>;
 
 // Unrelated tensors lie about 1.4 apart, and a 4-bit quantization about 0.1.
 constexpr double kFarthest = 0.5;
-constexpr std::ptrdiff_t kNeighbours = 256;
+constexpr std::size_t kNeighbours = 512;
 constexpr std::size_t kCandidates = 8;
 
 bool can_sketch(const Tensor& tensor) {
@@ -76,7 +77,7 @@ class ValuePairing {
     for (const auto& [shape, sides] : unpaired_by_shape()) pair_equal(sides.first, sides.second);
     add_transposes();
     for (const auto& [shape, sides] : unpaired_by_shape()) pair_equal(sides.first, sides.second);
-    for (auto& [shape, sides] : unpaired_by_shape()) pair_nearest(sides.first, sides.second);
+    for (const auto& [shape, sides] : unpaired_by_shape()) pair_nearest(sides.first, sides.second);
     pair_namesakes([](std::size_t, std::size_t) { return true; });
     return std::move(partners_);
   }
@@ -140,18 +141,15 @@ class ValuePairing {
     }
   }
 
-  // Near sketches are near in their first number too, which spares comparing all with all.
-  void pair_nearest(const Indices& lefts, Indices& rights) {
-    const auto first_number = [&](std::size_t j) { return b_sketches_[j][0]; };
-    std::ranges::stable_sort(rights, {}, first_number);
+  void pair_nearest(const Indices& lefts, const Indices& rights) {
+    if (lefts.empty()) return;
+    const SketchTree tree(b_sketches_, rights);
     std::vector<std::tuple<double, std::size_t, std::size_t>> candidates;
     for (const std::size_t i : lefts) {
       const std::size_t before = candidates.size();
-      const auto middle = std::ranges::lower_bound(rights, a_sketches_[i][0], {}, first_number);
-      const auto end = middle + std::min(kNeighbours, rights.end() - middle);
-      for (auto j = middle - std::min(kNeighbours, middle - rights.begin()); j != end; ++j) {
-        const double apart = distance(a_sketches_[i], b_sketches_[*j]);
-        if (apart <= kFarthest) candidates.emplace_back(apart, i, *j);
+      for (const std::size_t j : tree.near(a_sketches_[i], kNeighbours)) {
+        const double apart = distance(a_sketches_[i], b_sketches_[j]);
+        if (apart <= kFarthest) candidates.emplace_back(apart, i, j);
       }
       std::ranges::sort(std::span(candidates).subspan(before));
       candidates.resize(std::min(candidates.size(), before + kCandidates));

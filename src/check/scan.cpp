@@ -4,10 +4,14 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <iterator>
 #include <set>
 #include <tuple>
 
 #include "anyweights/check.h"
+#include "anyweights/remote.h"
+#include "check/allowances.h"
+#include "check/scan_texts.h"
 #include "codecs/json.h"
 #include "codecs/tar.h"
 #include "codecs/zip.h"
@@ -57,6 +61,7 @@ class FileScan {
         const Error* absence = tensor.data->absence();
         if (absence != nullptr && absence->kind() == Error::Kind::corrupt) add_unread(*absence);
       }
+      std::ranges::move(warnings_on_metadata(model.metadata), std::back_inserter(warnings_));
       files = std::move(model.files);
       // Any file of a TensorFlow model leads to it, and the first listed stands for it best.
       if (std::ranges::count(files, path_) > 0) path_ = files.front();
@@ -75,10 +80,16 @@ class FileScan {
     attempt([&] { python::Audit(options).report_disguised(source); });
   }
 
+  void look_at_text(const ModelFile& file) {
+    report_pickles_in_json(file, options_);
+    std::ranges::move(warnings_on_sidecar(file, options_.limits), std::back_inserter(warnings_));
+  }
+
   // A file that is no model and raises no alarm gets no report.
-  void close(std::vector<ScanReport>& reports) const {
+  void close(ScanResults& results) const {
+    for (const Note& warning : warnings_) results.warnings.push_back({path_, warning});
     if (format_.empty() && findings_.empty()) return;
-    reports.push_back({path_, format_, {findings_.begin(), findings_.end()}});
+    results.reports.push_back({path_, format_, {findings_.begin(), findings_.end()}});
   }
 
  private:
@@ -89,6 +100,7 @@ class FileScan {
   std::string path_;
   std::string format_;
   std::set<Finding> findings_;
+  std::vector<Note> warnings_;
   OpenOptions options_;
 };
 
@@ -101,10 +113,13 @@ struct Surroundings {
 
 class Scanner {
  public:
-  Scanner(const Limits& limits, const Execution& execution, FileSystem files)
-      : limits_(limits), execution_(execution), files_(std::move(files)) {}
+  explicit Scanner(const ScanOptions& options)
+      : limits_(options.limits), execution_(options.execution), files_(options.session) {}
 
-  std::vector<ScanReport> scan(const std::string& given) {
+  ScanResults scan(const std::string& given, bool allow_empty) {
+    const StopCheck check([this] {
+      if (execution_.progress) execution_.progress(0, 0);
+    });
     const std::string path = files_.resolve(given);
     if (files_.is_folder(path)) {
       const std::shared_ptr<const Folder> folder = files_.folder(path);
@@ -113,16 +128,19 @@ class Scanner {
     } else {
       scan_named(path, given);
     }
-    if (reports_.empty()) {
+    note_unknown_files(path);
+    std::vector<ScanReport>& reports = results_.reports;
+    if (reports.empty() && !allow_empty) {
       throw unsupported(path, "holds no model that this version reads",
-                        "`anyweights formats` lists the formats.");
+                        "`anyweights formats` lists the formats. With " + option("allow-empty") +
+                            ", this is no error.");
     }
-    std::ranges::stable_sort(reports_, {}, &ScanReport::path);
-    const auto repeats = std::ranges::unique(reports_, {}, [](const ScanReport& report) {
+    std::ranges::stable_sort(reports, {}, &ScanReport::path);
+    const auto repeats = std::ranges::unique(reports, {}, [](const ScanReport& report) {
       return std::tie(report.path, report.format, report.findings);
     });
-    reports_.erase(repeats.begin(), repeats.end());
-    return std::move(reports_);
+    reports.erase(repeats.begin(), repeats.end());
+    return std::move(results_);
   }
 
  private:
@@ -136,7 +154,7 @@ class Scanner {
     if (files_.is_missing(path)) {
       open_path({limits_, true});  // Throws, unless it is the prefix of a checkpoint's files.
       current.read({}, open_path);
-      current.close(reports_);
+      current.close(results_);
       return;
     }
     const std::shared_ptr<const Folder> folder = files_.folder(parent_of(path));
@@ -147,7 +165,7 @@ class Scanner {
       if (!scan_content(file, {}, current)) current.read({}, open_path);
     });
     current.look_for_disguised_pickles(file);
-    current.close(reports_);
+    current.close(results_);
   }
 
   void scan_member(const Directory& directory, const std::string& member,
@@ -156,40 +174,58 @@ class Scanner {
     FileScan current(join_path(directory.name(), member), limits_);
     current.attempt([&] {
       const ModelFile file = ModelFile::in(directory, member);
-      if (!is_macos_metadata(file) && !is_mere_part(file) && !scan_content(file, around, current) &&
-          !around.in_model && has_model_extension(member) && !looks_like_json_object(file.head)) {
-        current.read({}, [&](const auto& options) { return open(file.bytes, file.name, options); });
+      if (!is_macos_metadata(file) && !is_mere_part(file) && !scan_content(file, around, current)) {
+        scan_other(file, around, current);
       }
       current.look_for_disguised_pickles(file);
+      current.look_at_text(file);
     });
-    current.close(reports_);
+    current.close(results_);
+  }
+
+  // For a file that is no model that we read, and holds none.
+  void scan_other(const ModelFile& file, const Surroundings& around, FileScan& current) {
+    if (auto archive = identify_foreign_archive(file.name, file.head)) throw Error(*archive);
+    if (around.in_model || looks_like_json_object(file.head)) return;
+    if (has_model_extension(file.member)) {
+      current.read({}, [&](const auto& options) { return open(file.bytes, file.name, options); });
+    } else if (may_hold_weights(file.member) && wrapper_of(file) == Wrapper::none &&
+               std::ranges::any_of(file.head, [](char c) { return c >= 0 && c < '\t'; })) {
+      unknown_.push_back(file.name);
+    }
+  }
+
+  // The model that a file is a part of may come after it.
+  void note_unknown_files(const std::string& path) {
+    std::erase_if(unknown_, [&](const std::string& name) { return covered_.contains(name); });
+    if (unknown_.empty()) return;
+    results_.warnings.push_back(
+        {path,
+         {kFilesNotRead, "these are no pickles, and in no format that this version reads: " +
+                             quote_some(unknown_, 8) + "."}});
   }
 
   // A model may name any file as its data. That must not excuse one that is something by itself.
   bool is_mere_part(const ModelFile& file) const {
     if (audited_.contains(file.name)) return true;
     return covered_.contains(file.name) && format_of_file(ModelFile::alone(file)) == nullptr &&
-           !looks_like_zip(file.head) && !looks_like_tar(file.head) && !compression_of(file.head);
+           wrapper_of(file) == Wrapper::none;
   }
 
   // Returns whether the file is a model or holds one.
   bool scan_content(const ModelFile& file, Surroundings around, FileScan& current) {
     if (const Format* format = format_of_file(file)) {
-      const std::vector<std::string> files = current.read(
-          format->info.name, [&](const auto& options) { return format->read_file(file, options); });
-      cover(files);
-      for (const std::string& part : files) {
-        const auto is_scanned_whole = format->shards.is_scanned_whole;
-        if (is_scanned_whole != nullptr && is_scanned_whole(part)) audited_.insert(part);
-      }
+      cover(*format, current.read(format->info.name, [&](const auto& options) {
+        return format->read_file(file, options);
+      }));
       return true;
     }
-    const bool zip = looks_like_zip(file.head);
-    const bool tar = looks_like_tar(file.head);
-    if (!zip && !tar && !compression_of(file.head)) return false;
+    const Wrapper wrapper = wrapper_of(file);
+    if (wrapper == Wrapper::none) return false;
+    const bool zip = wrapper == Wrapper::zip;
     check_archive_depth(file.name, ++around.wrappers);
     around.budget = around.budget.entering(file, limits_);
-    if (!zip && !tar) {
+    if (wrapper == Wrapper::compression) {
       const ModelFile content = unpacked(file, limits_, around.budget);
       const bool found = scan_content(content, around, current);
       current.look_for_disguised_pickles(content);
@@ -199,29 +235,46 @@ class Scanner {
     if (zip) drop_macos_metadata(members);
     around.budget.spend(file, members);
     const Archive archive(file.name, std::move(members));
-    if (read_as_model(archive, current)) return true;
-    const std::size_t before = reports_.size();
-    for (const std::string& member : archive.list()) scan_member(archive, member, around);
-    return reports_.size() > before;
+    if (const Format* format = read_as_model(archive, current)) {
+      around.in_model = true;
+      for (const auto& member : archive.unopened()) {
+        if (!is_graph_member(*format, member.first)) scan_member(archive, member.first, around);
+      }
+      return true;
+    }
+    if (auto foreign = identify_foreign_model(archive))
+      current.attempt([&] { throw Error(*foreign); });
+    const std::size_t before = results_.reports.size();
+    const std::vector<std::string> names = archive.list();
+    archive.expect(names);
+    for (const std::string& member : names) scan_member(archive, member, around);
+    return results_.reports.size() > before;
   }
 
-  bool read_as_model(const Directory& directory, FileScan& current) {
+  // Returns its format, or null if it is no model as a whole.
+  const Format* read_as_model(const Directory& directory, FileScan& current) {
     const Format* format = format_of_directory(directory);
-    if (format == nullptr) return false;
-    cover(current.read(format->info.name, [&](const OpenOptions& options) {
+    if (format == nullptr) return nullptr;
+    cover(*format, current.read(format->info.name, [&](const OpenOptions& options) {
       return format->read_directory(directory, options);
     }));
-    return true;
+    return format;
   }
 
-  void cover(const std::vector<std::string>& files) { covered_.insert(files.begin(), files.end()); }
+  void cover(const Format& format, const std::vector<std::string>& files) {
+    covered_.insert(files.begin(), files.end());
+    const auto is_scanned_whole = format.shards.is_scanned_whole;
+    for (const std::string& part : files) {
+      if (is_scanned_whole != nullptr && is_scanned_whole(part)) audited_.insert(part);
+    }
+  }
 
   void walk(const Folder& folder, Surroundings around) {
     const std::vector<std::string> members = folder.list();
     folder.expect(members);
     FileScan current(folder.name(), limits_);
-    current.attempt([&] { around.in_model |= read_as_model(folder, current); });
-    current.close(reports_);
+    current.attempt([&] { around.in_model |= read_as_model(folder, current) != nullptr; });
+    current.close(results_);
     for (const std::string& member : members) scan_member(folder, member, around);
 
     for (const std::string& name : folder.subfolders()) {
@@ -235,14 +288,15 @@ class Scanner {
           throw unsupported(path, "is a link to another folder, which a scan does not follow");
         }
       });
-      below.close(reports_);
+      below.close(results_);
     }
   }
 
   const Limits& limits_;
   const Execution& execution_;
   FileSystem files_;
-  std::vector<ScanReport> reports_;
+  ScanResults results_;
+  std::vector<std::string> unknown_;
   std::set<std::string> covered_;  // Files that were read as a part of some model.
   std::set<std::string> audited_;  // Those that are archives end to end, each of which was read.
 };
@@ -253,7 +307,8 @@ Verdict ScanReport::verdict() const {
   if (std::ranges::count(findings, Finding::Kind::unread, &Finding::kind) > 0) {
     return Verdict::not_read_in_full;
   }
-  return findings.empty() ? Verdict::data_only : Verdict::would_run_code;
+  if (!findings.empty()) return Verdict::would_run_code;
+  return allowed.empty() ? Verdict::data_only : Verdict::allowed;
 }
 
 std::string_view name_of(Finding::Kind kind) {
@@ -262,15 +317,21 @@ std::string_view name_of(Finding::Kind kind) {
 }
 
 std::string_view name_of(Verdict verdict) {
-  constexpr auto kNames =
-      std::to_array<std::string_view>({"data only", "would run code", "could not be read in full"});
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"data only", "would run code", "could not be read in full", "allowed"});
   return kNames.at(static_cast<std::size_t>(verdict));
 }
 
 std::vector<ScanReport> scan(const std::string& path, const Limits& limits,
                              const Execution& execution,
                              const std::shared_ptr<RemoteSession>& session) {
-  return Scanner(limits, execution, FileSystem(session)).scan(path);
+  return scan_with(path, {.limits = limits, .execution = execution, .session = session}).reports;
+}
+
+ScanResults scan_with(const std::string& path, const ScanOptions& options) {
+  ScanResults results = Scanner(options).scan(path, options.allow_empty);
+  for (ScanReport& report : results.reports) apply_allowances(report, options);
+  return results;
 }
 
 }  // namespace anyweights

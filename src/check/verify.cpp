@@ -13,6 +13,7 @@
 #include "kernels/elementwise.h"
 #include "kernels/statistics.h"
 #include "views/blocks.h"
+#include "views/restaged.h"
 
 namespace anyweights {
 namespace {
@@ -57,6 +58,7 @@ std::vector<Reading> read_all(std::vector<Tensor> tensors, const Execution& exec
   std::vector<Job> jobs(tensors.size());
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     if (ties[i] != i || tensors[i].data->absence() != nullptr) continue;
+    tensors[i].data = in_any_order(tensors[i].data);
     if (finite) tensors[i] = decoded_if_possible(tensors[i]);
     jobs[i] = job_for(*tensors[i].data);
   }
@@ -118,13 +120,20 @@ VerifyReport verify_model(const Checkpoint& model, const Execution& execution, b
   VerifyReport report;
   report.format = checkpoint.format;
   report.tensors = checkpoint.tensors.size();
-  for (const Error& fault : checkpoint.faults) report.problems.push_back(problem_from({}, fault));
+  const bool has_whole_tensors = std::ranges::any_of(
+      checkpoint.tensors, [](const Tensor& tensor) { return tensor.data->absence() == nullptr; });
+  for (const Error& fault : checkpoint.faults) {
+    const bool is_worth_salvaging = has_whole_tensors && may_be_salvaged(fault);
+    report.problems.push_back(
+        problem_from({}, is_worth_salvaging ? with_salvage_hint(fault) : fault));
+  }
 
   const std::vector<Reading> readings = read_all(checkpoint.tensors, execution, finite);
   std::set<std::string> blamed;
   for (std::size_t i = 0; i < readings.size(); ++i) {
     const Tensor& tensor = checkpoint.tensors[i];
     report.bytes += tensor.data->size();
+    report.has_checksums |= tensor.data->traits().checksummed;
     // An empty tensor has no value that could change.
     report.checksummed += tensor.data->traits().checksummed || tensor.data->size() == 0 ? 1 : 0;
     const auto& [fault, non_finite] = readings[i];
@@ -135,11 +144,17 @@ VerifyReport verify_model(const Checkpoint& model, const Execution& execution, b
       report.problems.push_back(problem_from(tensor, non_finite));
     }
   }
-  for (const BytesPtr& member : checkpoint.members) {
+  std::vector<BytesPtr> others = checkpoint.members;
+  for (const UnreadBytes& run : checkpoint.unread) {
+    if (run.data->absence() == nullptr) others.push_back(run.data);
+  }
+  for (const BytesPtr& member : others) {
+    report.has_checksums |= member->traits().checksummed;
     const auto fault = damage_in([&] { member->verify(); });
     if (fault && blamed.insert(fault->what()).second)
       report.problems.push_back(problem_from({}, *fault));
   }
+  if (!report.has_checksums) report.checksummed = 0;
   report.notes = checkpoint.notes;
   if (report.ok() && checkpoint.state) {
     if (auto fault = fault_of_state(checkpoint, execution)) report.notes.add(std::move(*fault));
@@ -160,8 +175,7 @@ VerifyReport verify(const std::string& path, const Limits& limits, const Executi
     return report;
   }
   VerifyReport report = verify_model(model, execution, finite);
-  if (model.origin.kind == Origin::Kind::folder)
-    verify_rest_of_folder(model, execution, finite, report);
+  verify_rest_of_folder(model, execution, finite, report);
   return report;
 }
 

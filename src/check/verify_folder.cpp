@@ -50,6 +50,11 @@ class RestOfFolder {
     }
   }
 
+  void check_member(const UnreadBytes& member) {
+    const std::string path = root_ + member.name;
+    check(path, [&] { return open(member.data, path, options_); });
+  }
+
   // A file such as an ONNX model's weights.bin is nothing by itself, and its model may come later.
   void finish() {
     for (const auto& [path, error] : failures_) {
@@ -63,6 +68,7 @@ class RestOfFolder {
       }
     }
     report_.notes.drop(kFilesNotRead);
+    report_.notes.drop("other_variants");
     if (!sound_.empty()) {
       report_.notes.add("other_files_checked",
                         "also checked, and found sound: " + quote_some(sound_, 8) + ".");
@@ -79,10 +85,15 @@ class RestOfFolder {
   std::string short_name(const std::string& path) const { return path.substr(root_.size()); }
 
   void check(const std::string& path) {
+    check(path, [&] { return open(path, options_); });
+  }
+
+  template <class Open>
+  void check(const std::string& path, const Open& open_model) {
     if (covered_.contains(path)) return;
     Checkpoint model;
     try {
-      model = open(path, options_);
+      model = open_model();
     } catch (const Error& error) {
       if (error.kind() == Error::Kind::io) throw;
       failures_.emplace_back(path, error);
@@ -115,9 +126,18 @@ class RestOfFolder {
 
 void verify_rest_of_folder(const Checkpoint& model, const Execution& execution, bool finite,
                            VerifyReport& report) {
-  if (model.passed_over.empty() || model.origin.is_wrapped) return;
+  if (model.passed_over.empty()) return;
   RestOfFolder rest(model, execution, finite, report);
-  rest.walk(*FileSystem(model.origin.session).folder(model.path), model.passed_over);
+  std::set<std::string> in_archives;
+  for (const UnreadBytes& member : model.unread) {
+    if (member.kind != UnreadBytes::Kind::beside) continue;
+    in_archives.insert(member.name);
+    rest.check_member(member);
+  }
+  std::vector<std::string> in_folder = model.passed_over;
+  std::erase_if(in_folder, [&](const std::string& name) { return in_archives.contains(name); });
+  if (!in_folder.empty())
+    rest.walk(*FileSystem(model.origin.session).folder(model.path), in_folder);
   rest.finish();
 }
 

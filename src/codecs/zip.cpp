@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 
 #include "codecs/zip_format.h"
 #include "core/checked.h"
@@ -89,16 +90,25 @@ std::uint64_t find_end_record(const Source& source) {
                               human_bytes(size)));
 }
 
-BytesPtr find_directory(const Source& source, const Limits& limits) {
+struct CentralDirectory {
+  BytesPtr entries;
+  std::uint64_t shift = 0;  // What was put before the archive, and its offsets do not count.
+};
+
+CentralDirectory find_directory(const Source& source, const Limits& limits) {
   const std::uint64_t end = find_end_record(source);
   Cursor cursor(source, "its zip directory");
   cursor.seek(end + 12);
   std::uint64_t size = cursor.number<std::uint32_t>();
   std::uint64_t offset = cursor.number<std::uint32_t>();
+  const bool has_prefix = !looks_like_zip(read_string(*source.bytes, 0, 4));
+  std::uint64_t records = end;  // Where the directory must end.
   cursor.seek(end - std::min(end, kLocatorBytes));
   if (cursor.view(4) == signature::kLocator64) {
     cursor.skip(4);
-    cursor.seek(cursor.number<std::uint64_t>());
+    records = cursor.number<std::uint64_t>();
+    if (has_prefix) records = end - std::min(end, kLocatorBytes + kEnd64Bytes);
+    cursor.seek(records);
     if (cursor.view(4) != signature::kEnd64) throw damaged(source.name, "its zip64 record is lost");
     cursor.skip(36);
     size = cursor.number<std::uint64_t>();
@@ -111,7 +121,8 @@ BytesPtr find_directory(const Source& source, const Limits& limits) {
     throw over_limit(source.name, "its zip directory takes " + human_bytes(size), limits,
                      &Limits::header_bytes);
   }
-  return subrange(source.bytes, offset, size);
+  const std::uint64_t shift = has_prefix ? records - std::min(records, offset + size) : 0;
+  return {subrange(source.bytes, offset + shift, size), shift};
 }
 
 Entry read_entry(Cursor& cursor) {
@@ -187,14 +198,27 @@ bool looks_like_zip(std::string_view head) {
   return head.starts_with(signature::kLocalHeader) || head.starts_with(signature::kEnd);
 }
 
+bool ends_like_zip(const Bytes& bytes) {
+  constexpr std::uint64_t kLongestEnding = kEndBytes + 0xFFFF;
+  const std::string tail =
+      read_string(bytes, bytes.size() - std::min(bytes.size(), kLongestEnding), kLongestEnding);
+  const std::size_t at = tail.rfind(signature::kEnd);
+  if (at == std::string::npos || tail.size() - at < kEndBytes) return false;
+  std::uint16_t comment_size = 0;
+  std::memcpy(&comment_size, &tail[at + kEndBytes - sizeof comment_size], sizeof comment_size);
+  return at + kEndBytes + comment_size == tail.size();
+}
+
 Archive::Members read_zip(const Source& source, const Limits& limits) {
-  const Source directory{source.name, find_directory(source, limits)};
+  const auto [entries, shift] = find_directory(source, limits);
+  const Source directory{source.name, entries};
   check_member_limit(directory, limits);
   Cursor cursor(directory, "its zip directory");
   Archive::Members members;
   std::uint64_t unclaimed = source.bytes->size();
   while (cursor.remaining() > 0) {
-    const Entry entry = read_entry(cursor);
+    Entry entry = read_entry(cursor);
+    entry.header_offset += shift;
     if (!fits(entry.header_offset, entry.stored_size, source.bytes->size()) ||
         entry.stored_size > unclaimed) {
       throw damaged(source.name, "zip member " + quote(entry.name) + " does not fit in it");
@@ -214,12 +238,13 @@ Archive::Members read_zip(const Source& source, const Limits& limits) {
 std::vector<ZipSeal> read_zip_seals(const Source& source, const Limits& limits) {
   constexpr std::uint64_t kLocalCrcAt = 14;
   constexpr std::uint64_t kDirectoryCrcAt = 16;
-  const BytesPtr directory = find_directory(source, limits);
+  const auto [directory, shift] = find_directory(source, limits);
   const std::uint64_t start = directory->location().value_or(Bytes::Location()).offset;
   std::vector<ZipSeal> seals;
   for (Cursor cursor({source.name, directory}, "its zip directory"); cursor.remaining() > 0;) {
     const std::uint64_t listed = start + cursor.position() + kDirectoryCrcAt;
-    const Entry entry = read_entry(cursor);
+    Entry entry = read_entry(cursor);
+    entry.header_offset += shift;
     const BytesPtr content = open_member(source, entry, join_path(source.name, entry.name));
     const auto location = content->location();
     if (!location) continue;

@@ -11,6 +11,9 @@ namespace anyweights {
 
 bool looks_like_zip(std::string_view head);
 
+/// For an archive that has other bytes before it, which readers of zip accept.
+bool ends_like_zip(const Bytes& bytes);
+
 /// Reads only the central directory. Members are inflated and held to their CRC-32 as they are
 /// read; one that is encrypted, or compressed in another way, is there but absent.
 Archive::Members read_zip(const Source& source, const Limits& limits);

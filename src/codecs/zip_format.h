@@ -16,6 +16,7 @@ constexpr std::string_view kDescriptor = "PK\7\10";
 }  // namespace signature
 
 constexpr std::uint64_t kEndBytes = 22;
+constexpr std::uint64_t kEnd64Bytes = 56;
 constexpr std::uint64_t kLocatorBytes = 20;
 constexpr std::uint64_t kLocalHeaderBytes = 30;
 constexpr std::uint32_t kSeeZip64 = 0xFFFFFFFF;

@@ -33,6 +33,7 @@ class View : public Bytes {
  protected:
   View(BytesPtr source, std::uint64_t size) : Bytes(size), source_(std::move(source)) {}
   const Bytes& source() const { return *source_; }
+  const BytesPtr& shared_source() const { return source_; }
 
   /// For a constructor: the view reads this too.
   void add_source(BytesPtr source) { further_sources_.push_front(std::move(source)); }

@@ -101,4 +101,16 @@ Error about_tensor(std::string_view name, const Error& error) {
           error.details()};
 }
 
+bool may_be_salvaged(const Error& error) {
+  return error.code() == "cut_short" || error.code() == "shards_missing" ||
+         error.code() == kMetadataNotText;
+}
+
+Error with_salvage_hint(const Error& error) {
+  ErrorDetails details = error.details();
+  details.hint = {error.code(), error.hint().text(option) + " Converting it with " +
+                                    option("salvage") + " recovers the tensors that are whole."};
+  return {error.kind(), error.message().text(option), std::move(details)};
+}
+
 }  // namespace anyweights

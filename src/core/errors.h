@@ -17,4 +17,12 @@ Error with_rule(std::string rule, const Error& error);
 /// `error`, with a code that is more exact than its kind.
 Error with_code(std::string code, const Error& error);
 
+constexpr const char* kMetadataNotText = "metadata_not_text";
+
+/// Whether damage of this kind may leave tensors whole.
+bool may_be_salvaged(const Error& error);
+
+/// `error`, with a hint that also says so.
+Error with_salvage_hint(const Error& error);
+
 }  // namespace anyweights

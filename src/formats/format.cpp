@@ -1,8 +1,10 @@
 #include "formats/format.h"
 
 #include <algorithm>
+#include <sstream>
 
 #include "core/errors.h"
+#include "core/names.h"
 #include "core/text.h"
 #include "formats/coreml/coreml.h"
 #include "formats/dcp/dcp.h"
@@ -25,6 +27,7 @@ std::span<const Format> all_formats() {
       safetensors::format(),
       gguf::format(),
       dcp::format(),
+      pickle::skops_format(),
       torch::exported_format(),
       torch::script_format(),
       torch::checkpoint_format(),
@@ -56,6 +59,14 @@ bool has_model_extension(const std::string& name) {
   return std::ranges::any_of(all_formats(), [&](const Format& format) {
     return std::ranges::count(format.info.extensions, extension_of(name)) > 0;
   });
+}
+
+bool is_graph_member(const Format& format, const std::string& member) {
+  std::istringstream globs{std::string(format.graph_members)};
+  for (std::string glob; globs >> glob;) {
+    if (matches_glob(glob, member)) return true;
+  }
+  return false;
 }
 
 const Format& default_format() { return all_formats().front(); }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -125,6 +126,13 @@ struct Format {
   /// added what the end would have held.
   bool (*complete_cut_zip)(Archive::Members&) = nullptr;
 
+  /// Globs, with spaces between, for the members of its archive that hold no weights and are not
+  /// read.
+  std::string_view graph_members{};
+
+  /// If the file says that a tensor is stored in another shape than its own: that shape.
+  std::map<std::string, Shape> (*true_shapes)(const Checkpoint&) = nullptr;
+
   ShardHooks shards{};
   WriteHooks write{};
   PatchHooks patch{};
@@ -136,6 +144,9 @@ std::span<const Format> all_formats();
 
 /// Null if there is none of that name.
 const Format* find_format(std::string_view name);
+
+/// Whether `member` is among `Format::graph_members`.
+bool is_graph_member(const Format& format, const std::string& member);
 
 /// Whether `name` ends as the files of some format do.
 bool has_model_extension(const std::string& name);

@@ -14,6 +14,7 @@
 #include "core/text.h"
 #include "io/inflate.h"
 #include "io/spool.h"
+#include "io/waiting.h"
 
 namespace anyweights {
 namespace {
@@ -182,6 +183,7 @@ std::uint64_t unpack(const Source& source, std::uint64_t position, const Method&
   std::string input;
   std::span<char> in;
   while (true) {
+    StopCheck::run_all();
     if (in.empty()) {
       input = read_string(*source.bytes, position, kUnpackStep);
       in = input;

@@ -8,6 +8,7 @@
 #include "core/names.h"
 #include "core/text.h"
 #include "io/file.h"
+#include "io/prefetch.h"
 
 namespace anyweights {
 namespace {
@@ -107,7 +108,24 @@ std::vector<std::string> Archive::list() const {
 }
 
 Source Archive::get(const std::string& member) const {
-  return {join_path(name(), member), members_.at(member)};
+  const auto& [key, bytes] = *members_.find(member);
+  opened_.insert(key);
+  return {join_path(name(), member), bytes};
+}
+
+void Archive::expect(std::span<const std::string> members) const {
+  std::vector<BytesPtr> wanted;
+  for (const std::string& member : members) {
+    if (const auto found = members_.find(member); found != members_.end())
+      wanted.push_back(found->second);
+  }
+  prefetch_starts(wanted);
+}
+
+Archive::Members Archive::unopened() const {
+  Members rest = members_;
+  std::erase_if(rest, [&](const auto& member) { return opened_.contains(member.first); });
+  return rest;
 }
 
 bool is_folder(const std::string& path) {

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -92,12 +93,17 @@ class Archive final : public Directory {
       : Directory(std::move(name)), members_(std::move(members)) {}
 
   std::vector<std::string> list() const override;
+  void expect(std::span<const std::string> members) const override;
+
+  /// The members that `open` has not been asked for. An archive belongs to one thread.
+  Members unopened() const;
 
  private:
   bool has(const std::string& member) const override { return members_.contains(member); }
   Source get(const std::string& member) const override;
 
   Members members_;
+  mutable std::set<std::string_view> opened_;
 };
 
 // These look at local disks alone. `FileSystem` takes URLs too.

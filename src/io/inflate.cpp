@@ -3,12 +3,16 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <iterator>
 #include <map>
 #include <mutex>
 #include <new>
 
 #include "core/errors.h"
+#include "io/temporary.h"
+#include "io/waiting.h"
 
 namespace anyweights {
 namespace {
@@ -45,6 +49,7 @@ class Inflater {
 
   // Fills `out`, unless the stream ends first. Returns how much it gave.
   std::size_t decode(const Source& source, std::span<std::byte> out) {
+    StopCheck::run_all();
     stream_.next_out = reinterpret_cast<Bytef*>(out.data());
     stream_.avail_out = static_cast<uInt>(out.size());
     while (stream_.avail_out > 0 && !ended_) {
@@ -92,6 +97,8 @@ class InflaterPool {
  public:
   explicit InflaterPool(Framing framing) : framing_(framing), marking_(framing == Framing::gzip) {}
 
+  Framing framing() const { return framing_; }
+
   std::unique_ptr<Inflater> take(std::uint64_t offset) {
     const std::scoped_lock lock(mutex_);
     const auto parked = nearest(parked_, offset);
@@ -135,6 +142,21 @@ class InflaterPool {
     std::erase_if(landmarks_, [&](const auto&) { return drop = !drop; });
   }
 
+  // Counts a read up to `end` whose decoder skips from `from` to `offset`. Returns how much has
+  // been skipped, in all, that earlier reads had unpacked already.
+  std::uint64_t count_repeats(std::uint64_t from, std::uint64_t offset, std::uint64_t end) {
+    const std::scoped_lock lock(mutex_);
+    repeated_ += std::max(from, std::min(offset, furthest_)) - from;
+    furthest_ = std::max(furthest_, end);
+    return repeated_;
+  }
+
+  void clear() {
+    const std::scoped_lock lock(mutex_);
+    parked_.clear();
+    landmarks_.clear();
+  }
+
  private:
   using Decoders = std::map<std::uint64_t, std::unique_ptr<Inflater>>;
 
@@ -148,6 +170,8 @@ class InflaterPool {
   bool marking_;
   bool started_ = false;
   std::uint64_t spacing_ = 4 << 20;
+  std::uint64_t furthest_ = 0;
+  std::uint64_t repeated_ = 0;
   Decoders parked_;
   Decoders landmarks_;
 };
@@ -169,7 +193,14 @@ class Inflated final : public View {
 
  private:
   void fetch(std::uint64_t offset, std::span<std::byte> out) const override {
+    constexpr std::uint64_t kAlwaysRepeated = 4 << 20;
+    if (is_copied_) return copy_->read(offset, out);
     std::unique_ptr<Inflater> decoder = pool_->take(offset);
+    const std::uint64_t repeated =
+        pool_->count_repeats(decoder->position(), offset, offset + out.size());
+    if (repeated > std::max(size() / 4, kAlwaysRepeated) && copy_to_disk()) {
+      return copy_->read(offset, out);
+    }
     Scratch skipped;
     while (decoder->position() < offset) {
       fill(*decoder, skipped.take(std::min(kInflateStep, offset - decoder->position())));
@@ -180,16 +211,51 @@ class Inflated final : public View {
     if (decoder->position() < size()) pool_->park(std::move(decoder));
   }
 
-  void fill(Inflater& decoder, std::span<std::byte> out) const {
+  void decode_all(Inflater& decoder, std::span<std::byte> out) const {
     if (decoder.decode(compressed_, out) != out.size()) {
       throw damaged(compressed_.name, "it inflates to less than its stated size");
     }
+  }
+
+  void fill(Inflater& decoder, std::span<std::byte> out) const {
+    decode_all(decoder, out);
     pool_->passing(decoder);
+  }
+
+  // False if there is no room, or the stream is damaged further on, and reads go on as before.
+  bool copy_to_disk() const {
+    std::unique_lock lock(copying_, std::try_to_lock);
+    while (!lock && !lock.try_lock()) sleep_unless_stopped(std::chrono::milliseconds(1));
+    if (is_copied_ || cannot_copy_) return is_copied_;
+    const std::shared_ptr<TemporarySpace> space = TemporarySpace::reserve(size());
+    cannot_copy_ = !space;
+    if (cannot_copy_) return false;
+    Inflater decoder(pool_->framing());
+    Scratch scratch;
+    try {
+      for (std::uint64_t at = 0; at < size(); at += kInflateStep) {
+        const std::span<std::byte> piece = scratch.take(std::min(kInflateStep, size() - at));
+        decode_all(decoder, piece);
+        space->write(at, piece);
+      }
+    } catch (const Error& error) {
+      if (error.kind() != Error::Kind::corrupt) throw;
+      cannot_copy_ = true;
+      return false;
+    }
+    copy_ = space;
+    is_copied_ = true;
+    pool_->clear();
+    return true;
   }
 
   Source compressed_;
   std::unique_ptr<InflaterPool> pool_;
   bool checked_;
+  mutable std::mutex copying_;
+  mutable bool cannot_copy_ = false;
+  mutable BytesPtr copy_;
+  mutable std::atomic<bool> is_copied_ = false;  // After this, `copy_` needs no lock.
 };
 
 }  // namespace

@@ -1,16 +1,9 @@
 #include "io/spool.h"
 
-#include <fcntl.h>
-#include <unistd.h>
+#include <atomic>
 
-#include <algorithm>
-#include <cerrno>
-#include <cstdlib>
-
-#include "core/errors.h"
-#include "core/text.h"
-#include "io/directory.h"
 #include "io/pump.h"
+#include "io/temporary.h"
 
 namespace anyweights {
 namespace {
@@ -18,16 +11,26 @@ namespace {
 constexpr std::size_t kMostPending = 8 << 20;
 constexpr std::uint64_t kSpoolStep = 1 << 20;
 
-// /tmp often lives in memory.
-std::string temporary_folder() {
-  const char* chosen = std::getenv("TMPDIR");
-  if (chosen != nullptr && *chosen != '\0') return chosen;
-  return ::access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
-}
-
-Error cannot_spool(const std::string& name, int code) {
-  return refused("unpack " + printable(name) + " into", temporary_folder(), code,
-                 "set TMPDIR to a folder that has room for it.");
+// Content that stays in memory while all such content of the process is little, and else goes to
+// disk: an archive may have thousands of short streams.
+BytesPtr kept(std::string content) {
+  constexpr std::size_t kMostInMemory = 32 << 20;
+  constexpr std::size_t kShortestOnDisk = 512;
+  static std::atomic<std::size_t> in_memory = 0;
+  const std::size_t size = content.size();
+  if (size >= kShortestOnDisk && in_memory + size > kMostInMemory) {
+    if (const auto space = TemporarySpace::reserve(size)) {
+      space->write(0, std::as_bytes(std::span(content)));
+      return space;
+    }
+  }
+  in_memory += size;
+  const std::shared_ptr<const std::string> owner(new std::string(std::move(content)),
+                                                 [size](const std::string* done) {
+                                                   in_memory -= size;
+                                                   delete done;
+                                                 });
+  return borrow_bytes(std::as_bytes(std::span(*owner)), owner);
 }
 
 class Verified final : public View {
@@ -52,18 +55,8 @@ void Spool::append(std::span<const std::byte> data) {
 }
 
 void Spool::flush() {
-  if (!file_.valid()) {
-    std::string path = join_path(temporary_folder(), ".anyweights-XXXXXX");
-    file_ = Descriptor(::mkostemp(path.data(), O_CLOEXEC));
-    if (!file_.valid()) throw cannot_spool(name_, errno);
-    ::unlink(path.c_str());
-  }
-  for (std::string_view rest = pending_; !rest.empty();) {
-    const ssize_t done = ::write(file_.get(), rest.data(), rest.size());
-    if (done < 0 && errno == EINTR) continue;
-    if (done < 0) throw cannot_spool(name_, errno);
-    rest.remove_prefix(static_cast<std::size_t>(done));
-  }
+  if (!file_.valid()) file_ = make_temporary_file(name_);
+  write_temporary_file(file_.get(), name_, written_, std::as_bytes(std::span(pending_)));
   written_ += pending_.size();
   pending_.clear();
 }
@@ -74,7 +67,7 @@ BytesPtr Spool::finish(bool checksummed) && {
     flush();
     bytes = std::make_shared<LocalFile>(name_, std::move(file_), written_);
   } else {
-    bytes = own_bytes(std::move(pending_));
+    bytes = kept(std::move(pending_));
   }
   return checksummed ? std::make_shared<Verified>(bytes) : bytes;
 }

@@ -10,8 +10,8 @@
 
 namespace anyweights {
 
-/// Gives random access to a stream that has none. The first few megabytes stay in memory; a longer
-/// stream goes to an unnamed file in $TMPDIR, or else in /var/tmp. Not thread-safe.
+/// Gives random access to a stream that has none. A few megabytes stay in memory; a longer stream,
+/// or one of very many, goes to a temporary file. Not thread-safe.
 class Spool {
  public:
   /// `name` stands for the stream in messages.

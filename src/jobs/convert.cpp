@@ -9,6 +9,7 @@
 #include "io/file_system.h"
 #include "io/output_path.h"
 #include "jobs/outputs.h"
+#include "transform/cast.h"
 
 namespace anyweights {
 namespace {
@@ -66,6 +67,7 @@ ConvertReport write(Checkpoint model, const std::string& path, const ConvertOpti
   const FileSystem files(options.open.session ? options.open.session : model.origin.session);
   ConvertOptions own = options;
   own.open.session = files.session();
+  own.open.variant.clear();
 
   ConvertReport report;
   if (options.save.team) {
@@ -77,6 +79,7 @@ ConvertReport write(Checkpoint model, const std::string& path, const ConvertOpti
   } else {
     report = write_by_kind(std::move(model), path, own, nullptr);
   }
+  note_underflows(report);
   files.take_warnings(report.notes);
   if (options.save.on_note) {
     for (const Note& note : report.notes.all()) options.save.on_note(note);

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "core/errors.h"
+#include "core/optimizer_state.h"
 #include "core/reversible.h"
 #include "core/text.h"
 #include "io/pump.h"
@@ -144,8 +145,8 @@ Fitting::Fitting(const Checkpoint& weights, const Checkpoint& model, const Conve
       continue;
     }
     const Tensor& wanted = model.tensors[found->second];
-    const DType dtype =
-        options.into.match_dtypes ? wanted.dtype : options.dtype.value_or(given.dtype);
+    DType dtype = options.into.match_dtypes ? wanted.dtype : options.dtype.value_or(given.dtype);
+    if (is_step_counter(given) && given.dtype == wanted.dtype) dtype = given.dtype;
     given = is_decoding_of(given, wanted) ? wanted : converted(given, dtype);
     const Error* absence = given.data->absence() ? given.data->absence() : wanted.data->absence();
     if (absence != nullptr) {
@@ -168,8 +169,8 @@ Tensor Fitting::converted(Tensor tensor, DType dtype) {
     return fills_blocks && !tensor.data->absence() ? quantize(tensor, dtype) : tensor;
   }
   tensor = decoded(tensor);
-  casts_.push_back({tensor, dtype, std::make_shared<OverflowCounter::element_type>(0)});
-  tensor.data = cast_view(tensor.data, tensor.dtype, dtype, casts_.back().overflows);
+  casts_.push_back({tensor, dtype, std::make_shared<CastCounts>()});
+  tensor.data = cast_view(tensor.data, tensor.dtype, dtype, casts_.back().counts);
   tensor.dtype = dtype;
   return tensor;
 }
@@ -218,15 +219,15 @@ std::vector<std::string> Fitting::kept() const {
 }
 
 // Values may have been read twice, to be compared and to be written, so they are counted anew.
-std::vector<ConvertReport::Overflow> Fitting::overflows() const {
-  std::vector<ConvertReport::Overflow> overflows;
-  for (const auto& [source, dtype, counter] : casts_) {
-    if (counter->exchange(0) == 0) continue;
-    const BytesPtr values = cast_view(source.data, source.dtype, dtype, counter);
+void Fitting::count_into(ConvertReport& report) const {
+  for (const auto& [source, dtype, seen] : casts_) {
+    if (seen->overflows == 0 && seen->underflows == 0) continue;
+    const auto counts = std::make_shared<CastCounts>();
+    const BytesPtr values = cast_view(source.data, source.dtype, dtype, counts);
     for_each_piece(*values, [](std::uint64_t, std::span<const std::byte>) {});
-    overflows.push_back({source.name, *counter});
+    if (counts->overflows > 0) report.overflows.push_back({source.name, counts->overflows});
+    if (counts->underflows > 0) report.underflows.push_back({source.name, counts->underflows});
   }
-  return overflows;
 }
 
 }  // namespace anyweights

@@ -27,14 +27,14 @@ class Fitting {
   /// The names of the tensors that keep their values.
   std::vector<std::string> kept() const;
 
-  /// Right once the output has been written.
-  std::vector<ConvertReport::Overflow> overflows() const;
+  /// Adds the overflows and underflows, once the output has been written.
+  void count_into(ConvertReport& report) const;
 
  private:
   struct Cast {
     Tensor source;
     DType dtype;
-    OverflowCounter overflows;
+    std::shared_ptr<CastCounts> counts;
   };
 
   Tensor converted(Tensor tensor, DType dtype);

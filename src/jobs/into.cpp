@@ -13,8 +13,10 @@
 #include "jobs/fitting.h"
 #include "jobs/outputs.h"
 #include "llm/llm.h"
+#include "model/account.h"
 #include "model/folder.h"
 #include "transform/cast.h"
+#include "transform/reshape.h"
 
 namespace anyweights {
 namespace {
@@ -85,6 +87,7 @@ Patch start_patch(const std::string& model_path, const std::string& output,
 // The new values, under the names and in the layouts that the model has.
 Checkpoint prepare_weights(Checkpoint weights, Patch& patch) {
   weights.require_weights();
+  if (patch.format.true_shapes == nullptr) weights = with_true_shapes(std::move(weights));
   weights = select(std::move(weights), patch.options.selection);
   if (patch.options.dequantize) weights = dequantize(std::move(weights));
   if (llm::is_llama_cpp_model(patch.model) && llm::is_hub_model(weights) &&
@@ -158,6 +161,7 @@ ConvertReport write_into(Checkpoint weights, const std::string& path,
   check_into_options(options, OutputKind::into);
   Patch patch = start_patch(options.into.model, path, options);
   patch.weights = prepare_weights(std::move(weights), patch);
+  for (const Note& note : notes_on_what_was_not_read(patch.weights)) patch.notes.add(note);
   const Fitting fitting(patch.weights, patch.model, options);
   fitting.apply(patch.revision);
 
@@ -171,7 +175,7 @@ ConvertReport write_into(Checkpoint weights, const std::string& path,
                                     counted(all, "tensor"), quote_some(kept)));
   ConvertReport report = write_patch(patch);
   report.tensors = fitting.tensors();
-  report.overflows = fitting.overflows();
+  fitting.count_into(report);
   return report;
 }
 

@@ -119,9 +119,19 @@ std::vector<OptionRow> make_option_table() {
       row<&C::dtype>(
           {"dtype", "DTYPE", "Cast floating tensors: f64, f32, f16, bf16, f8_e4m3, f8_e5m2"},
           kWeights | kInto, no_cast),
+      row<&C::gguf, &GgufOptions::tensor_types>(
+          {.name = "tensor-type", .value = "GLOB=TYPE",
+           .help = "Give the tensors that match a type of their own", .keyword = "tensor_types",
+           .repeats = true},
+          kWeights, match),
       row<&C::dequantize>(
           {"dequantize", "", "Write integers with scales or palettes as floats"},
           kWeights | kInto, no_cast),
+      row<&C::open, &OpenOptions::variant>(
+          {.name = "variant", .value = "NAME",
+           .help = "Of a folder, open the weights with this word in their names, such as fp16",
+           .scope = selecting},
+          kAnyOutput),
       row<&C::selection, &Selection::root>(
           {.name = "root", .value = "KEY",
            .help = "Take only what lies under KEY, and strip it from the names",
@@ -173,11 +183,6 @@ std::vector<OptionRow> make_option_table() {
           kWeights, match),
       row<&C::gguf, &GgufOptions::pure>(
           {"pure", "", "Use the mix's main type for every matrix", {}, kForGguf},
-          kWeights, match),
-      row<&C::gguf, &GgufOptions::tensor_types>(
-          {.name = "tensor-type", .value = "GLOB=TYPE",
-           .help = "Give the matrices that match a type of their own", .keyword = "tensor_types",
-           .group = kForGguf, .repeats = true},
           kWeights, match),
       row<&C::gguf, &GgufOptions::imatrix>(
           {"imatrix", "FILE", "Weigh errors by an importance matrix from llama-imatrix", {},

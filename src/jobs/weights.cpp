@@ -14,15 +14,16 @@
 #include "io/file.h"
 #include "io/output_path.h"
 #include "io/team/output.h"
+#include "jobs/folder_output.h"
 #include "jobs/outputs.h"
 #include "llm/llm.h"
 #include "llm/type_plan.h"
 #include "model/account.h"
 #include "model/folder.h"
-#include "model/replacing.h"
 #include "model/state.h"
 #include "model/target.h"
 #include "transform/cast.h"
+#include "transform/reshape.h"
 #include "transform/salvage.h"
 #include "views/blocks.h"
 
@@ -60,6 +61,12 @@ void drop_unsupported(Checkpoint& checkpoint, const Format& format, bool allowed
 void note_changes(Checkpoint& checkpoint, std::optional<Tied> tied) {
   if (!checkpoint.state && !checkpoint.extras.empty()) {
     checkpoint.notes.add(note_on_extras(checkpoint.extras));
+  }
+  if (!checkpoint.state) {
+    for (const Note& note : checkpoint.notes.all()) {
+      if (note.code() != kBytesNotRead || !checkpoint.notes.drop(kBytesNotRead)) continue;
+      checkpoint.notes.add_loss(kBytesNotRead, note + " They are left out.");
+    }
   }
   if (checkpoint.graph && checkpoint.metadata.find("model_config") == nullptr) {
     checkpoint.notes.add_loss("graph_left_out", "left out the graph: these are its weights.");
@@ -120,14 +127,6 @@ void note_unapplied_scheme(Checkpoint& model) {
       "the weights are the stored codes, not the values that they stand for.");
 }
 
-// diffusers and peft look for their weights under names of their own, and not under "model".
-void keep_special_stem(const Checkpoint& model, Destination& destination) {
-  for (const char* stem : {"diffusion_pytorch_model", "adapter_model"}) {
-    if (!model.files.empty() && base_name(model.files[0]).starts_with(stem))
-      destination.stem = stem;
-  }
-}
-
 class WeightsWriter {
  public:
   WeightsWriter(const Checkpoint& model, const std::string& path, const ConvertOptions& options,
@@ -143,6 +142,7 @@ class WeightsWriter {
 
   ConvertReport run(Checkpoint model) {
     model.require_weights();
+    if (target_.format->true_shapes == nullptr) model = with_true_shapes(std::move(model));
     model = select(std::move(model), options_.selection);
     std::vector<std::string> lost;
     if (options_.salvage) lost = drop_damaged(model, options_.save.execution);
@@ -163,10 +163,13 @@ class WeightsWriter {
     model = decode_blocks(std::move(model), options_.dtype.value_or(DType::F32));
     if (writes_folder_) {
       if (llm::is_llama_cpp_model(model)) model = llm::from_gguf(std::move(model), options_.dtype);
-      keep_special_stem(model, target_.destination);
+      if (!model.files.empty()) keep_special_stem(model.files.front(), target_.destination);
     }
-    if (options_.dtype || options_.dequantize) note_unapplied_scheme(model);
-    if (options_.dtype) model = cast_.apply(std::move(model), *options_.dtype);
+    if (options_.dtype || options_.dequantize || !options_.gguf.tensor_types.empty())
+      note_unapplied_scheme(model);
+    const std::vector<TensorType>& rules = options_.gguf.tensor_types;
+    if (options_.dtype || !rules.empty())
+      model = cast_.apply(std::move(model), options_.dtype, rules);
     return write_files(std::move(model));
   }
 
@@ -206,18 +209,10 @@ class WeightsWriter {
     note_changes(model, writer.can_tie_once ? std::optional(options_.save.tied) : std::nullopt);
     // Scales become tensors after any cast, so that they keep their precision.
     model = spell_out_quantization(std::move(model));
-    Output output = lay_out(model, target_, options_.save);
+    Output output = writes_folder_ && !llm::is_gguf(*target_.format)
+                        ? lay_out_folder(model, target_, path_, options_)
+                        : lay_out_weights(model, target_, options_, writes_folder_);
     output.named = path_;
-    require_other_shards_survive(model, target_, output);
-    if (target_.is_folder) {
-      const bool wins =
-          give_way_to_output(model, target_, writes_folder_ && options_.save.force, output);
-      if (writes_folder_ && !llm::is_gguf(*target_.format)) {
-        add_sidecars(model, wins, output);
-      } else if (wins) {
-        note_weights_named_by_config(model, target_, output);
-      }
-    }
     // The note on what was not copied names the same files.
     if (Notes(output.notes).drop("files_not_copied")) model.notes.drop(kFilesNotRead);
 
@@ -231,45 +226,28 @@ class WeightsWriter {
     return report;
   }
 
-  // `wins` says that the folder will open as the new weights, so that a config there is theirs.
-  void add_sidecars(const Checkpoint& model, bool wins, Output& output) const {
-    std::vector<OutputFile> files = sidecars_of(model, path_, output.notes);
-    const std::string path = join_path(path_, kConfigFile);
-    const auto config = std::ranges::find(files, path, &OutputFile::path);
-    const bool is_copied = config != files.end();
-    const std::string weights = base_name(output.files.back().path);
-    std::optional<EditedConfig> edited;
-    if (is_copied) {
-      edited = config_for(*config->parts.front().data, options_.dtype, weights, output.notes);
-    } else if (wins && !is_missing(path) && !LocalFolder(path_).leads_outside(kConfigFile)) {
-      edited = config_for(*open_file(path).bytes, options_.dtype, weights, output.notes);
-    }
-    if (edited && (is_copied || options_.save.force)) {
-      (is_copied ? *config : files.emplace_back()) = {path, {{0, edited->content}}};
-      output.notes.add("config_updated", "config.json now names the new " + edited->subject + ".");
-    } else if (edited) {
-      output.notes.add_loss("config_not_updated", "the folder's config.json still names the old " +
-                                                      edited->subject + "; " + option("force") +
-                                                      " lets it be changed.");
-    }
-    output.files.insert(output.files.begin(), files.begin(), files.end());
-  }
-
   void publish(const Output& output, ConvertReport& report) const {
     Written written;
     if (team_ != nullptr) {
+      // The counts travel under the name of their tensor, after a sign for their kind.
       const TeamWritten shared =
           write_as_team(output, options_.save, *team_, choices_of(options_), [this] {
-            OverflowCounts counts;
-            for (const auto& [name, count] : cast_.overflows()) counts[name] = count;
+            ConvertReport own;
+            cast_.count_into(own);
+            LossCounts counts;
+            for (const auto& [name, count] : own.overflows) counts[">" + name] = count;
+            for (const auto& [name, count] : own.underflows) counts["<" + name] = count;
             return counts;
           });
       written = {shared.files, shared.removed};
-      for (const auto& [name, count] : shared.overflows) report.overflows.push_back({name, count});
+      for (const auto& [key, count] : shared.losses) {
+        (key.starts_with('>') ? report.overflows : report.underflows)
+            .push_back({key.substr(1), count});
+      }
       report.notes.append(shared.notes);
     } else {
       written = write_output(output, options_.save);
-      report.overflows = cast_.overflows();
+      cast_.count_into(report);
     }
     report.files = std::move(written.files);
     if (output.is_reversed) std::ranges::reverse(report.files);

@@ -19,16 +19,20 @@ void decode_all(const std::byte* __restrict in, std::byte* __restrict floats, st
   }
 }
 
+// Both counts of a block fit one number, which takes one register in the loop.
+constexpr int kUnderflowShift = 16;
+
 template <class Type>
 std::uint32_t encode_all(const std::byte* __restrict floats, std::byte* __restrict out,
                          std::size_t count) {
-  std::uint32_t overflows = 0;
+  std::uint32_t losses = 0;
   for (std::size_t i = 0; i < count; ++i) {
     const auto [bits, overflowed] = Type::encode(load<float>(floats, i));
     store(out, i, bits);
-    overflows += overflowed;
+    const std::uint32_t below = (load<std::uint32_t>(floats, i) - 1) & ~f32::kSign;
+    losses += overflowed + (f32::above(Type::kVanishing, below) ? 1U << kUnderflowShift : 0);
   }
-  return overflows;
+  return losses;
 }
 
 std::uint64_t count_beyond_float(const std::byte* doubles, std::size_t count) {
@@ -39,6 +43,16 @@ std::uint64_t count_beyond_float(const std::byte* doubles, std::size_t count) {
     overflows += magnitude >= kRoundsToInfinity && magnitude < HUGE_VAL ? 1 : 0;
   }
   return overflows;
+}
+
+std::uint64_t count_below_float(const std::byte* doubles, std::size_t count) {
+  constexpr double kRoundsToZero = 0x1p-150;
+  std::uint64_t underflows = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    const double magnitude = std::fabs(load<double>(doubles, i));
+    underflows += magnitude <= kRoundsToZero && magnitude > 0 ? 1 : 0;
+  }
+  return underflows;
 }
 
 struct Codec {
@@ -71,18 +85,18 @@ auto find_codec(DType dtype) { return std::ranges::find(kCodecs, dtype, &Codec::
 
 bool is_castable(DType dtype) { return find_codec(dtype) != kCodecs.end(); }
 
-std::uint64_t cast(DType from, const std::byte* in, DType to, std::byte* out, std::size_t count,
-                   Isa isa) {
+CastLosses cast(DType from, const std::byte* in, DType to, std::byte* out, std::size_t count,
+                Isa isa) {
   const std::size_t in_size = info(from).block_bytes;
   const std::size_t out_size = info(to).block_bytes;
   if (from == to) {
     std::copy_n(in, count * in_size, out);
-    return 0;
+    return {};
   }
   const Codec& source = *find_codec(from);
   const Codec& target = *find_codec(to);
   alignas(64) std::array<std::byte, kBlock * sizeof(float)> between;
-  std::uint64_t overflows = 0;
+  CastLosses losses;
   for (std::size_t done = 0; done < count; done += kBlock) {
     const std::size_t block = std::min(kBlock, count - done);
     const std::byte* next_in = in + (done * in_size);
@@ -90,14 +104,20 @@ std::uint64_t cast(DType from, const std::byte* in, DType to, std::byte* out, st
     std::byte* floats = to == DType::F32 ? next_out : between.data();
     if (from != DType::F32) source.decode(isa, next_in, floats, block);
     if (to != DType::F32) {
-      overflows += target.encode(isa, from == DType::F32 ? next_in : floats, next_out, block);
+      const std::uint32_t both =
+          target.encode(isa, from == DType::F32 ? next_in : floats, next_out, block);
+      losses.overflows += both % (1U << kUnderflowShift);
+      losses.underflows += both >> kUnderflowShift;
     }
     // These became infinite on the way. A type with no infinity has counted them already.
     if (from == DType::F64 && target.has_infinity) {
-      overflows += dispatch<count_beyond_float>(isa, next_in, block);
+      losses.overflows += dispatch<count_beyond_float>(isa, next_in, block);
+    }
+    if (from == DType::F64 && to != DType::F8_E8M0) {
+      losses.underflows += dispatch<count_below_float>(isa, next_in, block);
     }
   }
-  return overflows;
+  return losses;
 }
 
 }  // namespace anyweights::kernels

@@ -11,9 +11,16 @@ namespace anyweights::kernels {
 /// True of the floating types of 8 bits or more.
 bool is_castable(DType dtype);
 
-/// Converts `count` elements between castable types, and returns how many overflowed.
+struct CastLosses {
+  std::uint64_t overflows = 0;
+  std::uint64_t underflows = 0;  ///< Values that became zero.
+
+  bool operator==(const CastLosses&) const = default;
+};
+
+/// Converts `count` elements between castable types.
 /// The arrays need no alignment, and must not overlap.
-std::uint64_t cast(DType from, const std::byte* in, DType to, std::byte* out, std::size_t count,
-                   Isa isa = best_isa());
+CastLosses cast(DType from, const std::byte* in, DType to, std::byte* out, std::size_t count,
+                Isa isa = best_isa());
 
 }  // namespace anyweights::kernels

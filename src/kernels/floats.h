@@ -62,6 +62,8 @@ struct Minifloat {
   static constexpr bool kFnuz = beyond == Beyond::nan;
   static constexpr std::uint32_t kLargest = kIeee ? kInfinity - 1 : kOnes - (kFnuz ? 0 : 1);
   static constexpr std::uint32_t kNan = kFnuz ? kSign : kOnes;
+  /// The bits of the largest float that rounds to zero.
+  static constexpr std::uint32_t kVanishing = f32::power_of_two(-bias - mantissa_bits);
   static constexpr std::uint32_t kTooLarge = kLargest + (beyond == Beyond::saturate ? 0 : 1);
 
   static float decode(Bits bits) {
@@ -104,6 +106,8 @@ using E4M3Fnuz = Minifloat<std::uint8_t, 4, 3, 8, Beyond::nan>;
 struct Bfloat {
   using Bits = std::uint16_t;
 
+  static constexpr std::uint32_t kVanishing = 0x8000;
+
   static float decode(Bits bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
 
   static Encoded<Bits> encode(float value) {
@@ -121,6 +125,7 @@ struct E8M0 {
   using Bits = std::uint8_t;
 
   static constexpr std::uint32_t kNan = 0xFF;
+  static constexpr std::uint32_t kVanishing = 0;
   static constexpr std::uint32_t kHalf = 1U << (f32::kMantissaBits - 1);
 
   static float decode(Bits bits) {
@@ -140,6 +145,8 @@ struct E8M0 {
 /// Here the narrowing is `decode`. Torch too takes every narrower type by way of float.
 struct Double {
   using Bits = double;
+
+  static constexpr std::uint32_t kVanishing = 0;
 
   static float decode(Bits bits) { return static_cast<float>(bits); }
   static Encoded<Bits> encode(float value) { return {value, 0}; }

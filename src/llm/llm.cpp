@@ -48,7 +48,8 @@ int pooling_id(const FolderReader& folder, const std::string& member) {
 }
 
 // What sentence-transformers does after the model.
-void write_pooling(const FolderReader& folder, Metadata& metadata) {
+std::optional<double> pooling_of(const FolderReader& folder) {
+  std::optional<double> pooling;
   for (const Json& module : folder.json("modules.json").items()) {
     const std::string_view type = module["type"].text().value_or("");
     if (type.ends_with(".Transformer") || type.ends_with(".Normalize")) continue;
@@ -59,8 +60,9 @@ void write_pooling(const FolderReader& folder, Metadata& metadata) {
           "without modules.json the model converts, and gives an embedding for each token.");
     }
     const std::string member = join_path(module["path"].text().value_or(""), "config.json");
-    set_own(metadata, "pooling_type", DType::U32, pooling_id(folder, member));
+    pooling = pooling_id(folder, member);
   }
+  return pooling;
 }
 
 void write_table_sizes(Checkpoint& model) {
@@ -116,6 +118,7 @@ Checkpoint to_gguf(Checkpoint weights, const std::string& pre_tokenizer) {
   schemes::refuse_packed_weights(weights, json["quantization_config"]);
   const Config config(folder.path_of("config.json"), json);
   Checkpoint model = settings_of(config);
+  const std::optional<double> pooling = pooling_of(folder);
   schemes::apply_scales(weights, json["quantization_config"]);
   const Translation translation = to_gguf_tensors(weights.tensors, config);
   translation.require_whole(weights.path, config.architecture());
@@ -130,7 +133,7 @@ Checkpoint to_gguf(Checkpoint weights, const std::string& pre_tokenizer) {
   model.notes = std::move(weights.notes);
   if (!translation.left_out.empty()) model.notes.add(left_out_note(translation));
   write_table_sizes(model);
-  write_pooling(folder, model.metadata);
+  if (pooling) set_own(model.metadata, "pooling_type", DType::U32, *pooling);
   write_tokenizer(folder, config, model.at(kEmbedding).shape[0], pre_tokenizer, model);
   return model;
 }

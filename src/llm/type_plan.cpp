@@ -47,11 +47,12 @@ void require_makeable(DType dtype, std::string_view name) {
 void check_gguf_options(const ConvertOptions& options, bool writes_gguf) {
   const auto& [quantize, pure, tensor_types, imatrix, pre_tokenizer] = options.gguf;
   if (!writes_gguf) {
-    if (quantize.empty() && !pure && tensor_types.empty() && imatrix.empty() &&
-        pre_tokenizer.empty())
+    const bool has_blocks = std::ranges::any_of(tensor_types, is_block_type, &TensorType::dtype);
+    if (quantize.empty() && !pure && !has_blocks && imatrix.empty() && pre_tokenizer.empty())
       return;
-    throw misuse(option("quantize") + " and the options that go with it are for GGUF",
-                 "end the output's name in .gguf.");
+    throw misuse(
+        option("quantize") + ", its block types and the options that go with it are for GGUF",
+        "end the output's name in .gguf.");
   }
   if (!quantize.empty()) find_mix(quantize);
   for (const TensorType& rule : tensor_types) require_makeable(rule.dtype, info(rule.dtype).name);

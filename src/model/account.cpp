@@ -1,5 +1,7 @@
 #include "model/account.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <set>
 
@@ -8,10 +10,25 @@
 #include "core/names.h"
 #include "core/text.h"
 #include "formats/common/non_models.h"
+#include "formats/python_objects/unread.h"
 #include "model/folder.h"
+#include "model/variants.h"
 
 namespace anyweights {
 namespace {
+
+constexpr std::size_t kMostFilesNamed = 16;
+
+// It looks no deeper, since a folder of data may be vast.
+bool folder_may_hold_weights(const Folder& folder) {
+  try {
+    return std::ranges::any_of(folder.list(), may_hold_weights) || !folder.subfolders().empty();
+  } catch (const Error&) {
+    return true;  // It may not be listed.
+  }
+}
+
+}  // namespace
 
 bool may_hold_weights(const std::string& member) {
   constexpr std::string_view kDocuments =
@@ -21,19 +38,6 @@ bool may_hold_weights(const std::string& member) {
   return !name.starts_with('.') && !is_sidecar(name) && !name.starts_with("events.out.tfevents") &&
          name != "checkpoint" && (extension.empty() || !has_word(kDocuments, extension));
 }
-
-// It looks no deeper, since a folder of data may be vast.
-bool may_hold_weights(const Folder& folder) {
-  try {
-    return std::ranges::any_of(folder.list(),
-                               [](const auto& name) { return may_hold_weights(name); }) ||
-           !folder.subfolders().empty();
-  } catch (const Error&) {
-    return true;  // It may not be listed.
-  }
-}
-
-}  // namespace
 
 std::optional<std::string> weights_named_by_config(const Directory& directory,
                                                    const Limits& limits) {
@@ -53,7 +57,7 @@ std::vector<std::string> possible_weights_in(const Directory& directory) {
   if (const auto* folder = dynamic_cast<const Folder*>(&directory)) {
     for (const std::string& name : folder->subfolders()) {
       if (name.starts_with('.') || name == "__MACOSX" || name == "__pycache__") continue;
-      if (may_hold_weights(*folder->subfolder(name))) names.push_back(name + "/");
+      if (folder_may_hold_weights(*folder->subfolder(name))) names.push_back(name + "/");
     }
   }
   return names;
@@ -63,22 +67,79 @@ void account_for(const Directory& directory, Checkpoint& model) {
   // The subfolders that a part lies in count as read, as "data/" does for "data/0".
   std::set<std::string> read;
   for (const std::string& file : model.files) read.insert({file, parent_of(file)});
-  std::vector<std::string> names = possible_weights_in(directory);
-  std::erase_if(names,
-                [&](const auto& name) { return read.contains(join_path(directory.name(), name)); });
-  if (names.empty()) return;
+  const bool is_archive = dynamic_cast<const Archive*>(&directory) != nullptr;
+  for (std::string& name : possible_weights_in(directory)) {
+    if (read.contains(join_path(directory.name(), name))) continue;
+    if (is_archive)
+      model.unread.push_back({name, directory.open(name).bytes, UnreadBytes::Kind::beside});
+    model.passed_over.push_back(std::move(name));
+  }
+}
 
-  model.notes.add_loss(kFilesNotRead, "did not read " + quote_some(names, 8) +
+void account_for_members(const Archive& archive, const Format& format, Checkpoint& model) {
+  for (const auto& [name, bytes] : archive.unopened()) {
+    if (bytes->size() >= python::kShortestUnread && may_hold_weights(name) &&
+        !is_graph_member(format, name)) {
+      model.unread.push_back({name, bytes});
+    }
+  }
+}
+
+void account_for_state(Checkpoint& model, const Limits& limits) {
+  std::set<std::string> known;
+  for (const UnreadBytes& run : model.unread) known.insert(run.name);
+  for (UnreadBytes& run : python::unread_in_state(model, limits)) {
+    if (!known.contains(run.name)) model.unread.push_back(std::move(run));
+  }
+}
+
+bool is_adapter_file(const std::string& path) {
+  return base_name(path).starts_with("adapter_model.");
+}
+
+void note_passed_over(Checkpoint& model) {
+  const std::vector<std::string>& names = model.passed_over;
+  if (names.empty()) return;
+  model.notes.add_loss(kFilesNotRead, "did not read " + quote_some(names, kMostFilesNamed) +
                                           ", beside the model. Each may hold other weights.");
-  const auto adapter = std::ranges::find_if(
-      names, [](const std::string& name) { return base_name(name).starts_with("adapter_model."); });
-  if (adapter != names.end()) {
+  if (const auto adapter = std::ranges::find_if(names, is_adapter_file); adapter != names.end()) {
     model.notes.add_loss(
         "adapter_not_applied",
         quote(*adapter) +
             " is an adapter, and it is not applied: these are the weights of its base.");
   }
-  model.passed_over.insert(model.passed_over.end(), names.begin(), names.end());
+  const std::vector<std::string> variants = variants_among(names);
+  if (!variants.empty() && model.origin.kind == Origin::Kind::folder) {
+    model.notes.add("other_variants", fmt::format("it also has weights as {}, which {} opens.",
+                                                  quote_some(variants, kMostFilesNamed),
+                                                  option("variant", printable(variants.front()))));
+  }
+}
+
+void note_unread(Checkpoint& model) {
+  model.notes.drop(kBytesNotRead);
+  std::vector<std::string> names;
+  std::uint64_t size = 0;
+  for (const auto& [name, data, kind] : model.unread) {
+    if (kind != UnreadBytes::Kind::in_model || data->size() < python::kShortestUnread) continue;
+    names.push_back(name.empty() ? "its top" : name);
+    size += data->size();
+  }
+  if (names.empty()) return;
+  model.notes.add(kBytesNotRead,
+                  fmt::format("did not read {} that are no tensor, and may be weights: {}.",
+                              human_bytes(size), quote_some(names, kMostFilesNamed)));
+}
+
+std::vector<Note> notes_on_what_was_not_read(const Checkpoint& model) {
+  std::vector<Note> notes = model.notes.all();
+  std::erase_if(notes, [](const Note& note) {
+    return !has_word(
+        "files_not_read bytes_not_read files_passed_over adapter_not_applied one_shard "
+        "parts_missing",
+        note.code());
+  });
+  return notes;
 }
 
 void drop_macos_metadata(Archive::Members& members) {

@@ -1,4 +1,4 @@
-// Which files of a folder or an archive are its model, and which were passed over.
+// What was passed over: files of a folder, members of an archive, and runs of bytes in a state.
 #pragma once
 
 #include <optional>
@@ -6,11 +6,13 @@
 #include <vector>
 
 #include "anyweights/checkpoint.h"
+#include "formats/format.h"
 #include "io/directory.h"
 
 namespace anyweights {
 
 constexpr const char* kFilesNotRead = "files_not_read";
+constexpr const char* kBytesNotRead = "bytes_not_read";
 
 /// The key of config.json by which transformers loads another file than the usual one.
 constexpr const char* kWeightsKey = "transformers_weights";
@@ -19,11 +21,32 @@ constexpr const char* kWeightsKey = "transformers_weights";
 std::optional<std::string> weights_named_by_config(const Directory& directory,
                                                    const Limits& limits);
 
+/// Whether a file of this name is not known to be something else.
+bool may_hold_weights(const std::string& member);
+
 /// All that is not known to be something else. Subfolders end in a slash.
 std::vector<std::string> possible_weights_in(const Directory& directory);
 
-/// Fills in `Checkpoint::passed_over` and its notes, for a model that was found in `directory`.
+/// Fills in `Checkpoint::passed_over`, for a model that was found in `directory`.
 void account_for(const Directory& directory, Checkpoint& model);
+
+// These add to `Checkpoint::unread`.
+
+/// For a model that `format` has just read from `archive`.
+void account_for_members(const Archive& archive, const Format& format, Checkpoint& model);
+
+/// Before its state is dropped or handed out.
+void account_for_state(Checkpoint& model, const Limits& limits);
+
+void note_passed_over(Checkpoint& model);
+
+/// Takes the place of any earlier such note.
+void note_unread(Checkpoint& model);
+
+/// Those of the model's notes that say so.
+std::vector<Note> notes_on_what_was_not_read(const Checkpoint& model);
+
+bool is_adapter_file(const std::string& path);
 
 /// Leaves out the members that macOS adds to a zip.
 void drop_macos_metadata(Archive::Members& members);

@@ -1,5 +1,8 @@
 #include "model/detect.h"
 
+#include "codecs/tar.h"
+#include "codecs/zip.h"
+#include "codecs/zip_format.h"
 #include "core/errors.h"
 #include "io/compression.h"
 
@@ -30,6 +33,17 @@ void check_archive_depth(const std::string& file, int wrappers) {
   constexpr int kMostWrappers = 6;
   if (wrappers <= kMostWrappers) return;
   throw unsupported(file, "lies inside too many archives", "unpack it first.");
+}
+
+Wrapper wrapper_of(const ModelFile& file) {
+  if (looks_like_zip(file.head)) return Wrapper::zip;
+  if (looks_like_tar(file.head)) return Wrapper::tar;
+  if (compression_of(file.head)) return Wrapper::compression;
+  // Where looking at the end is costly, there must be a sign of a zip near the start.
+  const Bytes::Traits traits = file.bytes->traits();
+  const bool may_look = (!traits.remote && !traits.forward_only) ||
+                        file.head.find(zip::signature::kLocalHeader) != std::string::npos;
+  return may_look && ends_like_zip(*file.bytes) ? Wrapper::zip : Wrapper::none;
 }
 
 }  // namespace anyweights

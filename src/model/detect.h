@@ -33,4 +33,9 @@ ModelFile unpacked(const ModelFile& file, const Limits& limits, const UnpackBudg
 /// Throws if `file` is the innermost of too many archives and compressed files.
 void check_archive_depth(const std::string& file, int wrappers);
 
+enum class Wrapper : std::uint8_t { none, zip, tar, compression };
+
+/// For a file that is in no format.
+Wrapper wrapper_of(const ModelFile& file);
+
 }  // namespace anyweights

@@ -65,17 +65,20 @@ class PinnedFolder final : public LocalFolder {
   std::map<std::string, Source> pinned_;
 };
 
-// Its files, and those of subfolders that hold nothing but sidecars. Other subfolders are other
-// models, and go to `left`.
-std::vector<std::string> members_of(const Folder& folder, const std::string& output,
-                                    std::vector<std::string>& left) {
+// Its files, and those of its parts and of subfolders that hold nothing but sidecars. Other
+// subfolders are other models, and go to `left`.
+std::vector<std::string> members_of(const Folder& folder, std::span<const ModelPart> parts,
+                                    const std::string& output, std::vector<std::string>& left) {
   std::vector<std::string> members = visible(folder.list());
   for (const std::string& name : visible(folder.subfolders())) {
     const std::shared_ptr<const Folder> subfolder = folder.subfolder(name);
     if (is_same_file(subfolder->name(), output)) continue;
     const std::vector<std::string> inside = visible(subfolder->list());
-    if (std::ranges::all_of(inside, is_sidecar) && visible(subfolder->subfolders()).empty()) {
+    const std::vector<std::string> below = visible(subfolder->subfolders());
+    if (std::ranges::count(parts, name + "/", &ModelPart::folder) > 0 ||
+        (std::ranges::all_of(inside, is_sidecar) && below.empty())) {
       for (const std::string& file : inside) members.push_back(join_path(name, file));
+      for (const std::string& other : below) left.push_back(join_path(name, other) + "/");
     } else {
       left.push_back(name + "/");
     }
@@ -90,7 +93,7 @@ std::vector<OutputFile> unchanged_sidecars(const Checkpoint& model, const ModelF
   std::vector<OutputFile> files;
   std::vector<std::string> left;
   std::vector<std::string> escaping;
-  for (const std::string& member : members_of(folder, to, left)) {
+  for (const std::string& member : members_of(folder, model.parts, to, left)) {
     if (weights.contains(join_path(folder.name(), member)) || own.changes().contains(member))
       continue;
     if (!is_sidecar(base_name(member))) {

@@ -13,6 +13,7 @@
 namespace anyweights {
 
 constexpr const char* kConfigFile = "config.json";
+constexpr const char* kPipelineFile = "model_index.json";
 
 bool is_sidecar(const std::string& name);
 
@@ -21,6 +22,7 @@ bool is_sidecar(const std::string& name);
 ModelFolder pin_folder(const FileSystem& files, const std::string& path);
 
 /// The sidecars of `model`, bound for the folder `to`. Adds a note on all that stays behind.
+/// Those of its parts come along too.
 std::vector<OutputFile> sidecars_of(const Checkpoint& model, const std::string& to, Notes& notes);
 
 struct EditedConfig {

@@ -11,6 +11,7 @@
 #include "core/errors.h"
 #include "core/limits.h"
 #include "core/text.h"
+#include "model/account.h"
 
 namespace anyweights {
 namespace {
@@ -105,6 +106,8 @@ class Assembler {
 
   void add(const std::string& member, Checkpoint shard) {
     opened_.insert(member);
+    account_for_state(shard, options_.limits);
+    append(whole_.unread, shard.unread);
     whole_.format = shard.format;
     whole_.files.push_back(join_path(directory_.name(), member));
     for (Tensor& tensor : shard.tensors) {

@@ -60,6 +60,8 @@ std::string to_json(const ConvertReport& report) {
   write_tensors(json.end_array(), report.tensors);
   json.key("overflows").begin_object();
   for (const auto& [name, count] : report.overflows) json.key(name).integer(count);
+  json.end_object().key("underflows").begin_object();
+  for (const auto& [name, count] : report.underflows) json.key(name).integer(count);
   write_notes(json.end_object().key("lost").texts(report.lost), report.notes);
   return json.end_object().take();
 }

@@ -5,14 +5,13 @@
 #include <fmt/core.h>
 
 #include <cmath>
-#include <filesystem>
-#include <fstream>
 
 #include "anyweights/error_messages.h"
 #include "anyweights/json_writer.h"
 #include "anyweights/remote.h"
 #include "anyweights/text.h"
 #include "page.h"
+#include "report/replacing.h"
 
 namespace anyweights {
 namespace {
@@ -96,25 +95,32 @@ void write_scans(JsonWriter& json, std::span<const ScanReport> scans) {
   json.end_array();
 }
 
-// An empty file, or an earlier report, may go without `force`.
-bool is_expendable(const std::string& path) {
-  constexpr std::size_t kHead = 256;
-  if (std::error_code error; !std::filesystem::is_regular_file(path, error)) return false;
-  std::ifstream file(path, std::ios::binary);
-  std::string head(kHead, '\0');
-  head.resize(static_cast<std::size_t>(file.read(head.data(), kHead).gcount()));
-  return file.is_open() && (head.empty() || report::is_page(head));
+// A generous bound on the relative error that storing ordinary weights in `dtype` gives.
+double usual_error_of(DType dtype) {
+  const DTypeInfo& type = info(dtype);
+  const double bits = 8.0 * type.block_bytes / type.block_elements;
+  if (type.kind == DTypeInfo::Kind::quantized) return std::min(0.7, 6 * std::exp2(-bits));
+  if (type.kind != DTypeInfo::Kind::floating) return 0;
+  if (dtype == DType::F16) return 0x1p-10;
+  return bits <= 8 ? 0x1p-3 : bits <= 16 ? 0x1p-8 : 0x1p-23;
+}
+
+bool is_mere_rounding(const TensorDiff& pair) {
+  return pair.a.dtype != pair.b.dtype && std::isfinite(pair.max_error) &&
+         pair.relative_error <= usual_error_of(pair.a.dtype) + usual_error_of(pair.b.dtype);
 }
 
 void publish(const std::string& path, bool replace, std::string page) {
-  save_bytes(own_bytes(std::move(page)), path, {.force = replace || is_expendable(path)});
+  save_bytes(own_bytes(std::move(page)), path,
+             {.force = replace || report::is_expendable(path, report::is_page)});
 }
 
 }  // namespace
 
 ReportFile::ReportFile(std::string path, bool force) : path_(std::move(path)), replace_(force) {
   if (path_.empty()) throw misuse("the path of the report is empty");
-  save_bytes(own_bytes({}), path_, {.force = force || is_expendable(path_), .dry_run = true});
+  save_bytes(own_bytes({}), path_,
+             {.force = force || report::is_expendable(path_, report::is_page), .dry_run = true});
 }
 
 void ReportFile::write(const std::string& source, const Checkpoint& model,
@@ -146,10 +152,15 @@ void ReportFile::write(const DiffReport& report, const std::string& a, const std
       shown(json, tensor->name).text(info(tensor->dtype).name).integers(tensor->shape);
     json.text(name_of(pair.status)).integer(pair.mismatches);
     rounded(rounded(json, pair.max_error), pair.relative_error).real(pair.cosine);
-    shown(json, pair.transposed ? "once transposed" : pair.reason).end_array();
+    shown(json, pair.transposed ? "once transposed" : pair.reason)
+        .boolean(is_mere_rounding(pair))
+        .end_array();
   }
   shown(json.end_array().key("onlyInA"), report.only_in_a);
   shown(json.key("onlyInB"), report.only_in_b);
+  shown(json.key("otherBytes"), report.other_bytes);
+  shown(json.key("notCompared"), report.not_compared);
+  json.key("sizes").integers({report.bytes_of_a, report.bytes_of_b});
   shown(json.key("notes"), report.notes);
   publish(path_, replace_, report::assemble("diff", json.end_object().take()));
 }

@@ -8,6 +8,7 @@
 #include "core/names.h"
 #include "core/text.h"
 #include "llm/type_plan.h"
+#include "transform/reshape.h"
 #include "views/blocks.h"
 
 namespace anyweights {
@@ -44,7 +45,7 @@ Checkpoint dequantize(Checkpoint checkpoint) {
 }
 
 Checkpoint plain_tensors(Checkpoint checkpoint, const Selection& selection, bool as_reals) {
-  checkpoint = select(std::move(checkpoint), selection);
+  checkpoint = select(with_true_shapes(std::move(checkpoint)), selection);
   if (as_reals) checkpoint = dequantize(std::move(checkpoint));
   return spell_out_quantization(std::move(checkpoint));
 }
@@ -62,7 +63,7 @@ TensorType TensorType::parse(std::string_view rule) {
                  "as in '*.ffn_down.weight=Q6_K'.");
   }
   const DType dtype = parse_dtype(rule.substr(equals + 1)).value_or(DType::UNKNOWN);
-  llm::require_makeable(dtype, rule.substr(equals + 1));
+  if (!is_cast_target(dtype)) llm::require_makeable(dtype, rule.substr(equals + 1));
   return {std::string(rule.substr(0, equals)), dtype};
 }
 

@@ -11,6 +11,9 @@
 #include "core/errors.h"
 #include "core/names.h"
 #include "core/text.h"
+#include "model/account.h"
+#include "model/parts.h"
+#include "transform/reshape.h"
 
 namespace anyweights {
 namespace {
@@ -107,6 +110,11 @@ void filter(Checkpoint& checkpoint, const Keep& keep) {
   }
   checkpoint.tensors = std::move(tensors);
   checkpoint.extras = std::move(extras);
+  std::vector<UnreadBytes> unread;
+  for (UnreadBytes& run : checkpoint.unread) {
+    if (run.kind != UnreadBytes::Kind::beside && keep(run.name)) unread.push_back(std::move(run));
+  }
+  checkpoint.unread = std::move(unread);
 }
 
 // Whether there was anything under `root`. If not, nothing changes.
@@ -116,6 +124,7 @@ bool take_root(Checkpoint& checkpoint, const std::string& root) {
   // The names of HDF5 and TensorFlow nest with slashes.
   if (prefix != root && std::ranges::none_of(checkpoint.tensors, under_root)) prefix.back() = '/';
   if (std::ranges::none_of(checkpoint.tensors, under_root)) return false;
+  narrow_to_part(checkpoint, prefix);
   filter(checkpoint, [&](std::string& name) {
     if (!name.starts_with(prefix)) return false;
     name.erase(0, prefix.size());
@@ -199,6 +208,8 @@ void select_in(std::span<Checkpoint> checkpoints, const Selection& selection) {
     if (!rename.empty()) apply_renames(checkpoint, rename);
     checkpoint.state = nullptr;  // It describes the file as it was saved.
     checkpoint.weights_root.reset();
+    checkpoint.passed_over.clear();
+    note_unread(checkpoint);
   }
 }
 
@@ -219,7 +230,7 @@ Checkpoint select(Checkpoint checkpoint, const Selection& selection) {
 
 std::pair<Checkpoint, Checkpoint> select_both(Checkpoint a, Checkpoint b,
                                               const Selection& selection) {
-  std::array both = {std::move(a), std::move(b)};
+  std::array both = {with_true_shapes(std::move(a)), with_true_shapes(std::move(b))};
   select_in(both, selection);
   return {std::move(both[0]), std::move(both[1])};
 }

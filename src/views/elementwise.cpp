@@ -82,13 +82,14 @@ class Unpacked final : public BlockView {
 
 }  // namespace
 
-BytesPtr cast_view(BytesPtr source, DType from, DType to, OverflowCounter overflows) {
+BytesPtr cast_view(BytesPtr source, DType from, DType to, std::shared_ptr<CastCounts> counts) {
   if (from == to) return source;
   const std::size_t out_bytes = info(to).block_bytes;
-  auto convert = [=, counter = std::move(overflows)](const std::byte* in,
-                                                     std::span<std::byte> out) {
-    const std::uint64_t count = kernels::cast(from, in, to, out.data(), out.size() / out_bytes);
-    if (counter && count > 0) *counter += count;
+  auto convert = [=, counter = std::move(counts)](const std::byte* in, std::span<std::byte> out) {
+    const auto [overflows, underflows] =
+        kernels::cast(from, in, to, out.data(), out.size() / out_bytes);
+    if (counter && overflows > 0) counter->overflows += overflows;
+    if (counter && underflows > 0) counter->underflows += underflows;
   };
   return std::make_shared<Resized>(source, info(from).block_bytes, out_bytes, std::move(convert));
 }

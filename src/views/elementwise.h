@@ -12,10 +12,13 @@
 
 namespace anyweights {
 
-using OverflowCounter = std::shared_ptr<std::atomic<std::uint64_t>>;
+struct CastCounts {
+  std::atomic<std::uint64_t> overflows = 0;
+  std::atomic<std::uint64_t> underflows = 0;
+};
 
-/// Each read adds the values that overflowed in it to `overflows`, unless that is null.
-BytesPtr cast_view(BytesPtr source, DType from, DType to, OverflowCounter overflows = {});
+/// Each read adds the values that were lost in it to `counts`, unless that is null.
+BytesPtr cast_view(BytesPtr source, DType from, DType to, std::shared_ptr<CastCounts> counts = {});
 
 /// `source`, with `change` applied to each run of whole blocks that is read.
 BytesPtr changed(const BytesPtr& source, DType dtype,

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <numeric>
 #include <ranges>
 
 #include "core/checked.h"
 #include "kernels/gather.h"
-#include "views/block_view.h"
+#include "views/restaged.h"
 
 namespace anyweights {
 namespace {
@@ -56,13 +57,13 @@ void for_each_index(std::span<const Axis> axes, std::int64_t in, std::byte* out,
   }
 }
 
-class Strided final : public BlockView {
+class Strided final : public Rearranged {
  public:
   Strided(BytesPtr source, std::size_t element_bytes, std::int64_t start, std::vector<Axis> axes,
           Reach reach)
-      : BlockView(std::move(source),
-                  static_cast<std::uint64_t>(axes.front().count * axes.front().out_stride),
-                  element_bytes),
+      : Rearranged(std::move(source),
+                   static_cast<std::uint64_t>(axes.front().count * axes.front().out_stride),
+                   element_bytes),
         start_(start),
         axes_(std::move(axes)),
         reach_(reach) {}
@@ -75,7 +76,78 @@ class Strided final : public BlockView {
     return traits;
   }
 
+  Shape dimensions() const override {
+    Shape shape;
+    for (const Axis axis : axes_) shape.push_back(static_cast<std::uint64_t>(axis.count));
+    return shape;
+  }
+
+  double cost_of(std::uint64_t /*offset*/, std::uint64_t size) const override {
+    const Traits stored = source().traits();
+    const auto call = static_cast<double>(stored.remote ? reach_.gap : kGapOfASystemCall);
+    auto stretch = static_cast<double>(block_bytes());
+    double stretches = 1;
+    for (const std::size_t i : densest_first()) {
+      const std::int64_t needed = ((static_cast<std::int64_t>(size) - 1) / axes_[i].out_stride) + 1;
+      const auto count = static_cast<double>(std::min(axes_[i].count, needed));
+      const auto stride = static_cast<double>(std::abs(axes_[i].in_stride));
+      if (stored.forward_only || stride <= stretch + static_cast<double>(reach_.gap)) {
+        stretch += (count - 1) * stride;
+      } else {
+        stretches *= count;
+      }
+    }
+    return (stretches * (stretch + call)) - call;
+  }
+
+  // From a file, stretches of some pages are cheap, and leave room for long ones in the array too.
+  Shape tile_shape(std::uint64_t bytes) const override {
+    constexpr std::uint64_t kCheapStretch = 16 << 10;
+    std::uint64_t elements = (is_costly_to_repeat() ? bytes : kCheapStretch) / block_bytes();
+    Shape tile = dimensions();
+    for (const std::size_t i : densest_first()) {
+      tile[i] = std::min(tile[i], elements);
+      elements /= tile[i];
+    }
+    return widened(tile, bytes);
+  }
+
+  std::int64_t place_of(const Shape& start) const override {
+    std::int64_t place = start_;
+    for (std::size_t i = 0; i < axes_.size(); ++i) {
+      place += static_cast<std::int64_t>(start[i]) * axes_[i].in_stride;
+    }
+    return place;
+  }
+
+  BytesPtr in_stored_order() const override {
+    const auto element = static_cast<std::int64_t>(block_bytes());
+    Layout layout{{}, {}, static_cast<std::uint64_t>(start_ / element)};
+    for (const std::size_t i : densest_first()) {
+      layout.shape.insert(layout.shape.begin(), static_cast<std::uint64_t>(axes_[i].count));
+      layout.strides.insert(layout.strides.begin(), axes_[i].in_stride / element);
+    }
+    return strided(shared_source(), block_bytes(), layout);
+  }
+
+  void read_tile(const Shape& start, const Shape& shape, std::span<std::byte> out) const override {
+    Box box{place_of(start), out.data(), axes_};
+    auto stride = static_cast<std::int64_t>(block_bytes());
+    for (std::size_t i = shape.size(); i-- > 0; stride *= box.axes[i].count) {
+      box.axes[i] = {static_cast<std::int64_t>(shape[i]), axes_[i].in_stride, stride};
+    }
+    Scratch scratch;
+    read_box(std::move(box), scratch);
+  }
+
  private:
+  std::vector<std::size_t> densest_first() const {
+    std::vector<std::size_t> order(axes_.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {}, [&](std::size_t i) { return std::abs(axes_[i].in_stride); });
+    return order;
+  }
+
   void fetch_blocks(std::uint64_t first, std::span<std::byte> out) const override {
     Scratch scratch;
     read_range(axes_, start_, static_cast<std::int64_t>(first * block_bytes()), out, scratch);
@@ -228,7 +300,10 @@ BytesPtr strided(BytesPtr source, std::size_t element_bytes, const Layout& layou
     return subrange(std::move(source), start, static_cast<std::uint64_t>(axes[0].count * element));
   }
   const Reach reach = source->traits().remote ? kRemoteReach : Reach{widest_gap, kScratchBytes};
-  return std::make_shared<Strided>(std::move(source), element_bytes, start, std::move(axes), reach);
+  const auto view = std::make_shared<Strided>(source, element_bytes, start, std::move(axes), reach);
+  // What is broadcast could fill the disk from a few bytes.
+  const bool is_worth_a_copy = source->resident() == nullptr && view->size() <= source->size();
+  return is_worth_a_copy ? restaged(view) : view;
 }
 
 }  // namespace anyweights

@@ -30,7 +30,7 @@ constexpr std::int64_t kGapOfASystemCall = 2048;
 ///
 /// A read fetches only the stretches of `source` that it needs, bridging the gaps of up to
 /// `widest_gap` bytes, and works in a few hundred kilobytes whatever the layout. From a server,
-/// where each read is a request, both numbers are megabytes.
+/// where each read is a request, both numbers are megabytes. See also restaged.h.
 BytesPtr strided(BytesPtr source, std::size_t element_bytes, const Layout& layout,
                  std::int64_t widest_gap = kGapOfASystemCall);
 

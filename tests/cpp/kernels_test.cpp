@@ -24,12 +24,12 @@ const std::byte* raw(const auto& container) {
   return reinterpret_cast<const std::byte*>(container.data());
 }
 
-std::pair<std::string, std::uint64_t> cast_with(Isa isa, DType from, const std::byte* in, DType to,
-                                                std::size_t count) {
+std::pair<std::string, kernels::CastLosses> cast_with(Isa isa, DType from, const std::byte* in,
+                                                      DType to, std::size_t count) {
   std::string out(count * info(to).block_bytes, '\0');
-  const auto overflows =
+  const auto losses =
       kernels::cast(from, in, to, reinterpret_cast<std::byte*>(out.data()), count, isa);
-  return {out, overflows};
+  return {out, losses};
 }
 
 TEST(Cast, GivesTheSameBytesOnEveryInstructionSet) {
@@ -57,7 +57,7 @@ TEST(Cast, BringsEveryNarrowNumberBackFromFloat) {
       if (std::isnan(wide)) continue;
       ASSERT_EQ(
           kernels::cast(DType::F32, wide_bytes, narrow, reinterpret_cast<std::byte*>(&back), 1),
-          0U);
+          kernels::CastLosses());
       ASSERT_EQ(back, code) << info(narrow).name;
     }
   }
@@ -67,12 +67,30 @@ TEST(Cast, CountsEachOverflowOnceAndNoNan) {
   const std::vector<double> in = {1, 464, 465, 65519, -65520, 3.4e38, 1e300, HUGE_VAL, NAN};
   for (const Isa isa : kernels::supported_isas()) {
     const auto overflows = [&](DType to) {
-      return cast_with(isa, DType::F64, raw(in), to, in.size()).second;
+      return cast_with(isa, DType::F64, raw(in), to, in.size()).second.overflows;
     };
     EXPECT_EQ(overflows(DType::F32), 1U);
     EXPECT_EQ(overflows(DType::BF16), 2U);
     EXPECT_EQ(overflows(DType::F16), 3U);
     EXPECT_EQ(overflows(DType::F8_E4M3), 6U);
+  }
+}
+
+TEST(Cast, CountsTheValuesThatBecomeZero) {
+  std::vector<double> in = {0.0, -0.0, NAN, HUGE_VAL};
+  for (int power = -160; power <= 0; ++power) {
+    for (const double factor : {1.0, -1.0, 1.0000001, 0.99})
+      in.push_back(std::ldexp(factor, power));
+  }
+  for (const DType to : castable_types()) {
+    for (const Isa isa : kernels::supported_isas()) {
+      const auto [narrow, losses] = cast_with(isa, DType::F64, raw(in), to, in.size());
+      std::vector<double> back(in.size());
+      kernels::cast(to, raw(narrow), DType::F64, reinterpret_cast<std::byte*>(back.data()),
+                    in.size());
+      const auto zeros = std::ranges::count(back, 0.0);
+      EXPECT_EQ(losses.underflows, std::max<std::ptrdiff_t>(zeros - 2, 0)) << info(to).name;
+    }
   }
 }
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import torch.distributed as dist
 
 from anyweights import ConvertReport, Error, _core, _options
-from anyweights._operations import lost_values
+from anyweights._losses import lost_values
 from anyweights.distributed._converting import team_of
 from anyweights.distributed._shares import default_threads
 
@@ -63,7 +63,7 @@ def _print_report(written: _core.ConvertReport, given: argparse.Namespace) -> No
             print(f"  {size:>17,}  {path}")
     for note in report.notes:
         print(f"note: {note}", file=sys.stderr)
-    for loss in lost_values(report, given.dtype and given.dtype[-1]):
+    for loss in lost_values(written, given.dtype and given.dtype[-1]):
         print(f"warning: {loss}", file=sys.stderr)
 
 

@@ -3,21 +3,35 @@
 #include <optional>
 #include <vector>
 
+#include "io/prefetch.h"
+
 namespace anyweights::hdf5 {
 namespace {
 
 constexpr std::string_view kNode = "a B-tree node";
 
+void prefetch_children(const File& file, Fields entries, std::uint64_t key_bytes) {
+  std::vector<std::uint64_t> children;
+  while (entries.remaining() > 0) {
+    entries.skip(key_bytes);
+    children.push_back(entries.address());
+  }
+  prefetch(children.size(),
+           [&](std::size_t i) { read_string(*file.source().bytes, children[i], 1); });
+}
+
 void walk_old_node(File& file, std::uint64_t address, std::optional<std::uint64_t> wanted_level,
                    std::uint64_t key_bytes, const VisitEntry& visit) {
   const std::uint64_t head_bytes = 8 + (2 * file.widths().address);
   Fields head = file.read(address, head_bytes, kNode, "TREE");
-  head.skip(1);
+  const bool is_of_group = head.u8() == 0;  // The leaves of any other point to values.
   const std::uint64_t level = head.u8();
   const std::uint64_t count = head.u16();
   if (wanted_level && level != *wanted_level) throw file.broken("a B-tree node is out of place");
   Fields entries =
       file.read(address + head_bytes, count * (key_bytes + file.widths().address), kNode);
+  if (file.is_on_server() && (is_of_group || level > 0))
+    prefetch_children(file, entries, key_bytes);
   while (entries.remaining() > 0) {
     const std::uint64_t entry = address + head_bytes + entries.position();
     Fields key = entries.part(key_bytes);

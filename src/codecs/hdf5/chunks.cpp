@@ -10,7 +10,7 @@
 
 #include "kernels/gather.h"
 #include "views/affine.h"
-#include "views/block_view.h"
+#include "views/restaged.h"
 #include "views/strided.h"
 
 namespace anyweights::hdf5 {
@@ -19,6 +19,14 @@ namespace {
 struct Box {
   Shape begin;
   Shape end;
+
+  Shape shape() const {
+    Shape extents = end;
+    for (std::size_t axis = 0; axis < extents.size(); ++axis) extents[axis] -= begin[axis];
+    return extents;
+  }
+
+  std::uint64_t count() const { return element_count(shape()).value_or(0); }
 };
 
 // Steps `cell` through a box in row-major order. False once it has been through all of it.
@@ -30,11 +38,11 @@ bool advance(Shape& cell, const Box& box) {
   return false;
 }
 
-class Chunked final : public BlockView {
+class Chunked final : public Rearranged {
  public:
   Chunked(Source file, ChunkGrid grid, std::string fill)
-      : BlockView(file.bytes, element_count(grid.space.shape).value_or(0) * fill.size(),
-                  fill.size()),
+      : Rearranged(file.bytes, element_count(grid.space.shape).value_or(0) * fill.size(),
+                   fill.size()),
         file_(std::move(file)),
         grid_(std::move(grid)),
         fill_(std::move(fill)),
@@ -54,6 +62,36 @@ class Chunked final : public BlockView {
     traits.scattered = true;
     traits.checksummed |= has_checksums();
     return traits;
+  }
+
+  Shape dimensions() const override { return grid_.space.shape; }
+
+  bool is_costly_to_repeat() const override {
+    return !grid_.filters.empty() || Rearranged::is_costly_to_repeat();
+  }
+
+  double cost_of(std::uint64_t offset, std::uint64_t size) const override {
+    constexpr double kVisit = 8 << 10;
+    double chunks = 0;
+    for (const Box& box : boxes_of(offset / fill_.size(), size / fill_.size())) {
+      chunks += static_cast<double>(cells_under(box).count());
+    }
+    if (!is_costly_to_repeat()) return (chunks * kVisit) + static_cast<double>(size);
+    return chunks * (kVisit + static_cast<double>(grid_.chunk_bytes));
+  }
+
+  Shape tile_shape(std::uint64_t bytes) const override {
+    Shape tile = grid_.chunk_shape;
+    for (std::size_t axis = 0; axis < tile.size(); ++axis) {
+      tile[axis] = std::min(tile[axis], grid_.space.shape[axis]);
+    }
+    return widened(tile, bytes);
+  }
+
+  void read_tile(const Shape& start, const Shape& shape, std::span<std::byte> out) const override {
+    Box box{start, start};
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) box.end[axis] += shape[axis];
+    read_box(box, out);
   }
 
  private:
@@ -90,33 +128,48 @@ class Chunked final : public BlockView {
     }
   }
 
+  std::vector<Box> boxes_of(std::uint64_t first, std::uint64_t count) const {
+    std::vector<Box> boxes;
+    for (std::uint64_t done = 0; done < count; done += boxes.back().count()) {
+      boxes.push_back(box_at(first + done, count - done));
+    }
+    return boxes;
+  }
+
+  Box cells_under(Box box) const {
+    for (std::size_t axis = 0; axis < counts_.size(); ++axis) {
+      box.begin[axis] /= grid_.chunk_shape[axis];
+      box.end[axis] = ((box.end[axis] - 1) / grid_.chunk_shape[axis]) + 1;
+    }
+    return box;
+  }
+
   void fetch_blocks(std::uint64_t first, std::span<std::byte> out) const override {
+    for (const Box& box : boxes_of(first, out.size() / fill_.size())) {
+      const std::size_t size = box.count() * fill_.size();
+      read_box(box, out.first(size));
+      out = out.subspan(size);
+    }
+  }
+
+  void read_box(const Box& box, std::span<std::byte> out) const {
     if (grid_.chunks.size() != element_count(counts_)) {
       for (std::size_t at = 0; at < out.size(); at += fill_.size()) {
         std::memcpy(&out[at], fill_.data(), fill_.size());
       }
     }
+    const std::vector<std::int64_t> strides = Layout::row_major(box.shape()).strides;
+    const Box cells = cells_under(box);
     Scratch scratch;
-    while (!out.empty()) {
-      const Box box = box_at(first, out.size() / fill_.size());
-      Box cells = box;
-      std::uint64_t elements = 1;
-      for (std::size_t axis = 0; axis < counts_.size(); ++axis) {
-        cells.begin[axis] /= grid_.chunk_shape[axis];
-        cells.end[axis] = ((box.end[axis] - 1) / grid_.chunk_shape[axis]) + 1;
-        elements *= box.end[axis] - box.begin[axis];
-      }
-      Shape cell = cells.begin;
-      do {
-        copy_from(cell, box, out.data(), scratch);
-      } while (advance(cell, cells));
-      first += elements;
-      out = out.subspan(elements * fill_.size());
-    }
+    Shape cell = cells.begin;
+    do {
+      copy_from(cell, box, strides, out.data(), scratch);
+    } while (advance(cell, cells));
   }
 
   // Copies what the chunk at `cell` has of `box`, whose first element belongs at `out`.
-  void copy_from(const Shape& cell, const Box& box, std::byte* out, Scratch& scratch) const {
+  void copy_from(const Shape& cell, const Box& box, std::span<const std::int64_t> strides,
+                 std::byte* out, Scratch& scratch) const {
     std::uint64_t place = 0;
     for (std::size_t axis = 0; axis < cell.size(); ++axis)
       place = (place * counts_[axis]) + cell[axis];
@@ -132,7 +185,7 @@ class Chunked final : public BlockView {
       const std::uint64_t begin = std::max(origin, box.begin[axis]);
       part.shape[axis] = std::min(origin + grid_.chunk_shape[axis], box.end[axis]) - begin;
       part.offset += (begin - origin) * static_cast<std::uint64_t>(part.strides[axis]);
-      axes[axis] = {static_cast<std::int64_t>(part.shape[axis]), stride, strides_[axis] * width};
+      axes[axis] = {static_cast<std::int64_t>(part.shape[axis]), stride, strides[axis] * width};
       out += static_cast<std::int64_t>(begin - box.begin[axis]) * axes[axis].out_stride;
     }
     const BytesPtr values =
@@ -160,7 +213,11 @@ class Chunked final : public BlockView {
 }  // namespace
 
 BytesPtr from_chunks(Source file, ChunkGrid grid, std::string fill) {
-  return std::make_shared<Chunked>(std::move(file), std::move(grid), std::move(fill));
+  // A large chunk is decoded as it is read, and what is mostly fill could fill the disk.
+  const std::uint64_t stored =
+      grid.chunk_bytes <= kSmallChunk ? grid.chunks.size() * grid.chunk_bytes : 0;
+  const auto array = std::make_shared<Chunked>(std::move(file), std::move(grid), std::move(fill));
+  return array->size() / 2 < stored ? restaged(array) : array;
 }
 
 }  // namespace anyweights::hdf5

@@ -142,6 +142,18 @@ Fields File::read_checked(std::uint64_t address, std::uint64_t size, std::string
   return fields;
 }
 
+bool File::is_on_server() const {
+  const Bytes::Traits traits = source_.bytes->traits();
+  return traits.remote && !traits.forward_only;
+}
+
+File File::for_scout() const {
+  constexpr std::uint64_t kMostScouted = 1 << 20;
+  File copy = *this;
+  copy.limits_.header_bytes = std::min(limits_.header_bytes, kMostScouted);
+  return copy;
+}
+
 Fields File::fields_of(std::string bytes, std::string_view what) const {
   return {{name(), own_bytes(std::move(bytes))}, std::string(what), widths_};
 }

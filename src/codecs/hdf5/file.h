@@ -85,6 +85,12 @@ class File {
   Fields read_checked(std::uint64_t address, std::uint64_t size, std::string_view what,
                       std::string_view signature = {});
 
+  /// Whether structures are worth asking for ahead, many at a time.
+  bool is_on_server() const;
+
+  /// A copy for another thread, which may read only a little.
+  File for_scout() const;
+
   Fields fields_of(std::string bytes, std::string_view what) const;
 
   /// Counts bytes of structure, or of text that is made from it.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "codecs/hdf5/btree.h"
 #include "codecs/hdf5/dataset.h"
@@ -9,6 +10,7 @@
 #include "codecs/hdf5/types.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "io/prefetch.h"
 
 namespace anyweights::hdf5 {
 namespace {
@@ -81,6 +83,46 @@ std::vector<Fields> compact_and_dense(File& file, const Header& header, Message 
   return messages;
 }
 
+std::vector<Link> links_in(File& file, const Header& header) {
+  std::vector<Link> links;
+  if (auto table = header.find(Message::symbol_table)) read_symbol_table(file, *table, links);
+  for (Fields& message : compact_and_dense(file, header, Message::link)) {
+    links.push_back(read_link(file, std::move(message)));
+  }
+  return links;
+}
+
+// Reads what the walk will need of one object.
+std::vector<Link> scout_object(File file, std::uint64_t address) {
+  const Header header(file, address);
+  GlobalHeap heap(file);
+  for (Fields& message : compact_and_dense(file, header, Message::attribute)) {
+    read_attribute(file, heap, std::move(message));
+  }
+  if (header.find(Message::layout)) read_dataset(file, header);
+  return links_in(file, header);
+}
+
+// Objects lie far apart, between their values. This visits those of a level all at once, so that a
+// server is waited for once for each level and not for each object.
+void scout(const File& file) {
+  std::set<std::uint64_t> seen = {file.root()};
+  for (std::vector<std::uint64_t> level = {file.root()}; !level.empty();) {
+    std::vector<std::vector<std::uint64_t>> below(level.size());
+    prefetch(level.size(), [&](std::size_t i) {
+      for (const Link& link : scout_object(file.for_scout(), level[i])) {
+        if (!link.kind && below[i].size() < kMostPrefetched) below[i].push_back(link.address);
+      }
+    });
+    level.clear();
+    for (const std::vector<std::uint64_t>& addresses : below) {
+      for (const std::uint64_t address : addresses) {
+        if (seen.size() < kMostPrefetched && seen.insert(address).second) level.push_back(address);
+      }
+    }
+  }
+}
+
 // A key under which "vars/2" comes before "vars/10": each run of digits follows its own length.
 std::string natural_key(std::string_view name) {
   constexpr std::string_view kDigits = "0123456789";
@@ -99,6 +141,7 @@ class Walker {
   Walker(const Source& source, const Limits& limits) : file_(source, limits), heap_(file_) {}
 
   std::vector<Object> run() {
+    if (file_.is_on_server()) scout(file_);
     visit({}, {{}, file_.root()}, 0);
     return std::move(objects_);
   }
@@ -143,13 +186,8 @@ class Walker {
   }
 
   std::map<std::string, Link> links_of(const Header& header) {
-    std::vector<Link> links;
-    if (auto table = header.find(Message::symbol_table)) read_symbol_table(file_, *table, links);
-    for (Fields& message : compact_and_dense(file_, header, Message::link)) {
-      links.push_back(read_link(file_, std::move(message)));
-    }
     std::map<std::string, Link> sorted;
-    for (const Link& link : links) {
+    for (const Link& link : links_in(file_, header)) {
       if (link.name.empty() || link.name.find('/') != std::string::npos ||
           !sorted.emplace(natural_key(link.name), link).second) {
         throw file_.broken("a group has an invalid or repeated name: " + quote(link.name));

@@ -8,6 +8,7 @@
 
 #include "codecs/pickle/pickle.h"
 #include "core/bytes.h"
+#include "core/names.h"
 #include "views/latin1.h"
 
 namespace anyweights::pickle {
@@ -107,6 +108,27 @@ Value* build_new_object(Arguments arguments, Arena& arena) {
       Value::Record{arguments[0], arena.tuple({arguments.begin() + 1, arguments.end()})});
 }
 
+// dill asks for Python's own types by name.
+Value* build_dill_type(Arguments arguments, Arena& arena) {
+  const std::string_view name = arguments.size() == 1 ? text_of(arguments[0]) : "";
+  if (!has_word("bytearray bytes dict frozenset list set tuple", name)) return nullptr;
+  return arena.make(Value::Symbol{join_name("builtins", name)});
+}
+
+// An older dill named a function as _get_attr(_import_module(module), name).
+Value* build_dill_attribute(Arguments arguments, Arena& arena) {
+  const auto* import = arguments.size() == 2 ? as<Value::Record>(arguments[0]) : nullptr;
+  if (import == nullptr ||
+      !has_word("dill._dill._import_module dill.dill._import_module", import->type())) {
+    return nullptr;
+  }
+  const std::string_view module = text_of(item(import->arguments, 0));
+  const std::string_view name = text_of(arguments[1]);
+  if (!module.starts_with("numpy.") || name.empty()) return nullptr;
+  arena.charge((module.size() + name.size()) / kKeyBytesPerObject);
+  return arena.make(Value::Symbol{join_name(module, name)});
+}
+
 struct Builder {
   std::string_view name;
   Value* (*build)(Arguments, Arena&);
@@ -126,6 +148,10 @@ constexpr auto kBuilders = std::to_array<Builder>({
     {"_codecs.encode", build_blob<BlobKind::bytes>},
     {"copyreg._reconstructor", build_instance},
     {"copyreg.__newobj__", build_new_object},
+    {"dill._dill._load_type", build_dill_type},
+    {"dill.dill._load_type", build_dill_type},
+    {"dill._dill._get_attr", build_dill_attribute},
+    {"dill.dill._get_attr", build_dill_attribute},
 });
 
 }  // namespace

@@ -344,7 +344,12 @@ class Machine {
   }
 
   void load_persistent(Value* id) {
-    if (!hooks_.persistent_load) throw malformed(cursor_, "refers to data outside of itself");
+    if (!hooks_.persistent_load) {
+      throw unsupported(cursor_.file(), "is a pickle that refers to data outside of itself",
+                        {"part_of_a_model",
+                         "if it came out of a PyTorch file, give that file, or the whole folder "
+                         "that it was unpacked to."});
+    }
     reuse(hooks_.persistent_load(id));
   }
 

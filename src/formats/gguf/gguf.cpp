@@ -67,6 +67,43 @@ Checkpoint read_parts(const ModelFile& any, ShardName name, const OpenOptions& o
   return whole;
 }
 
+// ComfyUI stores a tensor in rows of whole blocks, and its shape under a key.
+std::map<std::string, Shape> true_shapes(const Checkpoint& model) {
+  constexpr std::string_view kPrefix = "comfy.gguf.orig_shape.";
+  std::map<std::string, Shape> shapes;
+  for (const auto& [key, text, typed] : model.metadata.entries) {
+    if (!key.starts_with(kPrefix) || !typed || !typed->is_list) continue;
+    const auto take = [&]<class Size>(const std::vector<Size>& sizes) {
+      if constexpr (std::is_integral_v<Size>) {
+        shapes[key.substr(kPrefix.size())].assign(sizes.begin(), sizes.end());
+      }
+    };
+    std::visit(take, typed->items);
+  }
+  return shapes;
+}
+
+void note_true_shapes(Checkpoint& model, const std::string& file, const Limits& limits) {
+  const std::map<std::string, Shape> shapes = true_shapes(model);
+  std::vector<std::string> names;
+  for (const Tensor& tensor : model.tensors) {
+    const auto found = shapes.find(tensor.name);
+    if (found == shapes.end() || found->second == tensor.shape) continue;
+    check_rank_limit(file, found->second.size(), limits);
+    if (element_count(found->second) != element_count(tensor.shape)) {
+      model.notes.add("true_shape_ignored", "ComfyUI's shape for " + quote(tensor.name) +
+                                                " has another number of elements, and is ignored.");
+    } else {
+      names.push_back(tensor.name);
+    }
+  }
+  if (names.empty()) return;
+  model.notes.add("stored_reshaped",
+                  "as ComfyUI's convention has it, some tensors are stored in other shapes than "
+                  "their own, which they have everywhere but in GGUF: " +
+                      quote_some(names) + ".");
+}
+
 Checkpoint read(const ModelFile& file, const OpenOptions& options) {
   Checkpoint checkpoint = read_one(file, options);
   if (const std::uint64_t count = find_count(checkpoint.metadata, kSplitCountKey).value_or(0);
@@ -83,6 +120,7 @@ Checkpoint read(const ModelFile& file, const OpenOptions& options) {
   for (const auto key : {kSplitNumberKey, kSplitCountKey, kSplitTensorsKey}) {
     checkpoint.metadata.erase(key);
   }
+  note_true_shapes(checkpoint, file.name, options.limits);
   return checkpoint;
 }
 
@@ -93,6 +131,7 @@ Format format() {
       .info = {"gguf", "llama.cpp models, quantized or not, whole or split", {".gguf"}, true},
       .probe_file = [](const ModelFile& file) { return file.head.starts_with(kMagic); },
       .read_file = read,
+      .true_shapes = true_shapes,
       .shards = {.read_file_gathers = true},
       .write = {.lay_out = write, .holds = [](DType dtype) { return id_of(dtype).has_value(); }},
       .patch = {.list_copies = copy_model},

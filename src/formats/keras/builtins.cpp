@@ -55,6 +55,9 @@ constexpr std::string_view kOtherClasses =
     "TernaryQuantizationConfig TopKCategoricalAccuracy TrueNegatives TruePositives "
     "TruncatedNormal Tversky UnitNorm VarianceScaling Zeros";
 
+constexpr std::string_view kOptimizers =
+    "Adadelta Adafactor Adagrad Adam AdamW Adamax Ftrl Lion Nadam RMSprop SGD";
+
 // Not classes, but the way in which values are written that JSON lacks.
 constexpr std::string_view kValueTags =
     "TensorShape __bytes__ __ellipsis__ __keras_tensor__ __numpy__ __slice__ __tensor__ "
@@ -103,6 +106,10 @@ std::string without_rank(std::string name) {
 bool is_plain_class(std::string_view module, std::string_view name) {
   if (has_word(kOperationModules, module)) {
     return !name.empty() && name.front() >= 'A' && name.front() <= 'Z';
+  }
+  // Keras 2.11 to 2.13 registered their own optimizers as a user would.
+  if (constexpr std::string_view kCustom = "Custom>"; name.starts_with(kCustom)) {
+    return is_within_keras(module) && has_word(kOptimizers, name.substr(kCustom.size()));
   }
   return is_within_keras(module) && (has_word(kValueTags, name) || has_word(kOtherClasses, name) ||
                                      has_word(kLayers, without_rank(std::string(name))));

@@ -85,7 +85,9 @@ class ObjectScanner {
       return report(join_name(module_, class_name_), kNamedClass,
                     known ? Finding::Kind::framework_code : Finding::Kind::code);
     }
-    if (!registered_.empty() && registered_ != class_name_) {
+    if (!registered_.empty() && registered_ != class_name_ &&
+        !(registered_ == "Custom>" + std::string(class_name_) &&
+          is_plain_class(module_, registered_))) {
       report(std::string(registered_), "a registered class that its configuration names");
     }
   }

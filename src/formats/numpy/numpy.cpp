@@ -68,20 +68,6 @@ bool is_archive(const Directory& directory) {
          std::ranges::all_of(members, [](const auto& name) { return name.ends_with(kExtension); });
 }
 
-Value* read_members(const Directory& directory, torch::Rebuilder& rebuilder) {
-  Arena& arena = rebuilder.arena();
-  Value::Map arrays;
-  for (std::string name : directory.list()) {
-    const Source source = directory.open(name);
-    const bool is_array = name.ends_with(kExtension);
-    if (is_array) name.resize(name.size() - kExtension.size());
-    Value* value =
-        is_array ? read_arrays(source, rebuilder) : arena.make(Value::Blob{.data = source.bytes});
-    arrays.entries.emplace_back(arena.make(std::move(name)), value);
-  }
-  return arena.make(std::move(arrays));
-}
-
 Checkpoint open_archive(const Directory& directory, const OpenOptions& options) {
   Checkpoint checkpoint =
       torch::read_objects(directory.name(), options,
@@ -103,6 +89,21 @@ Value* read_arrays(const Source& source, torch::Rebuilder& rebuilder) {
                             "it holds " + counted(arrays.size(), "array") +
                                 ", one after the other. They are read as a list.");
   return rebuilder.arena().make(Value::List{.items = std::move(arrays)});
+}
+
+Value* read_members(const Directory& directory, torch::Rebuilder& rebuilder) {
+  Arena& arena = rebuilder.arena();
+  Value::Map arrays;
+  directory.expect(directory.list());
+  for (std::string name : directory.list()) {
+    const Source source = directory.open(name);
+    const bool is_array = name.ends_with(kExtension);
+    if (is_array) name.resize(name.size() - kExtension.size());
+    Value* value =
+        is_array ? read_arrays(source, rebuilder) : arena.make(Value::Blob{.data = source.bytes});
+    arrays.entries.emplace_back(arena.make(std::move(name)), value);
+  }
+  return arena.make(std::move(arrays));
 }
 
 Format array_format() {

@@ -18,4 +18,7 @@ Output write_archive(const Checkpoint& checkpoint, const Destination& destinatio
 /// The array in a .npy file, or a list of them if several were saved one after the other.
 Value* read_arrays(const Source& source, torch::Rebuilder& rebuilder);
 
+/// The members of an .npz file, as a dict.
+Value* read_members(const Directory& directory, torch::Rebuilder& rebuilder);
+
 }  // namespace anyweights::numpy

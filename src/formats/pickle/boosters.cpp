@@ -7,6 +7,7 @@
 #include "codecs/members.h"
 #include "codecs/pickle/pickle.h"
 #include "core/errors.h"
+#include "core/names.h"
 #include "core/text.h"
 #include "io/cursor.h"
 
@@ -35,10 +36,13 @@ Attachment xgboost_model(const Source& snapshot) {
   return model;
 }
 
+std::string_view handle_key(const Value::Record& booster) {
+  return member(booster.state, "_handle") != nullptr ? "_handle" : "handle";
+}
+
 // LightGBM's handle is text, which stays in the file if it is long.
 BytesPtr handle_of(const Value::Record& booster) {
-  const Value* handle = member(booster.state, "_handle");
-  if (handle == nullptr) handle = member(booster.state, "handle");
+  const Value* handle = member(booster.state, handle_key(booster));
   const auto* blob = as<Value::Blob>(handle);
   return blob != nullptr ? blob->data : bytes_in(handle);
 }
@@ -76,6 +80,8 @@ void attach_boosters(std::span<const Located> models, const std::string& file,
                                : Attachment{"the LightGBM model", {".txt", ".model"}, handle};
     if (!path.empty()) model.description += " at " + quote(path);
     checkpoint.attachments.push_back(std::move(model));
+    checkpoint.unread.push_back(
+        {join_name(path, handle_key(*record)), handle, UnreadBytes::Kind::attachment});
   }
   for (const std::string& caveat : caveats) checkpoint.notes.add("booster_differs", caveat);
 }

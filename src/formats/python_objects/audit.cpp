@@ -63,6 +63,17 @@ void Audit::report_disguised(const Source& source) {
   report(read_suspects(source.name), "by a pickle hidden in it");
 }
 
+void Audit::report_pickle(const Source& source) {
+  Arena arena(source.name, options_.limits);
+  Cursor cursor(source, "a pickle in it");
+  try {
+    pickle::read(cursor, arena, {.watch = watcher()});
+  } catch (const Error& error) {
+    report_finding(options_, {Finding::Kind::unread, {}, error.what()});
+  }
+  report(arena);
+}
+
 void Audit::suspect_bytes_in(Arena& arena) {
   std::unordered_set<const Bytes*> seen;
   for (const Value& node : arena.nodes()) {
@@ -155,6 +166,11 @@ void Audit::report(const Uses& uses, std::string_view where) const {
     const std::string_view unchanged = use.calls > 0 ? "called" : "imported";
     finding.what = fmt::format("{} {}", use.changed ? "changed" : unchanged, where);
     report_finding(options_, std::move(finding));
+    // Such a name starts as one package's and may end in any other, so no glob for it is enough.
+    if (use.reached) {
+      report_finding(options_, {Finding::Kind::code, "builtins.getattr",
+                                fmt::format("in effect called {}, for a dotted name", where)});
+    }
   }
 }
 

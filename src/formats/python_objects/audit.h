@@ -32,6 +32,9 @@ class Audit {
   /// else it also is. A file can be valid in two formats at once.
   void report_disguised(const Source& source);
 
+  /// The same for bytes that are meant to be a pickle. If they are none, they are unread.
+  void report_pickle(const Source& source);
+
  private:
   struct Use {
     std::uint64_t mentions = 0;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <deque>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "core/arena.h"
@@ -75,9 +76,23 @@ void add_state(std::vector<Child>& children, const Value* state, Role role) {
   }
 }
 
-bool is_eager_module(const Value::Record& record) {
-  return as<Value::Map>(member(record.state, "_parameters")) != nullptr &&
-         as<Value::Map>(member(record.state, "_modules")) != nullptr;
+// The `__dict__` of a torch module, or null. Some are pickled as a call that is given it.
+const Value* module_attributes(const Value::Record& record) {
+  const std::string_view type = record.type();
+  const Value* attributes = record.state;
+  if (type == "torch.fx.graph_module.reduce_graph_module") attributes = item(record.arguments, 0);
+  if (type == "torch_utils.persistence._reconstruct_persistent_obj") {
+    attributes = member(item(record.arguments, 0), "state");
+  }
+  const bool is_module = as<Value::Map>(member(attributes, "_parameters")) != nullptr &&
+                         as<Value::Map>(member(attributes, "_modules")) != nullptr;
+  return is_module ? attributes : nullptr;
+}
+
+// What `torch.compile` wrapped, or null.
+const Value* compiled_module(const Value::Record& record) {
+  const bool is_wrapper = record.type() == "torch._dynamo.eval_frame.OptimizedModule";
+  return is_wrapper ? item(record.arguments, 0) : nullptr;
 }
 
 void add_module(std::vector<Child>& children, const Value* state) {
@@ -102,8 +117,12 @@ void add_module(std::vector<Child>& children, const Value* state) {
 
 // Classes often pickle one thing twice, as items and as attributes, so only the first counts fully.
 void add_record(std::vector<Child>& children, const Value::Record& record) {
-  if (is_eager_module(record)) {
-    add_module(children, record.state);
+  if (const Value* attributes = module_attributes(record)) {
+    add_module(children, attributes);
+    if (attributes != record.state) add_state(children, record.state, Role::aside);
+  } else if (const Value* original = compiled_module(record)) {
+    children.push_back({"_orig_mod", original, Role::submodule});
+    add_state(children, record.state, Role::aside);
   } else {
     const bool scripted = record.type().starts_with("__torch__.");
     add_entries(children, record.entries, Role::content);
@@ -113,6 +132,7 @@ void add_record(std::vector<Child>& children, const Value::Record& record) {
   const Role role = children.empty() ? Role::content : Role::aside;
   add_items(children, record.arguments, role);
   add_entries(children, record.keywords, role);
+  if (record.type().empty()) children.push_back({"function", record.callable, Role::aside});
 }
 
 }  // namespace
@@ -137,6 +157,7 @@ std::vector<const Value*> references_of(const Value& node) {
   if (const auto* record = node.as<Value::Record>()) {
     references = {record->arguments, record->keywords, record->state, record->items,
                   record->entries};
+    if (record->type().empty()) references.push_back(record->callable);
   }
   std::erase(references, nullptr);
   return references;
@@ -149,7 +170,50 @@ bool has_references(const Value& node) {
 bool is_module(const Value& node) {
   const auto* record = node.as<Value::Record>();
   return record != nullptr &&
-         (is_eager_module(*record) || record->type().starts_with("__torch__."));
+         (module_attributes(*record) != nullptr || compiled_module(*record) != nullptr ||
+          record->type().starts_with("__torch__."));
+}
+
+std::vector<const Value*> find_nodes(const Value* root, IsWanted is_wanted) {
+  std::vector<const Value*> found;
+  Nodes seen = {root};
+  for (std::vector<const Value*> pending = {root}; !pending.empty();) {
+    const Value* node = pending.back();
+    pending.pop_back();
+    if (is_wanted(*node)) found.push_back(node);
+    for (const Value* next : references_of(*node)) {
+      if ((is_wanted(*next) || has_references(*next)) && seen.insert(next).second) {
+        pending.push_back(next);
+      }
+    }
+  }
+  return found;
+}
+
+Nodes find_holders(const Value* root, IsWanted is_wanted) {
+  std::unordered_map<const Value*, std::vector<const Value*>> parents = {{root, {}}};
+  std::vector<const Value*> pending = {root};
+  std::vector<const Value*> found;
+  while (!pending.empty()) {
+    const Value* node = pending.back();
+    pending.pop_back();
+    if (is_wanted(*node)) found.push_back(node);
+    for (const Value* child : references_of(*node)) {
+      if (!is_wanted(*child) && !has_references(*child)) continue;
+      const auto [entry, fresh] = parents.try_emplace(child);
+      entry->second.push_back(node);
+      if (fresh) pending.push_back(child);
+    }
+  }
+  Nodes holders(found.begin(), found.end());
+  while (!found.empty()) {
+    const Value* node = found.back();
+    found.pop_back();
+    for (const Value* parent : parents[node]) {
+      if (holders.insert(parent).second) found.push_back(parent);
+    }
+  }
+  return holders;
 }
 
 }  // namespace anyweights::python

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 #include "anyweights/value.h"
@@ -35,5 +36,14 @@ bool has_references(const Value& node);
 
 /// Whether `node` is a pickled `torch.nn.Module`, or a TorchScript one.
 bool is_module(const Value& node);
+
+using Nodes = std::unordered_set<const Value*>;
+using IsWanted = bool (*)(const Value&);
+
+/// The wanted nodes that can be reached from `root`, once each.
+std::vector<const Value*> find_nodes(const Value* root, IsWanted is_wanted);
+
+/// Those, and the nodes from which one of them can be reached.
+Nodes find_holders(const Value* root, IsWanted is_wanted);
 
 }  // namespace anyweights::python

@@ -13,6 +13,7 @@
 #include "formats/common/state.h"
 #include "formats/python_objects/children.h"
 #include "formats/python_objects/unfolding.h"
+#include "formats/python_objects/weights_root.h"
 
 namespace anyweights::python {
 namespace {
@@ -21,53 +22,14 @@ using Role = Child::Role;
 
 constexpr const char* kRootTensorName = "tensor";
 
-// Where training frameworks put the weights, the likeliest first.
-constexpr auto kUsualRoots = std::to_array<std::string_view>(
-    {"state_dict", "model_state_dict", "model", "module", "net", "network", "params", "weights"});
-
-// The nodes from which a tensor can be reached. The walk passes over all others.
-Nodes find_holders(const Value* root) {
-  std::unordered_map<const Value*, std::vector<const Value*>> parents = {{root, {}}};
-  std::vector<const Value*> pending = {root};
-  std::vector<const Value*> found;
-  while (!pending.empty()) {
-    const Value* node = pending.back();
-    pending.pop_back();
-    if (node->as<Value::Array>() != nullptr) found.push_back(node);
-    for (const Value* child : references_of(*node)) {
-      if (child->as<std::string>() != nullptr || child->as<std::int64_t>() != nullptr) continue;
-      const auto [entry, fresh] = parents.try_emplace(child);
-      entry->second.push_back(node);
-      if (fresh) pending.push_back(child);
-    }
-  }
-  Nodes holders(found.begin(), found.end());
-  while (!found.empty()) {
-    const Value* node = found.back();
-    found.pop_back();
-    for (const Value* parent : parents[node]) {
-      if (holders.insert(parent).second) found.push_back(parent);
-    }
-  }
-  return holders;
-}
-
-bool is_state_dict(const Value& node) {
-  const auto entries = entries_of(&node);
-  const auto weights = std::ranges::count_if(entries, [](const auto& entry) {
-    const auto* array = as<Value::Array>(entry.second);
-    return as<std::string>(entry.first) != nullptr && array != nullptr &&
-           !array->tensor->shape.empty();
-  });
-  return 2 * weights > std::ssize(entries);
-}
+bool is_array(const Value& node) { return node.as<Value::Array>() != nullptr; }
 
 // A shared dict is named under each of its paths, as `state_dict` names a shared module. But an
 // object that lies on a cycle is named under the first only, or the paths would be exponential.
 class Flattener {
  public:
   Flattener(Arena& arena, const Value* root)
-      : arena_(arena), root_(root), holders_(find_holders(root)) {
+      : arena_(arena), root_(root), holders_(find_holders(root, is_array)) {
     visit(root, "", Role::content);
     const std::size_t primary = result_.tensors.size();
     while (!asides_.empty()) {
@@ -76,7 +38,7 @@ class Flattener {
       visit(node, name, Role::aside);
     }
     add_notes(primary);
-    if (best_root_ && !best_root_->name.empty()) result_.weights_root = best_root_->name;
+    result_.weights_root = roots_.hint();
   }
 
   Checkpoint take(std::shared_ptr<const Value> state) {
@@ -87,13 +49,6 @@ class Flattener {
   }
 
  private:
-  struct Root {
-    std::size_t likelihood;
-    std::uint64_t bytes;
-    std::string name;
-    const Value* node;
-  };
-
   // Once the names are many, it pays to count the rest before making them.
   void charge_for(const std::string& name) {
     constexpr std::uint64_t kMany = 500'000;
@@ -136,6 +91,8 @@ class Flattener {
     modules_open_ += module ? 1 : 0;
     std::uint64_t bytes = 0;
     std::uint64_t own_bytes = 0;
+    const std::size_t extras_before = result_.extras.size();
+    const std::size_t wholes_before = wholes_met_;
     for (const Child& child : children_of(node)) {
       std::string child_name = child.key ? join_name(name, *child.key) : name;
       charge_for(child_name);
@@ -153,9 +110,13 @@ class Flattener {
       }
     }
     modules_open_ -= module ? 1 : 0;
-    if (outermost) consider_root(node, name, bytes);
-    if (modules_open_ == 0 && role != Role::aside && is_state_dict(node))
-      consider_root(node, name, own_bytes);
+    if (modules_open_ > 0 || role == Role::aside) return bytes;
+    wholes_met_ += module || has_dotted_keys(node) ? 1 : 0;
+    const bool is_whole = wholes_met_ != wholes_before;
+    const bool is_tree = !is_whole && result_.extras.size() == extras_before && !is_array(node);
+    if (outermost || is_tree || is_state_dict(node)) {
+      roots_.consider({name, &node, outermost || is_tree ? bytes : own_bytes, is_whole});
+    }
     return bytes;
   }
 
@@ -175,23 +136,11 @@ class Flattener {
     return tensor.data->size();
   }
 
-  // A usual name wins; failing that, the largest thing that is not an optimizer's.
-  void consider_root(const Value& node, const std::string& name, std::uint64_t bytes) {
-    const bool optimizer = lowercase(name).find("optim") != std::string::npos;
-    if (optimizer || (as<Value::Map>(&node) != nullptr && node.find("exp_avg") != nullptr)) return;
-    const auto* usual = std::ranges::find(kUsualRoots, name);
-    const Root root{static_cast<std::size_t>(kUsualRoots.end() - usual), bytes, name, &node};
-    if (!best_root_ || std::tie(root.likelihood, root.bytes) >
-                           std::tie(best_root_->likelihood, best_root_->bytes)) {
-      best_root_ = root;
-    }
-  }
-
   void add_notes(std::size_t primary) {
-    if (!best_root_ || !is_module(*best_root_->node)) return;
+    const Value* best = roots_.best_node();
+    if (best == nullptr || !is_module(*best)) return;
     result_.notes.add("whole_module",
-                      "it holds a whole module, " +
-                          quote(best_root_->node->as<Value::Record>()->type()) +
+                      "it holds a whole module, " + quote(best->as<Value::Record>()->type()) +
                           ". Its tensors have their state_dict names; its code is never run.");
     std::vector<std::string> loose;
     for (const Tensor& tensor : std::span(result_.tensors).subspan(primary))
@@ -216,7 +165,8 @@ class Flattener {
   Nodes on_cycles_;
   std::deque<std::pair<const Value*, std::string>> asides_;
   int modules_open_ = 0;
-  std::optional<Root> best_root_;
+  std::size_t wholes_met_ = 0;  // Modules and state dicts.
+  RootFinder roots_;
 };
 
 }  // namespace

@@ -1,12 +1,9 @@
 #pragma once
 
-#include <unordered_set>
-
 #include "core/arena.h"
+#include "formats/python_objects/children.h"
 
 namespace anyweights::python {
-
-using Nodes = std::unordered_set<const Value*>;
 
 /// A name counts as one more object for each so many bytes.
 constexpr std::uint64_t kNameBytesPerObject = 16;

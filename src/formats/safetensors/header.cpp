@@ -85,12 +85,18 @@ class Parser {
     for (json::field field : object) {
       const std::string_view key = field.unescaped_key();
       if (!keys.insert(key).second) throw invalid("has a duplicate metadata key " + quote(key));
-      if (field.value().type().value() != json::json_type::string) {
-        throw invalid(
-            "has metadata " + quote(key) + " that is not a string",
-            "safetensors metadata holds only strings; the program that wrote it is at fault.");
+      json::value entry = field.value();
+      const bool is_text = entry.type().value() == json::json_type::string;
+      if (!is_text && !header_.metadata_fault) {
+        header_.metadata_fault = with_code(
+            kMetadataNotText,
+            invalid(
+                "has metadata " + quote(key) + " that is not a string",
+                "safetensors metadata holds only strings; the program that wrote it is at fault."));
       }
-      const std::string_view text = field.value().get_string();
+      std::string_view text =
+          is_text ? entry.get_string().value() : simdjson::to_json_string(entry).value();
+      if (!is_text) text = text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
       header_.metadata.entries.push_back({std::string(key), std::string(text)});
     }
   }

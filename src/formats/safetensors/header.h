@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,8 @@ struct Header {
   Metadata metadata;
   /// Tensors whose entries are in a form that the reference reads, but the specification lacks.
   std::vector<std::string> irregular;
+  /// If a value of the metadata is not text. It is then there as its JSON.
+  std::optional<Error> metadata_fault;
 };
 
 /// Parses the `size` bytes of JSON in `source`. The caller has checked the size.

@@ -150,6 +150,7 @@ Checkpoint read_as_stored(const Source& source, const OpenOptions& options) {
   }
 
   Checkpoint checkpoint;
+  if (header.metadata_fault) report_fault(checkpoint, options, *header.metadata_fault);
   const std::uint64_t start = kLengthBytes + header_size;
   const std::uint64_t held = source.bytes->size() - start;
   if (auto fault = check_length(source.name, header, held)) {

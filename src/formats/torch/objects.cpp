@@ -1,6 +1,7 @@
 #include "formats/torch/objects.h"
 
 #include "formats/python_objects/flatten.h"
+#include "formats/torch/nested.h"
 
 namespace anyweights::torch {
 
@@ -16,7 +17,9 @@ Checkpoint read_objects(const std::string& file, const OpenOptions& options, con
     throw;
   }
   audit.report(*arena);
+  open_nested_files(root, *arena, options, rebuilder.notes());
   Checkpoint checkpoint = python::flatten(*arena, {arena, root});
+  checkpoint.unread = rebuilder.passed_over();
   for (const Note& note : rebuilder.notes()) checkpoint.notes.add(note);
   return checkpoint;
 }

@@ -10,6 +10,7 @@
 #include "core/limits.h"
 #include "core/text.h"
 #include "formats/python_objects/numpy.h"
+#include "formats/python_objects/wrappers.h"
 #include "formats/torch/layouts.h"
 #include "formats/torch/sparse.h"
 #include "kernels/cast.h"
@@ -53,6 +54,7 @@ void Rebuilder::pass_over_rest(Cursor& cursor, std::string_view subject) {
   const std::string note =
       fmt::format("{} follow {}, and are not read.", human_bytes(rest->size()), subject);
   notes_.emplace("trailing_bytes", note);
+  passed_over_.push_back({fmt::format("what follows {}", subject), rest});
   if (audit_ != nullptr) audit_->passed_over(rest, note);
 }
 
@@ -71,8 +73,9 @@ void Rebuilder::rebuild(Value* node) {
   }
   if (Content content = interpret(Record(*node->as<Record>()))) {
     node->content = std::move(*content);
-  } else if (python::rebuild_numpy(*node, arena_, notes_)) {
-    rebuild(node);  // An array of one object has become that object.
+  } else if (python::rebuild_numpy(*node, arena_, notes_) ||
+             python::unwrap_array(*node, arena_, notes_)) {
+    rebuild(node);  // It may have become another record, as an array of one object does.
   }
   --depth_;
 }

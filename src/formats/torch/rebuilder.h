@@ -4,6 +4,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "codecs/pickle/pickle.h"
 #include "core/arena.h"
@@ -33,6 +34,9 @@ class Rebuilder {
 
   /// Notes that the rest of what `cursor` reads follows `subject`, and is passed over.
   void pass_over_rest(Cursor& cursor, std::string_view subject);
+
+  /// What `pass_over_rest` has met.
+  const std::vector<UnreadBytes>& passed_over() const { return passed_over_; }
 
   /// Throws if `symbol` is not a storage class.
   StorageType storage_type_of(const Value* symbol) const;
@@ -69,6 +73,7 @@ class Rebuilder {
   python::Audit* audit_;
   Windows windows_;
   std::set<Note> notes_;
+  std::vector<UnreadBytes> passed_over_;
   bool big_endian_ = false;
   std::uint64_t depth_ = 0;
 };

@@ -43,10 +43,15 @@ bool is_checkpoint(const Directory& directory) {
 }
 
 Checkpoint open_checkpoint(const Directory& directory, const OpenOptions& options) {
-  return read_with(kCheckpointName, directory.name(), options, [&](Rebuilder& with) {
-    return is_legacy_tar(directory) ? read_legacy_tar(directory, with)
-                                    : read_saved_zip(directory, with);
-  });
+  Checkpoint checkpoint =
+      read_with(kCheckpointName, directory.name(), options, [&](Rebuilder& with) {
+        return is_legacy_tar(directory) ? read_legacy_tar(directory, with)
+                                        : read_saved_zip(directory, with);
+      });
+  if (dynamic_cast<const Folder*>(&directory) != nullptr && directory.contains("data.pkl")) {
+    checkpoint.files = {join_path(directory.name(), "data.pkl")};
+  }
+  return checkpoint;
 }
 
 // Torch writes its pickle first, so what is left of a checkpoint still says what it held.
@@ -94,6 +99,8 @@ Format checkpoint_format() {
       .probe_directory = is_checkpoint,
       .read_directory = open_checkpoint,
       .complete_cut_zip = complete_cut_zip,
+      .shards = {.is_scanned_whole =
+                     [](const std::string& file) { return base_name(file) == "data.pkl"; }},
       .write = {.lay_out = write,
                 .holds = holds,
                 .name_in_folder = "pytorch_model.bin",
@@ -107,6 +114,7 @@ Format script_format() {
       .info = {kScriptName, "torch.jit.save", {".pt", ".jit", ".ptl", ".torchscript"}},
       .probe_directory = is_script,
       .read_directory = open_script,
+      .graph_members = "*.debug_pkl */bytecode.pkl */callstack_debug_map.pkl */mobile_debug*.pkl",
   };
 }
 
@@ -115,6 +123,7 @@ Format exported_format() {
       .info = {kExportedName, "torch.export.save", {".pt2"}},
       .probe_directory = is_exported,
       .read_directory = open_exported,
+      .graph_members = "*/sample_inputs/* serialized_example_inputs.pt */data/aotinductor/*",
   };
 }
 

@@ -55,11 +55,8 @@ std::string digest_of_layout(const Output& output) {
 class TeamWriter {
  public:
   TeamWriter(const Output& output, SaveOptions options, TeamSync& sync,
-             std::function<OverflowCounts()> overflows)
-      : output_(output),
-        options_(std::move(options)),
-        sync_(sync),
-        overflows_(std::move(overflows)) {
+             std::function<LossCounts()> losses)
+      : output_(output), options_(std::move(options)), sync_(sync), losses_(std::move(losses)) {
     for (const OutputFile& file : output.files) result_.files.push_back({file.path, file.size()});
   }
 
@@ -85,24 +82,24 @@ class TeamWriter {
     return sync_.step([&] { return sync_.leads() ? work() : std::string(); }).front();
   }
 
-  // Names and counts in turn, of what has overflowed since the last call.
-  std::string take_overflows() {
+  // Names and counts in turn, of what has been lost since the last call.
+  std::string take_losses() {
     Texts fresh;
-    for (const auto& [name, count] : overflows_()) {
+    for (const auto& [name, count] : losses_()) {
       const std::uint64_t more = count - std::exchange(told_[name], count);
       if (more > 0) fresh.insert(fresh.end(), {name, std::to_string(more)});
     }
     return pack(fresh);
   }
 
-  // The leader tells what it removed, and the overflows of every file.
+  // The leader tells what it removed, and the losses of every file.
   void take_outcome(const std::string& told) {
     const Texts parts = unpack(told);
     result_.removed = unpack(parts.at(0));
     // A tied tensor is cast, and counted, in each shard that has it.
     const Texts fields = unpack(parts.at(1));
     for (std::size_t i = 0; i + 1 < fields.size(); i += 2) {
-      result_.overflows[fields[i]] = std::stoull(fields[i + 1]);
+      result_.losses[fields[i]] = std::stoull(fields[i + 1]);
     }
   }
 
@@ -133,7 +130,7 @@ class TeamWriter {
   TeamWritten leave_to_the_leader() {
     take_outcome(lead([&] {
       const Written written = write_output(output_, options_);
-      return pack(Texts{pack(written.removed), take_overflows()});
+      return pack(Texts{pack(written.removed), take_losses()});
     }));
     if (sync_.size() > 1) {
       result_.notes.add("no_shards_to_share",
@@ -184,34 +181,32 @@ class TeamWriter {
     // A later run trusts these files, so they must outlast a power cut.
     const SaveOptions durable{.force = true, .sync = true, .execution = options_.execution};
     write_output({{{staging.path_of(index), output_.files[index].parts}}, {}}, durable);
-    write_output({{{staging.overflows_of(index), {{0, own_bytes(take_overflows())}}}}, {}},
-                 durable);
+    write_output({{{staging.losses_of(index), {{0, own_bytes(take_losses())}}}}, {}}, durable);
   }
 
   std::string finish(const TeamStaging& staging) const {
     staging.require_all();
-    std::string overflows;
+    std::string losses;
     for (std::size_t i = 0; i < output_.files.size(); ++i) {
-      const BytesPtr bytes = open_file(staging.overflows_of(i)).bytes;
-      overflows += read_string(*bytes, 0, bytes->size());
+      const BytesPtr bytes = open_file(staging.losses_of(i)).bytes;
+      losses += read_string(*bytes, 0, bytes->size());
     }
-    return pack(Texts{pack(staging.publish(options_.force)), overflows});
+    return pack(Texts{pack(staging.publish(options_.force)), losses});
   }
 
   const Output& output_;
   SaveOptions options_;
   TeamSync& sync_;
-  std::function<OverflowCounts()> overflows_;
-  OverflowCounts told_;
+  std::function<LossCounts()> losses_;
+  LossCounts told_;
   TeamWritten result_;
 };
 
 }  // namespace
 
 TeamWritten write_as_team(const Output& output, const SaveOptions& options, TeamSync& sync,
-                          const std::string& choices,
-                          const std::function<OverflowCounts()>& overflows) {
-  return TeamWriter(output, options, sync, overflows).run(choices);
+                          const std::string& choices, const std::function<LossCounts()>& losses) {
+  return TeamWriter(output, options, sync, losses).run(choices);
 }
 
 }  // namespace anyweights

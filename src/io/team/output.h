@@ -11,18 +11,17 @@
 
 namespace anyweights {
 
-/// For each tensor, how many of its values were too large for its new dtype.
-using OverflowCounts = std::map<std::string, std::uint64_t>;
+/// How many values a cast has lost, under keys that stand for a tensor and a kind of loss.
+using LossCounts = std::map<std::string, std::uint64_t>;
 
 struct TeamWritten : Written {
-  OverflowCounts overflows{};  ///< In all files, whichever process or run wrote them.
+  LossCounts losses{};  ///< In all files, whichever process or run wrote them.
   Notes notes{};
 };
 
 /// Gives the files that `write_output` would. `choices` stands for the options that decide the
-/// values, and must be the same on every process. `overflows` gives this process's counts so far.
+/// values, and must be the same on every process. `losses` gives this process's counts so far.
 TeamWritten write_as_team(const Output& output, const SaveOptions& options, TeamSync& sync,
-                          const std::string& choices,
-                          const std::function<OverflowCounts()>& overflows);
+                          const std::string& choices, const std::function<LossCounts()>& losses);
 
 }  // namespace anyweights

@@ -107,12 +107,11 @@ std::vector<bool> TeamStaging::sweep() const {
     const auto is_there = [&](const std::string& path) {
       return std::ranges::binary_search(stale, path);
     };
-    kept[i] = is_shard(output_.files[i]) && is_there(path_of(i)) && is_there(overflows_of(i)) &&
-              has_size(path_of(i), output_.files[i].size()) &&
-              !is_newer(path_of(i), overflows_of(i));
+    kept[i] = is_shard(output_.files[i]) && is_there(path_of(i)) && is_there(losses_of(i)) &&
+              has_size(path_of(i), output_.files[i].size()) && !is_newer(path_of(i), losses_of(i));
     if (!kept[i]) continue;
     std::erase(stale, path_of(i));
-    std::erase(stale, overflows_of(i));
+    std::erase(stale, losses_of(i));
   }
   const auto stale_inodes = inodes_of(stale);
   for (const std::string& path : taken_names()) {

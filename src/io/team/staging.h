@@ -23,9 +23,9 @@ class TeamStaging {
   /// `output` has a shard, and must outlive this.
   TeamStaging(const Output& output, std::string key);
 
-  /// Where a file of the output waits, and the overflows in it, which are written after it.
+  /// Where a file of the output waits, and the losses in it, which are written after it.
   std::string path_of(std::size_t file) const;
-  std::string overflows_of(std::size_t file) const { return path_of(file) + ".overflows"; }
+  std::string losses_of(std::size_t file) const { return path_of(file) + ".overflows"; }
 
   /// The files of a finished model that the output would replace or outdate.
   std::vector<std::string> in_the_way() const;

@@ -82,7 +82,8 @@ function setTheme(dark) {
   for (const name of ["card", "line", "well", "text", "quiet", "accent", "bad", "rest", "sans"]) {
     theme[name] = read(name);
   }
-  Object.assign(theme, { dark, series: read("series").split(" "), heat: read("heat").split(" ") });
+  for (const name of ["series", "heat", "calm"]) theme[name] = read(name).split(" ");
+  theme.dark = dark;
   repaint();
 }
 

@@ -4,9 +4,10 @@ const STATUS_TEXTS = { equal: "equal", close: "within tolerance", shape: "shapes
 const either = (a, b) => (a === b ? a : `${a} → ${b}`);
 
 function pairFrom([name, dtype, shape, nameB, dtypeB, shapeB, status, mismatches, ...rest]) {
-  const [maxError, relativeError, cosine, remark] = rest;
+  const [maxError, relativeError, cosine, remark, isRounded] = rest;
   const verb = mismatches === 1 ? "differs" : "differ";
-  const differing = status === "different" && `${humanCount(mismatches)} ${verb}`;
+  const count = isRounded ? "rounded" : `${humanCount(mismatches)} ${verb}`;
+  const differing = status === "different" && count;
   return {
     name,
     names: either(name, nameB),
@@ -18,6 +19,7 @@ function pairFrom([name, dtype, shape, nameB, dtypeB, shapeB, status, mismatches
     maxError,
     relativeError,
     cosine,
+    isRounded,
   };
 }
 
@@ -29,6 +31,7 @@ const pairs = data.pairs.map(pairFrom);
 const alone = [
   ...unpaired(data.onlyInA, "only in the first"),
   ...unpaired(data.onlyInB, "only in the second"),
+  ...unpaired(data.otherBytes, "no tensor, and not the same bytes"),
 ];
 const agrees = ({ status }) => status === "equal" || status === "close";
 const isMeasured = ({ maxError }) => Number.isFinite(maxError);
@@ -42,10 +45,21 @@ function showFacts() {
   const differing = pairs.length - count("equal") - count("close");
   const unmeasured = pairs.filter((pair) => !isMeasured(pair)).length;
   const partners = alone.length
-    ? `${counted(alone.length, "tensor")} on one side only`
+    ? `${grouped(alone.length)} with no partner`
     : "every tensor has a partner";
   const close = count("close") ? `, ${grouped(count("close"))} within tolerance` : "";
-  addFact("Verdict", data.same ? "Same" : "Different", partners, data.same ? "good" : "bad");
+  if (data.same && data.notCompared.length) {
+    addFact("Verdict", "Tensors agree", `${counted(data.notCompared.length, "file")} not compared`);
+  } else if (data.same) {
+    addFact("Verdict", "Same", partners, "good");
+  } else if (!alone.length && pairs.every((pair) => agrees(pair) || pair.isRounded)) {
+    addFact("Verdict", "Rounded", "no error is larger than its dtype explains");
+  } else {
+    addFact("Verdict", "Different", partners, "bad");
+  }
+  const [before, after] = data.sizes;
+  addFact("Size", either(humanBytes(before), humanBytes(after)),
+    before && before !== after ? `the second is ${percent(after / before)} of the first` : "of the tensors");
   addFact("Tensors that differ", `${grouped(differing)} of ${grouped(pairs.length)}`,
     `${grouped(count("equal"))} equal${close}`);
   if (changed.length) {

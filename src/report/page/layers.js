@@ -10,7 +10,6 @@ class LayerPlot {
   static MOST_COLUMNS = 240;
   static MOST_DECADES = 8;
   static OUTSIDE = "outside the layers";
-  static LEFT = 210;
   static PLOT = 210;
   static AXIS = 44;
   static CELL = 16;
@@ -94,12 +93,14 @@ class LayerPlot {
   }
 
   paint() {
-    const { LEFT, PLOT, AXIS, CELL } = LayerPlot;
+    const { PLOT, AXIS, CELL } = LayerPlot;
     const rows = this.findRows();
     this.canvas.style.height = `${PLOT + AXIS + rows.length * CELL}px`;
     const { context, width } = surface(this.canvas);
     [this.low, this.high] = this.findRange(rows);
-    this.step = (width - LEFT - 4) / this.columns.length;
+    const widest = Math.max(...rows.map(({ label }) => context.measureText(label).width));
+    this.left = Math.min(width / 2, Math.max(80, widest + 30));
+    this.step = (width - this.left - 4) / this.columns.length;
     this.marks = [];
     this.drawScale(context, width);
     this.drawAxis(context);
@@ -110,7 +111,16 @@ class LayerPlot {
 
   explainHeat() {
     const errorAt = (level) => numberText(10 ** (this.low + level * (this.high - this.low)), 2);
-    const entries = [0, 0.25, 0.5, 0.75, 1].map((level) => [LayerPlot.heat(level), errorAt(level)]);
+    const entries = [];
+    const differing = this.pairs.filter((pair) => this.options.errorOf(pair) > 0);
+    if (differing.some((pair) => pair.isRounded)) {
+      entries.push([LayerPlot.heat(0, theme.calm), errorAt(0)]);
+      entries.push([LayerPlot.heat(1, theme.calm), errorAt(1), "as the dtype explains"]);
+    }
+    if (differing.some((pair) => !pair.isRounded)) {
+      const levels = [0, 0.25, 0.5, 0.75, 1];
+      entries.push(...levels.map((level) => [LayerPlot.heat(level), errorAt(level)]));
+    }
     if (this.pairs.some((pair) => this.options.errorOf(pair) === Infinity)) {
       entries.push([theme.accent, "no measure", "other shapes, a NaN, or only zeros in the first"]);
     }
@@ -122,7 +132,7 @@ class LayerPlot {
   }
 
   x(column) {
-    return LayerPlot.LEFT + (column + 0.5) * this.step;
+    return this.left + (column + 0.5) * this.step;
   }
 
   /** Equal tensors lie on a line below the scale, and those with no measure above it. */
@@ -132,9 +142,9 @@ class LayerPlot {
     return error === Infinity ? top - 14 : bottom - this.level(error) * (bottom - top);
   }
 
-  static heat(level) {
-    const place = Math.min(level, 0.9999) * (theme.heat.length - 1);
-    const [from, to] = theme.heat.slice(Math.floor(place));
+  static heat(level, colours = theme.heat) {
+    const place = Math.min(level, 0.9999) * (colours.length - 1);
+    const [from, to] = colours.slice(Math.floor(place));
     const channel = (colour, at) => parseInt(colour.slice(at, at + 2), 16);
     const mixed = (at) => channel(from, at) + (place % 1) * (channel(to, at) - channel(from, at));
     return `rgb(${[1, 3, 5].map((at) => Math.round(mixed(at))).join(" ")})`;
@@ -150,9 +160,9 @@ class LayerPlot {
     context.textAlign = "right";
     for (const error of ticks) {
       const y = Math.round(this.y(error));
-      fillBox(context, theme.line, LayerPlot.LEFT, y, width, 1);
+      fillBox(context, theme.line, this.left, y, width, 1);
       context.fillStyle = theme.quiet;
-      context.fillText(error ? numberText(error) : "equal", LayerPlot.LEFT - 10, y);
+      context.fillText(error ? numberText(error) : "equal", this.left - 10, y);
     }
   }
 
@@ -163,8 +173,10 @@ class LayerPlot {
     this.columns.forEach(({ stack, layer, pairs }, column) => {
       context.fillStyle = theme.quiet;
       if ((column - first) % every === 0 && (stack !== null || pairs.length === 1)) {
-        const label = stack === null ? fitted(context, withoutWeight(layer), this.step - 4) : layer;
-        context.fillText(label, this.x(column), LayerPlot.PLOT + 10);
+        // A name that is cut to a few letters says nothing, and the tooltip has all of it.
+        const label = stack === null ? withoutWeight(layer) : layer;
+        const fits = stack !== null || context.measureText(label).width <= this.step - 4;
+        if (fits) context.fillText(label, this.x(column), LayerPlot.PLOT + 10);
       }
       if (this.columns[column + 1]?.stack === stack) return;
       const [left, span] = [this.x(first - 0.5), (column + 1 - first) * this.step];
@@ -199,16 +211,17 @@ class LayerPlot {
   }
 
   drawHeat(context, { label, cells, colour = theme.rest }, top) {
-    const { LEFT, CELL } = LayerPlot;
-    fillBox(context, colour, LEFT - 18, top + 3, 9, 9);
+    const { CELL } = LayerPlot;
+    fillBox(context, colour, this.left - 18, top + 3, 9, 9);
     context.textAlign = "right";
     context.fillStyle = theme.text;
-    context.fillText(fitted(context, label, LEFT - 26), LEFT - 24, top + CELL / 2);
+    context.fillText(fitted(context, label, this.left - 26), this.left - 24, top + CELL / 2);
     const gap = this.step > 8 ? 2 : 0;
     cells.forEach((pair, column) => {
       const [error, left] = [this.options.errorOf(pair), this.x(column - 0.5)];
       const special = error === 0 ? theme.well : error === Infinity ? theme.accent : null;
-      const heat = special ?? LayerPlot.heat(this.level(error));
+      const colours = pair.isRounded ? theme.calm : theme.heat;
+      const heat = special ?? LayerPlot.heat(this.level(error), colours);
       fillBox(context, heat, left + gap / 2, top, this.step - gap, CELL - 2);
       this.marks.push({
         pair,

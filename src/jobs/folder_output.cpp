@@ -1,0 +1,112 @@
+#include "jobs/folder_output.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "core/errors.h"
+#include "io/file.h"
+#include "model/folder.h"
+#include "model/parts.h"
+#include "model/replacing.h"
+
+namespace anyweights {
+namespace {
+
+struct LaidOut {
+  Output output;
+  bool wins = true;  // The folder will open as these weights, so that a config there is theirs.
+};
+
+LaidOut lay_out_among_others(Checkpoint& model, const Target& target, const ConvertOptions& options,
+                             bool owns_folder) {
+  LaidOut laid{lay_out(model, target, options.save)};
+  require_other_shards_survive(model, target, laid.output);
+  if (target.is_folder) {
+    laid.wins = give_way_to_output(model, target, owns_folder && options.save.force, laid.output);
+  }
+  return laid;
+}
+
+// Has the config beside the weights, whether it is among `sidecars` or lies there already, name
+// their dtype and their file.
+void update_config(const std::string& folder, LaidOut& laid, const ConvertOptions& options,
+                   std::vector<OutputFile>& sidecars) {
+  Notes& notes = laid.output.notes;
+  const std::string path = join_path(folder, kConfigFile);
+  const auto config = std::ranges::find(sidecars, path, &OutputFile::path);
+  const bool is_copied = config != sidecars.end();
+  const std::string weights = base_name(laid.output.files.back().path);
+  std::optional<EditedConfig> edited;
+  if (is_copied) {
+    edited = config_for(*config->parts.front().data, options.dtype, weights, notes);
+  } else if (laid.wins && !is_missing(path) && !LocalFolder(folder).leads_outside(kConfigFile)) {
+    edited = config_for(*open_file(path).bytes, options.dtype, weights, notes);
+  }
+  if (edited && (is_copied || options.save.force)) {
+    (is_copied ? *config : sidecars.emplace_back()) = {path, {{0, edited->content}}};
+    notes.add("config_updated", "config.json now names the new " + edited->subject + ".");
+  } else if (edited) {
+    notes.add_loss("config_not_updated", "the folder's config.json still names the old " +
+                                             edited->subject + "; " + option("force") +
+                                             " lets it be changed.");
+  }
+}
+
+void append_output(Output& whole, Output part) {
+  std::ranges::move(part.files, std::back_inserter(whole.files));
+  const std::vector<std::string> before = whole.notes;
+  for (Note& note : part.notes.all()) {
+    if (std::ranges::count(before, note) == 0) whole.notes.add(std::move(note));
+  }
+  whole.is_reversed = part.is_reversed;
+  if (!part.find_old) return;
+  whole.find_old = [earlier = std::move(whole.find_old), own = std::move(part.find_old)] {
+    std::vector<std::string> paths = own();
+    if (earlier) std::ranges::move(earlier(), std::back_inserter(paths));
+    return paths;
+  };
+}
+
+}  // namespace
+
+void keep_special_stem(const std::string& file, Destination& destination) {
+  for (const char* stem : {"diffusion_pytorch_model", "adapter_model"}) {
+    if (base_name(file).starts_with(stem)) destination.stem = stem;
+  }
+}
+
+Output lay_out_weights(Checkpoint& model, const Target& target, const ConvertOptions& options,
+                       bool owns_folder) {
+  LaidOut laid = lay_out_among_others(model, target, options, owns_folder);
+  if (target.is_folder && laid.wins) note_weights_named_by_config(model, target, laid.output);
+  return std::move(laid.output);
+}
+
+Output lay_out_folder(Checkpoint& model, const Target& target, const std::string& path,
+                      const ConvertOptions& options) {
+  Output whole;
+  std::vector<SplitPart> pieces =
+      model.parts.empty() ? std::vector<SplitPart>() : split_into_parts(model);
+  // A part that has lost all its tensors stays behind, with its config.
+  std::erase_if(model.parts, [&](const ModelPart& part) {
+    return std::ranges::none_of(
+        pieces, [&](const auto& piece) { return piece.part.folder == part.folder; });
+  });
+  std::vector<OutputFile> sidecars = sidecars_of(model, path, whole.notes);
+  const auto add = [&](Checkpoint& weights, const Target& own, const std::string& folder) {
+    LaidOut laid = lay_out_among_others(weights, own, options, true);
+    update_config(folder, laid, options, sidecars);
+    append_output(whole, std::move(laid.output));
+  };
+  if (pieces.empty()) add(model, target, path);
+  for (auto& [part, weights] : pieces) {
+    const std::string folder = join_path(path, part.folder);
+    Target own{target.format, destination_in(folder, *target.format), true};
+    keep_special_stem(part.file, own.destination);
+    add(weights, own, folder);
+  }
+  whole.files.insert(whole.files.begin(), sidecars.begin(), sidecars.end());
+  return whole;
+}
+
+}  // namespace anyweights
