@@ -11,6 +11,7 @@ from bench import (
     formats,
     into,
     limits,
+    linear,
     llama,
     package,
     remote,
@@ -29,6 +30,7 @@ SUITES = {
     "remote": remote.run,
     "distributed": distributed.run,
     "limits": limits.run,
+    "linear": linear.run,
     "statistics": statistics.run,
 }
 

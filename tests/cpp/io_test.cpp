@@ -132,6 +132,17 @@ TEST(Inflate, SeeksInJoinedGzipMembersFromALandmark) {
   }
 }
 
+TEST(Inflate, UnpacksAtMostTwiceWhenReadBackwards) {
+  constexpr std::size_t kPiece = 64 << 10;
+  const std::string text = Random().bytes(12 << 20);
+  const auto source = std::make_shared<Metered>(deflated(text, -MAX_WBITS));
+  const BytesPtr inflated = inflate_raw({"m", source}, text.size());
+  for (std::size_t end = text.size(); end > 0; end -= kPiece) {
+    ASSERT_TRUE(read_string(*inflated, end - kPiece, kPiece) == text.substr(end - kPiece, kPiece));
+  }
+  EXPECT_LE(source->bytes_read(), 2 * source->size());
+}
+
 TEST(Inflate, RefusesAStreamThatIsShorterThanItClaims) {
   const std::string stream = deflated(std::string(1000, 'a'), -MAX_WBITS);
   EXPECT_THAT(failure_of([&] { content_of(inflate_raw({"m", own_bytes(stream)}, 1001)); }),

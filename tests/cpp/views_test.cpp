@@ -1,3 +1,5 @@
+#include <thread>
+
 #include "core/text.h"
 #include "support.h"
 #include "views/elementwise.h"
@@ -57,6 +59,38 @@ TEST(Strided, TransposesWhatIsLargerThanItsScratch) {
     const Layout layout = Layout::column_major(shape);
     EXPECT_TRUE(read_raggedly(strided(std::make_shared<Metered>(source), 4, layout), random) ==
                 gather_naively(source, 4, layout));
+  }
+}
+
+std::string pumped(const BytesPtr& bytes, unsigned threads) {
+  constexpr std::size_t kPiece = 16 << 10;
+  std::string out(bytes->size(), '\0');
+  std::atomic<std::size_t> next = 0;
+  const auto work = [&] {
+    for (std::size_t at = 0; (at = next.fetch_add(kPiece)) < out.size();) {
+      const std::size_t size = std::min(kPiece, out.size() - at);
+      bytes->read(at, std::as_writable_bytes(std::span(out).subspan(at, size)));
+    }
+  };
+  std::vector<std::thread> workers(threads);
+  for (std::thread& worker : workers) worker = std::thread(work);
+  for (std::thread& worker : workers) worker.join();
+  return out;
+}
+
+TEST(Strided, ReadsItsSourceAFewTimesHoweverSmallThePieces) {
+  const std::string content = Random().bytes(4 * 5003 * 401);
+  for (const Shape& shape : {Shape{401, 5003}, Shape{5003, 401}, Shape{401, 3, 1667}}) {
+    const Layout layout = Layout::column_major(shape);
+    const std::string expected = gather_naively(content, 4, layout);
+    for (const unsigned threads : {1U, 8U}) {
+      const auto source = std::make_shared<Metered>(content);
+      const BytesPtr view = strided(source, 4, layout);
+      for (std::uint64_t passes = 1; passes <= 2; ++passes) {
+        ASSERT_TRUE(pumped(view, threads) == expected);
+        EXPECT_LE(source->bytes_read(), 3 * passes * content.size());
+      }
+    }
   }
 }
 

@@ -34,6 +34,13 @@ def run_json(*arguments, status=0):
     return json.loads(run(*arguments, "--json", status=status).stdout)
 
 
+def notes_of(*arguments, status=0):
+    """The notes of a command, by their codes."""
+    report = run_json(*arguments, status=status)
+    report = report.get("results", [report])[0]
+    return dict(zip(report["note_codes"], report["notes"], strict=True))
+
+
 def failure(*arguments, **options):
     return run(*arguments, status=2, **options).stderr
 

@@ -11,7 +11,7 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from support import assert_same, failure, flip_a_bit_of, run, run_json, saved
+from support import assert_same, failure, flip_a_bit_of, notes_of, run, saved
 
 APPLE_DOUBLE = b"\0\5\x16\7\0\2\0\0Mac OS X        " + bytes(4000)
 
@@ -26,12 +26,6 @@ def published(folder, **options):
 
 def loaded_by_transformers(folder):
     return transformers.LlamaForCausalLM.from_pretrained(folder).state_dict()
-
-
-def notes_of(*arguments, status=0):
-    report = run_json(*arguments, status=status)
-    report = report.get("results", [report])[0]
-    return dict(zip(report["note_codes"], report["notes"], strict=True))
 
 
 @pytest.fixture
