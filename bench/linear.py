@@ -95,7 +95,7 @@ def unpacked(folder: Path, mib: int) -> Iterator[Outcome]:
     for what, make in makers.items():
         path = make(folder, mib)
         command: Command = [PROGRAM, "convert", path, folder / "out.safetensors", "--force"]
-        passes = bytes_read_from(path, command) / path.stat().st_size
+        passes = round(bytes_read_from(path, command) / path.stat().st_size, 2)
         yield Outcome(f"{what}, {mib} MiB", f"{passes:.2f}x", 0.99 < passes <= 2, peak_mib(command))
         path.unlink()
 

@@ -77,7 +77,11 @@ class ValuePairing {
     for (const auto& [shape, sides] : unpaired_by_shape()) pair_equal(sides.first, sides.second);
     add_transposes();
     for (const auto& [shape, sides] : unpaired_by_shape()) pair_equal(sides.first, sides.second);
-    for (const auto& [shape, sides] : unpaired_by_shape()) pair_nearest(sides.first, sides.second);
+    // A search ends at a near partner, which another may take first.
+    for (int round = 0; round < 2; ++round) {
+      for (const auto& [shape, sides] : unpaired_by_shape())
+        pair_nearest(sides.first, sides.second);
+    }
     pair_namesakes([](std::size_t, std::size_t) { return true; });
     return std::move(partners_);
   }

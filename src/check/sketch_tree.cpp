@@ -13,6 +13,15 @@ namespace {
 
 constexpr std::size_t kLargestCell = 16;
 
+// No cell is searched that lies this many times as far as the nearest member, both squared.
+constexpr double kWidestDetour = 2;
+
+double squared_distance(const kernels::Sketch& a, const kernels::Sketch& b) {
+  double sum = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) sum += (a[i] - b[i]) * (a[i] - b[i]);
+  return sum;
+}
+
 bool has_only_finite(const kernels::Sketch& sketch) {
   return std::ranges::all_of(sketch, [](double value) { return std::isfinite(value); });
 }
@@ -53,8 +62,10 @@ std::vector<std::size_t> SketchTree::near(const kernels::Sketch& sketch, std::si
   std::priority_queue<Cell, std::vector<Cell>, std::greater<>> cells;
   if (has_only_finite(sketch)) cells.emplace(0, 0, members_.size());
   std::vector<std::size_t> found;
+  double nearest = HUGE_VAL;
   while (!cells.empty() && found.size() < count) {
     auto [apart, begin, end] = cells.top();
+    if (members_.size() > count && apart > kWidestDetour * nearest) break;
     cells.pop();
     while (end - begin > kLargestCell) {
       const std::size_t middle = std::midpoint(begin, end);
@@ -65,7 +76,10 @@ std::vector<std::size_t> SketchTree::near(const kernels::Sketch& sketch, std::si
         cells.emplace(apart + (above * above), std::exchange(begin, middle), middle);
       }
     }
-    for (; begin < end; ++begin) found.push_back(members_[begin]);
+    for (; begin < end; ++begin) {
+      found.push_back(members_[begin]);
+      nearest = std::min(nearest, squared_distance(sketch, sketches_[found.back()]));
+    }
   }
   return found;
 }

@@ -15,7 +15,7 @@ class SketchTree {
   /// `members` are indices into `sketches`, which must outlive this.
   SketchTree(std::span<const kernels::Sketch> sketches, std::vector<std::size_t> members);
 
-  /// About `count` members that lie near `sketch`, or all if there are no more.
+  /// Up to about `count` members that lie near `sketch`, or all if there are no more.
   std::vector<std::size_t> near(const kernels::Sketch& sketch, std::size_t count) const;
 
  private:

@@ -198,7 +198,7 @@ class Inflated final : public View {
     std::unique_ptr<Inflater> decoder = pool_->take(offset);
     const std::uint64_t repeated =
         pool_->count_repeats(decoder->position(), offset, offset + out.size());
-    if (repeated > std::max(size() / 4, kAlwaysRepeated) && copy_to_disk()) {
+    if (repeated > std::max(size() / 8, kAlwaysRepeated) && copy_to_disk()) {
       return copy_->read(offset, out);
     }
     Scratch skipped;

@@ -115,7 +115,9 @@ class Pump {
   std::uint64_t piece_size(const Job& job) const {
     const std::uint64_t share = std::bit_floor(kBudget / threads_);
     std::uint64_t bytes = job.traits.scattered ? share : std::min(share, kPiece);
-    if (job.traits.remote) bytes = std::min(std::bit_floor(kRemoteBudget / threads_), kRemotePiece);
+    if (job.traits.remote && !job.traits.scattered) {
+      bytes = std::min(std::bit_floor(kRemoteBudget / threads_), kRemotePiece);
+    }
     return std::max<std::uint64_t>(bytes, job.least_piece_bytes) / job.unit_bytes;
   }
 

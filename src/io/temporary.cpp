@@ -101,6 +101,7 @@ std::shared_ptr<TemporarySpace> TemporarySpace::reserve(std::uint64_t size) {
 }
 
 void TemporarySpace::write(std::uint64_t offset, std::span<const std::byte> data) const {
+  const std::scoped_lock lock(writing_);
   write_temporary_file(file_->descriptor(), file_->path(), start_ + offset, data);
 }
 

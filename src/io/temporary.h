@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <utility>
@@ -33,6 +34,7 @@ class TemporarySpace final : public Bytes {
 
   std::shared_ptr<const LocalFile> file_;
   std::uint64_t start_;
+  mutable std::mutex writing_;  // The kernel admits one writer too, and has the others spin.
 };
 
 }  // namespace anyweights

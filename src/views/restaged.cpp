@@ -116,10 +116,10 @@ class Costs {
   double waste_of(std::uint64_t offset, std::uint64_t size) const {
     const double share = static_cast<double>(size) / static_cast<double>(array_.size());
     const double cost = array_.cost_of(offset, size) / pass_;
-    return cost > share * (is_costly_ ? 2 : 8) ? cost - share : 0;
+    return cost > share * (is_costly_ ? 1.25 : 5) ? cost - share : 0;
   }
 
-  double tolerated_waste() const { return is_costly_ ? 0.5 : 1; }
+  double tolerated_waste() const { return is_costly_ ? 0.25 : 1; }
 
  private:
   const Rearranged& array_;

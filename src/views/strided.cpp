@@ -83,8 +83,9 @@ class Strided final : public Rearranged {
   }
 
   double cost_of(std::uint64_t /*offset*/, std::uint64_t size) const override {
+    constexpr std::int64_t kCostOfASystemCall = 8 << 10;  // With the misses of the cache after it.
     const Traits stored = source().traits();
-    const auto call = static_cast<double>(stored.remote ? reach_.gap : kGapOfASystemCall);
+    const auto call = static_cast<double>(stored.remote ? reach_.gap : kCostOfASystemCall);
     auto stretch = static_cast<double>(block_bytes());
     double stretches = 1;
     for (const std::size_t i : densest_first()) {

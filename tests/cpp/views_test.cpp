@@ -62,6 +62,15 @@ TEST(Strided, TransposesWhatIsLargerThanItsScratch) {
   }
 }
 
+TEST(Strided, TransposesElementsOfEverySize) {
+  const std::string source = Random().bytes(16 * 131 * 200);
+  const Layout layout = Layout::column_major({131, 200});
+  for (const std::size_t size : {1, 2, 3, 4, 8, 16}) {
+    EXPECT_TRUE(content_of(strided(own_bytes(source), size, layout)) ==
+                gather_naively(source, size, layout));
+  }
+}
+
 std::string pumped(const BytesPtr& bytes, unsigned threads) {
   constexpr std::size_t kPiece = 16 << 10;
   std::string out(bytes->size(), '\0');
