@@ -129,7 +129,7 @@ def open(
     limits: Limits,
     selection: Selection,
     dequantize: bool,
-    variant: str,
+    variant: str = "",
     dtype: str | None = None,
     content: bytes | None = None,
 ) -> Model:

@@ -175,8 +175,8 @@ void bind_models(nb::module_& module) {
       .def_prop_ro("note_codes",
                    [](const Model& model) { return codes_of(model.checkpoint().notes); });
 
-  module.def("open", open_model, "path"_a, "limits"_a, "selection"_a, "dequantize"_a, "variant"_a,
-             "dtype"_a = nb::none(), "content"_a = nb::none());
+  module.def("open", open_model, "path"_a, "limits"_a, "selection"_a, "dequantize"_a,
+             "variant"_a = "", "dtype"_a = nb::none(), "content"_a = nb::none());
   module.def("written_extensions", written_extensions);
   module.def("without_secrets", [](const nb::bytes& path) {
     return path_to_python(without_secrets(from_python(path)));

@@ -186,7 +186,11 @@ class WeightsWriter {
           "not_for_llama_cpp",
           "these are plain tensors; for a model that llama.cpp runs, give the folder that "
           "has its config.json.");
-      if (options_.dtype) model = cast_.apply(std::move(model), *options_.dtype);
+      // What is bound for a block type must not be rounded on the way.
+      std::vector<TensorType> rules = options_.gguf.tensor_types;
+      for (TensorType& rule : rules)
+        rule.dtype = is_block_type(rule.dtype) ? DType::F32 : rule.dtype;
+      if (options_.dtype) model = cast_.apply(std::move(model), *options_.dtype, rules);
     }
     llm::TypePlan plan(model, options_, is_fresh);
     // Values too large for a block type are so rare that they are only looked for once one has

@@ -111,7 +111,10 @@ void TypePlan::follow_override(const TensorType& rule, std::vector<bool>& settle
   for (std::size_t i = 0; i < steps_.size(); ++i) {
     const Tensor& tensor = model_.tensors[i];
     if (!matches_glob(rule.glob, tensor.name)) continue;
-    if (!may_be_narrowed(tensor, model_.metadata)) continue;
+    const bool is_plain_cast = architecture_name(model_.metadata).empty() &&
+                               !tensor.shape.empty() && is_real(tensor.dtype) &&
+                               is_gguf_float(rule.dtype);
+    if (!is_plain_cast && !may_be_narrowed(tensor, model_.metadata)) continue;
     matched = true;
     if (!settled[i]) choose(i, rule.dtype);
     settled[i] = true;

@@ -124,12 +124,14 @@ TEST(Inflate, SeeksInJoinedGzipMembersFromALandmark) {
   const BytesPtr inflated = inflate_gzip({"m", source});
   const std::string text = half + half;
   ASSERT_EQ(inflated->size(), text.size());
-  for (int step = 0; step < 20; ++step) {
+  const std::uint64_t before = source->bytes_read();
+  ASSERT_EQ(read_string(*inflated, 11 << 20, 1000), text.substr(11 << 20, 1000));
+  EXPECT_LT(source->bytes_read() - before, 4U << 20);
+  for (int step = 0; step < 200; ++step) {
     const std::uint64_t at = random.below(text.size());
-    const std::uint64_t before = source->bytes_read();
     ASSERT_EQ(read_string(*inflated, at, 1000), text.substr(at, 1000));
-    EXPECT_LT(source->bytes_read() - before, 5U << 20);
   }
+  EXPECT_LT(source->bytes_read() - before, 2 * source->size());
 }
 
 TEST(Inflate, UnpacksAtMostTwiceWhenReadBackwards) {

@@ -8,6 +8,8 @@ import textwrap
 import zipfile
 from pathlib import Path
 
+import anyweights
+import pytest
 import safetensors.torch
 import torch
 
@@ -39,6 +41,12 @@ def notes_of(*arguments, status=0):
     report = run_json(*arguments, status=status)
     report = report.get("results", [report])[0]
     return dict(zip(report["note_codes"], report["notes"], strict=True))
+
+
+def loaded_among_others(path):
+    """The tensors of a folder that also holds weights which are not loaded."""
+    with pytest.warns(anyweights.LossWarning, match="did not read|not applied"):
+        return anyweights.load(path)
 
 
 def failure(*arguments, **options):

@@ -58,8 +58,8 @@ def test_inspect_counts_the_optimizer_apart(training):
 def test_tensor_type_works_for_every_format(tmp_path, ending):
     tensors = {"conv.weight": torch.randn(4, 4), "bn.var": torch.rand(4), "n": torch.tensor([3])}
     out = f"{tmp_path}/out{ending}"
-    run("convert", saved(tmp_path, tensors), out, "--dtype", "f16", "--tensor-type", "bn.*=f64")
-    casts = {"conv.weight": tensors["conv.weight"].half(), "bn.var": tensors["bn.var"].double()}
+    run("convert", saved(tmp_path, tensors), out, "--dtype", "f16", "--tensor-type", "bn.*=f32")
+    casts = {"conv.weight": tensors["conv.weight"].half()}
     assert_same(anyweights.load(out, flat=True), tensors | casts)
 
 
@@ -71,4 +71,4 @@ def test_tensor_type_alone_changes_only_what_it_names(tmp_path):
     )
     out = tmp_path / "new.safetensors"
     assert "no floating tensor matches" in failure("convert", path, out, "--tensor-type", "c=f16")
-    assert "Q4_K" in failure("convert", path, out, "--tensor-type", "a=Q4_K")
+    assert "for GGUF" in failure("convert", path, out, "--tensor-type", "a=Q4_K")

@@ -11,7 +11,7 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from support import assert_same, failure, flip_a_bit_of, notes_of, run, saved
+from support import assert_same, failure, flip_a_bit_of, loaded_among_others, notes_of, run, saved
 
 APPLE_DOUBLE = b"\0\5\x16\7\0\2\0\0Mac OS X        " + bytes(4000)
 
@@ -71,8 +71,8 @@ def test_every_command_names_the_weights_that_it_passed_over(tmp_path, other):
 def test_an_archive_names_them_too(folder, tmp_path):
     saved(folder, {"other": torch.ones(2)}, "optimizer.pt")
     archive = shutil.make_archive(tmp_path / "all", "zip", tmp_path, "model")
-    for command in ("inspect", "verify"):
-        assert "'model/optimizer.pt'" in notes_of(command, archive)["files_not_read"]
+    for command, code in (("inspect", "files_not_read"), ("verify", "other_files_checked")):
+        assert "'model/optimizer.pt'" in notes_of(command, archive)[code]
 
 
 def test_an_adapter_beside_its_base_is_named(folder, tmp_path):
@@ -83,13 +83,13 @@ def test_an_adapter_beside_its_base_is_named(folder, tmp_path):
 def test_one_file_wins_over_shards_as_in_transformers(folder, tmp_path):
     published(tmp_path / "shards", max_shard_size="4KB")
     shutil.copytree(tmp_path / "shards", folder, dirs_exist_ok=True)
-    assert_same(anyweights.load(folder), loaded_by_transformers(folder))
+    assert_same(loaded_among_others(folder), loaded_by_transformers(folder))
     assert "model.safetensors.index.json" in notes_of("inspect", folder)["files_not_read"]
 
 
 @pytest.mark.parametrize("flags", [[], ["--max-shard-size", "4KB"], ["--to", "pytorch"]])
 def test_the_config_may_name_the_weights(folder, with_ema, tmp_path, flags):
-    assert_same(anyweights.load(folder), with_ema)
+    assert_same(loaded_among_others(folder), with_ema)
     run("convert", folder, f"{tmp_path}/out/", *flags)
     assert_same(loaded_by_transformers(tmp_path / "out"), with_ema)
 
@@ -100,7 +100,7 @@ def test_weights_that_the_config_names_do_not_hide_new_ones(folder, with_ema, tm
         anyweights.save(state, folder)
     run("convert", tmp_path / "new/model.safetensors", folder, "--force")
     assert_same(loaded_by_transformers(folder), state)
-    assert_same(anyweights.load(folder), state)
+    assert_same(loaded_among_others(folder), state)
 
 
 def test_a_stale_index_is_told_from_an_unfinished_download(tmp_path):

@@ -72,7 +72,7 @@ def test_every_command(tmp_path, make):
         ("convert", path, out, "--dry-run"),
         ("convert", path, out, "--dtype", "f16", "--force"),
         ("convert", path, tmp_path / "new.onnx", "--into", ROOT / "tests/fixtures/model.onnx"),
-        ("diff", path, out),
+        ("diff", path, out, "--all"),
         ("diff", path, other),
         ("edit", out, "--set", f"{HOSTILE}=new{HOSTILE}", "--dry-run"),
         ("inspect", path, f"--{HOSTILE}"),
@@ -80,6 +80,7 @@ def test_every_command(tmp_path, make):
     for command in naming_it:
         assert r"\x1b]0;title" in checked(*command)[0], command
     checked("scan", tmp_path)
+    checked("diff", path, out)
     assert checked("inspect", path, "--stats")[1]["tensors"][0]["name"] == HOSTILE
 
 

@@ -71,7 +71,7 @@ def picture_by(pipeline):
 
 
 def test_a_pipeline_opens_whole(pipe):
-    assert_same(anyweights.load(pipe), weights_of(loaded(pipe)))
+    assert_same(anyweights.load(pipe), weights_of(loaded(pipe, torch_dtype=torch.float32)))
     found = run_json("inspect", pipe)
     assert found["architecture"] == "StableDiffusionPipeline"
     assert (len(found["parts"]), found["note_codes"]) == (3, [])

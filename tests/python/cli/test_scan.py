@@ -218,7 +218,8 @@ def test_second_pickle_in_a_torch_zip(tmp_path):
     path = saved(tmp_path, weights())
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("model/DATA.PKL", pickle.dumps(Call(), 2))
-    assert "posix.getpid" in scanned(path)[1]
+    whole = run_json("scan", path, status=1)["results"][0]
+    assert (whole["path"], whole["findings"][0]["name"]) == (str(path), "posix.getpid")
 
 
 class Saving(torch.nn.Module):

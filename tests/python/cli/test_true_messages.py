@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from support import ROOT, assert_same, converted, failure, notes_of, run, run_json, saved, weights
+from support import ROOT, assert_same, converted, failure, notes_of, run, saved, weights
 from torch.package import PackageExporter
 
 
@@ -89,7 +89,7 @@ def test_no_checksums_match_where_there_are_none(tmp_path):
     tensors = {"empty": torch.ones(0), "a": torch.ones(1)}
     safetensors.torch.save_file(tensors, tmp_path / "empty.safetensors")
     for path in tmp_path.iterdir():
-        assert "match" not in run("verify", path).stdout
+        assert "there are no checksums, so" in run("verify", path).stdout
 
 
 @pytest.mark.parametrize("stored_as", ["F32", "Q8_0"])
@@ -109,4 +109,4 @@ def test_comfyui_stores_a_tensor_in_another_shape(tmp_path, stored_as):
     assert_same(converted(path, "--dtype", "f32"), {"conv.weight": expected})
     run("diff", path, tmp_path / "out.safetensors")
     run("convert", path, tmp_path / "again.gguf")
-    assert run_json("inspect", tmp_path / "again.gguf")["tensors"][0]["shape"] == [2, 256]
+    assert gguf.GGUFReader(tmp_path / "again.gguf").tensors[0].shape.tolist() == [256, 2]

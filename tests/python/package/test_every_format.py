@@ -65,5 +65,5 @@ def test_scan_gives_the_programs_findings():
     report = anyweights.scan(folder)
     assert not report
     found = [{**vars(r), "findings": list(map(vars, r.findings))} for r in report.results]
-    assert found == json.loads(printed)["results"]
+    assert found == [result | {"allowed": []} for result in json.loads(printed)["results"]]
     assert anyweights.scan(folder / "linear.safetensors").ok

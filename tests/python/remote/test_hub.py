@@ -14,7 +14,7 @@ import torch
 import transformers
 from scripted import Reply, part_of
 from small_hub import Hub, refusal
-from support import assert_same, failure, run, run_json
+from support import assert_same, failure, loaded_among_others, run, run_json
 
 from bench.nginx import free_port
 
@@ -83,7 +83,7 @@ def test_revisions_files_and_folders(hub, state, tmp_path):
     (tmp_path / "next/text encoder").mkdir(parents=True)
     safetensors.torch.save_file(nested, tmp_path / "next/text encoder/a#b.safetensors")
     newer = published(hub, tmp_path / "next", "refs/pr/7")
-    assert_same(anyweights.load(f"{MODEL}@refs/pr/7"), newer)
+    assert_same(loaded_among_others(f"{MODEL}@refs/pr/7"), newer)
     assert_same(anyweights.load(f"hf://models/org/model@{first}/"), state)
     for path in ("text encoder", "text encoder/", "text encoder/a#b.safetensors"):
         assert_same(anyweights.load(f"{MODEL}@refs%2Fpr%2F7/{path}"), nested)
@@ -158,7 +158,7 @@ def test_part_of_a_snapshot_does_not_pass_for_the_repository(hub, state, tmp_pat
     assert "the cache has only other files" in failure("inspect", MODEL)
     assert_same(anyweights.load(f"{MODEL}/adapter_model.safetensors"), adapter)
     downloaded(hub, ignore_patterns="tokenizer.json")
-    assert_same(anyweights.load(MODEL), state)
+    assert_same(loaded_among_others(MODEL), state)
     assert "tokenizer.json" in failure("convert", MODEL, f"{tmp_path}/out/")
 
 

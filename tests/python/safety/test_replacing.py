@@ -174,6 +174,7 @@ def test_any_model_that_the_folder_would_open_as_is_named(tmp_path, old, new):
 
 
 @pytest.mark.parametrize("old_flags", [(), SHARDS])
+@pytest.mark.filterwarnings("ignore:did not read 'pytorch_model.bin'")
 def test_an_old_model_of_another_format_does_not_win_in_silence(tmp_path, old_flags):
     out = tmp_path / "out"
     run("convert", filled(tmp_path, 1), f"{out}/", *old_flags)
