@@ -15,6 +15,7 @@ from bench import (
     llama,
     package,
     remote,
+    schemes,
     statistics,
     writers,
 )
@@ -24,6 +25,8 @@ SUITES = {
     "cli": command_line.run,
     "python": package.run,
     "gguf": llama.run,
+    "schemes": schemes.run,
+    "divergence": schemes.run_divergence,
     "formats": formats.run,
     "into": into.run,
     "writers": writers.run,

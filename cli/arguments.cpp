@@ -98,6 +98,8 @@ void describe(CLI::App& app, Convert& convert) {
   anyweights convert last.ckpt model.safetensors --root state_dict --rename '^module\.='
   anyweights convert model/ model-bf16/ --dtype bf16 --max-shard-size 5GB
   anyweights convert model/ model.gguf --quantize Q4_K_M
+  anyweights convert model/ model-fp8/ --quantize FP8_BLOCK
+  anyweights convert model-gptq/ model/ --dequantize
   anyweights convert tuned.safetensors new.onnx --into old.onnx)");
 }
 
@@ -144,6 +146,8 @@ void describe(CLI::App& app, Diff& diff) {
       ->type_name("X");
   add_choice(app, "--by", diff.options.by, {"name", By::name}, {"value", By::value},
              "Pair tensors by name (default), or by their values");
+  app.add_flag("--dequantize", diff.dequantize,
+               "Compare real numbers, even where both store them alike");
   app.add_flag("--all", diff.all, "List every pair, those that agree too");
   add_page(app, diff.page, "Write a web page that plots the error layer by layer");
   app.footer(R"(Values agree if |a - b| <= atol + rtol * |b|.

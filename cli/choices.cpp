@@ -13,6 +13,7 @@ std::vector<std::string> choices_for(std::string_view placeholder) {
     }
   } else if (placeholder == "MIX") {
     words = mix_names();
+    for (std::string& name : scheme_names()) words.push_back(std::move(name));
   } else if (placeholder == "FORMAT") {
     for (const FormatInfo& format : formats()) {
       if (format.writable) words.emplace_back(format.name);

@@ -65,6 +65,7 @@ struct Diff {
   std::string a;
   std::string b;
   DiffOptions options;
+  bool dequantize = false;
   bool all = false;
   Page page;
 };

@@ -194,6 +194,9 @@ void print_as_json(const DiffReport& report) {
 int run(const Diff& command, const Common& common) {
   const std::optional<ReportFile> page = command.page.claim();
   auto [first, second] = open_both(command.a, command.b, common.opening());
+  if (command.dequantize) {
+    for (Checkpoint* model : {&first, &second}) *model = dequantize(std::move(*model));
+  }
   const auto [a, b] = select_both(std::move(first), std::move(second), common.options.selection);
   const DiffReport report =
       with_progress("comparing", common.threads(), [&](const Execution& execution) {

@@ -7,6 +7,7 @@
 #include "commands.h"
 #include "listing.h"
 #include "progress.h"
+#include "schemes.h"
 #include "statistics.h"
 #include "terminal.h"
 
@@ -22,7 +23,7 @@ struct Totals {
   std::uint64_t optimizer_bytes = 0;
   std::vector<std::pair<DType, std::uint64_t>> bytes_by_dtype;  // The largest first.
 
-  explicit Totals(std::span<const Tensor> tensors) {
+  Totals(std::span<const Tensor> tensors, const SchemeSummary& schemes) {
     const std::vector<std::size_t> ties = find_ties(tensors);
     std::map<DType, std::uint64_t> by_dtype;
     for (std::size_t i = 0; i < tensors.size(); ++i) {
@@ -30,7 +31,7 @@ struct Totals {
         ++tied;
         continue;
       }
-      parameters += element_count(tensors[i].shape).value_or(0);
+      parameters += schemes.parameters_of(tensors[i]);
       bytes += tensors[i].data->size();
       by_dtype[tensors[i].dtype] += tensors[i].data->size();
       if (!is_optimizer_state(tensors[i].name)) continue;
@@ -138,13 +139,13 @@ void print_share(std::string_view label, std::uint64_t parameters, std::uint64_t
   print_field(label, fmt::format("{} values, {}", human_count(parameters), human_bytes(bytes)));
 }
 
-void print_parts(const Checkpoint& model) {
+void print_parts(const Checkpoint& model, const SchemeSummary& schemes) {
   std::string_view label = "parts";
   for (const ModelPart& part : model.parts) {
     if (part.folder.empty()) continue;
     std::vector<Tensor> own = model.tensors;
     std::erase_if(own, [&](const Tensor& tensor) { return !tensor.name.starts_with(part.folder); });
-    const Totals totals(own);
+    const Totals totals(own, schemes);
     print_field(std::exchange(label, ""),
                 fmt::format("{}: {} values, {}", printable(part.folder),
                             human_count(totals.parameters), human_bytes(totals.bytes)));
@@ -162,8 +163,8 @@ void write_account(JsonWriter& json, const Checkpoint& model) {
   json.end_array();
 }
 
-void print_summary(const Checkpoint& checkpoint, bool all) {
-  const Totals totals(checkpoint.tensors);
+void print_summary(const Checkpoint& checkpoint, const SchemeSummary& schemes, bool all) {
+  const Totals totals(checkpoint.tensors, schemes);
   print_line(paint(Colour::bold, printable(checkpoint.path)));
   print_field("format",
               checkpoint.format +
@@ -187,7 +188,9 @@ void print_summary(const Checkpoint& checkpoint, bool all) {
                 totals.bytes - totals.optimizer_bytes);
     print_share("optimizer", totals.optimizer_parameters, totals.optimizer_bytes);
   }
-  print_parts(checkpoint);
+  std::string_view label = "quantized";
+  for (const std::string& line : schemes.lines()) print_field(std::exchange(label, ""), line);
+  print_parts(checkpoint, schemes);
   if (checkpoint.graph) print_graph(*checkpoint.graph, all);
   print_metadata(checkpoint.metadata, all);
   for (const Attachment& attachment : checkpoint.attachments) {
@@ -198,9 +201,10 @@ void print_summary(const Checkpoint& checkpoint, bool all) {
   if (!checkpoint.extras.empty()) print_field("also holds", quote_some(checkpoint.extras, 5));
 }
 
-void print_as_json(const Checkpoint& checkpoint, std::span<const std::string> hashes,
-                   const std::optional<std::string>& digest, AllStatistics values) {
-  const Totals totals(checkpoint.tensors);
+void print_as_json(const Checkpoint& checkpoint, const SchemeSummary& schemes,
+                   std::span<const std::string> hashes, const std::optional<std::string>& digest,
+                   AllStatistics values) {
+  const Totals totals(checkpoint.tensors, schemes);
   JsonWriter json(JsonWriter::Style::readable);
   json.begin_object();
   json.key("path").text(checkpoint.path);
@@ -214,6 +218,7 @@ void print_as_json(const Checkpoint& checkpoint, std::span<const std::string> ha
   const auto [architecture, context_length] = architecture_in(checkpoint);
   if (!architecture.empty()) json.key("architecture").text(architecture);
   if (context_length > 0) json.key("context_length").integer(context_length);
+  schemes.write(json);
   if (digest) digest->empty() ? json.key("digest").null() : json.key("digest").text(*digest);
   json.key("metadata").begin_object();
   for (const auto& [key, text, typed] : checkpoint.metadata.entries) {
@@ -251,8 +256,10 @@ void warn_of_unreadable(std::span<const Tensor> tensors) {
 
 int run(const Inspect& command, const Common& common) {
   const std::optional<ReportFile> page = command.page.claim();
-  const Checkpoint checkpoint = plain_tensors(open(command.path, common.opening()),
-                                              common.options.selection, command.dequantize);
+  Checkpoint whole = open(command.path, common.opening());
+  const SchemeSummary schemes = command.dequantize ? SchemeSummary() : SchemeSummary(whole);
+  const Checkpoint checkpoint =
+      plain_tensors(std::move(whole), common.options.selection, command.dequantize);
   std::vector<std::optional<Statistics>> values;
   if (command.stats || (page && !command.no_stats)) {
     values = with_progress("reading", common.threads(), [&](const Execution& execution) {
@@ -275,10 +282,10 @@ int run(const Inspect& command, const Common& common) {
     digest = checkpoint.sealed ? "" : model_digest(checkpoint.tensors, hashes);
   }
   if (common.json) {
-    print_as_json(checkpoint, hashes, digest, command.stats ? values : AllStatistics());
+    print_as_json(checkpoint, schemes, hashes, digest, command.stats ? values : AllStatistics());
     return kFine;
   }
-  print_summary(checkpoint, command.all);
+  print_summary(checkpoint, schemes, command.all);
   if (digest)
     print_field("digest", digest->empty() ? "none: not every value can be read" : *digest);
   if (!checkpoint.tensors.empty() && (command.hash || !command.stats)) {

@@ -1,4 +1,5 @@
-// The targets of jobs, which parse more than a reader does: a model's folder, `--into` and `edit`.
+// The targets of jobs, which parse more than a reader does: a folder, a scheme, `--into` and
+// `edit`.
 
 #include <algorithm>
 #include <filesystem>
@@ -83,6 +84,40 @@ bool run_folder(std::string_view input, const std::string& scratch) {
   succeeds([&] { diff(*model, open(gguf), {.execution = {.threads = 1}}); });
   succeeds([&] { convert(gguf, scratch + "/job/back/", casting); });
   return true;
+}
+
+bool run_schemes(std::string_view input, const std::string& scratch) {
+  if (!is_pack(input)) return false;
+  const std::optional<Checkpoint> model = open_if_small(laid_out(input, scratch));
+  if (!model) return false;
+  std::vector<Tensor> reals;
+  bool is_quantized = false;
+  succeeds([&] {
+    is_quantized = !quantized_weights(*model).empty();
+    reals = dequantize(*model).tensors;
+  });
+  for (const Tensor& tensor : reals) {
+    require(byte_count(tensor.dtype, tensor.shape) == tensor.data->size(),
+            "a weight has the size of its shape");
+    succeeds([&] {
+      const std::string whole = read_string(*tensor.data, 0, tensor.data->size());
+      const std::size_t third = whole.size() / 3;
+      require(read_string(*tensor.data, third, third) == whole.substr(third, third),
+              "a part is as in the whole");
+    });
+  }
+
+  const std::vector<std::string> schemes = scheme_names();
+  ConvertOptions options = on_one_thread();
+  Checkpoint plain = *model;
+  options.gguf.quantize = schemes[input.size() % schemes.size()];
+  const std::string out = scratch + "/job/out/";
+  if (succeeds([&] { write(*model, out, options); })) require_it_opens(out);
+  if (succeeds([&] { plain = dequantize(std::move(plain)); })) {
+    plain.folder.reset();
+    succeeds([&] { write(plain, scratch + "/job/out.gguf", on_one_thread()); });
+  }
+  return is_quantized;
 }
 
 bool run_into(std::string_view input, const std::string& scratch) {

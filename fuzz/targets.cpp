@@ -24,6 +24,7 @@ std::span<const Target> targets() {
         {"coreml", {"coreml"}},
         {"tensorrt", {"tensorrt"}},
         {.name = "folder", .run_job = run_folder},
+        {.name = "schemes", .run_job = run_schemes},
         {.name = "into", .run_job = run_into},
         {.name = "edit", .run_job = run_edit},
     };

@@ -43,6 +43,7 @@ std::vector<std::pair<std::string_view, std::string_view>> files_in_pack(std::st
 /// Converts a Hugging Face folder to GGUF and back. A file "imatrix" in it is an importance matrix.
 bool run_folder(std::string_view input, const std::string& scratch);
 /// Puts other values into a model.
+bool run_schemes(std::string_view input, const std::string& scratch);
 bool run_into(std::string_view input, const std::string& scratch);
 bool run_edit(std::string_view input, const std::string& scratch);
 

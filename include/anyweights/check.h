@@ -171,6 +171,8 @@ struct TensorDiff {
   double max_error = 0;          ///< Infinite if a NaN or an infinity has no counterpart.
   double relative_error = 0;     ///< |a - b| / |a| in the Euclidean norm, over finite values.
   double cosine = 1;             ///< Over finite values. NaN if just one side is all zeros.
+  /// For each of the two that was decoded from a scheme, the bits of its codes, and else 0.
+  std::pair<unsigned, unsigned> code_bits{};
 
   bool agrees() const { return status == Status::equal || status == Status::close; }
 };

@@ -22,6 +22,7 @@ namespace anyweights {
 
 class RemoteSession;
 struct Quantization;
+struct SchemeRecord;
 struct StateNames;
 struct Value;
 
@@ -176,6 +177,8 @@ struct Checkpoint {
   std::vector<UnreadBytes> unread{};
   /// Empty unless some of the weights lie in subfolders. `write` puts each part back in its own.
   std::vector<ModelPart> parts{};
+  /// For the library: which tensors are of a quantization scheme, or were decoded from one.
+  std::shared_ptr<const SchemeRecord> schemes{};
 
   /// Throws if there is no such tensor. Takes linear time.
   const Tensor& at(std::string_view name) const;

@@ -34,7 +34,8 @@ struct Selection {
 Checkpoint select(Checkpoint checkpoint, const Selection& selection);
 
 /// One selection for two checkpoints that are to be compared: `root` and each glob need to match
-/// in only one of them, and a checkpoint that lacks `root` is taken from its top.
+/// in only one of them, and a checkpoint that lacks `root` is taken from its top. The weights of a
+/// scheme are decoded first, as `diff` would.
 std::pair<Checkpoint, Checkpoint> select_both(Checkpoint a, Checkpoint b,
                                               const Selection& selection);
 
@@ -42,10 +43,29 @@ std::pair<Checkpoint, Checkpoint> select_both(Checkpoint a, Checkpoint b,
 /// NAME.scale and NAME.zero_point.
 Checkpoint spell_out_quantization(Checkpoint checkpoint);
 
-/// Puts real numbers in the place of each quantized tensor. Block types become F32.
+/// A weight that a scheme, such as GPTQ or FP8 in blocks, stores as several tensors.
+struct QuantizedWeight {
+  std::string name;    ///< The one that `dequantize` gives it.
+  Shape shape;         ///< Of its real numbers.
+  std::string scheme;  ///< For people: "GPTQ, 4-bit integers in groups of 128".
+  std::vector<Tensor> stored;
+};
+
+/// Throws, with the code "unknown_scheme", if the model is quantized in a way that is not known.
+std::vector<QuantizedWeight> quantized_weights(const Checkpoint& checkpoint);
+
+/// Whether a tensor of this name, in a quantized model, says how to round activations.
+bool is_activation_scale(std::string_view name);
+
+/// Puts real numbers in the place of each quantized tensor. Block types become F32. The weights of
+/// a scheme get their plain names and the type that the model computes in, and the scheme leaves
+/// the config. A selection may part them from their scales, so it comes after this.
 Checkpoint dequantize(Checkpoint checkpoint);
 
-/// `select`, then `dequantize` if asked, then `spell_out_quantization`: the tensors as they are
+/// The same for a model that will be cast to `dtype`, so that its values are rounded only once.
+Checkpoint dequantize_for(Checkpoint checkpoint, DType dtype);
+
+/// `dequantize` if asked, then `select`, then `spell_out_quantization`: the tensors as they are
 /// listed and loaded.
 Checkpoint plain_tensors(Checkpoint checkpoint, const Selection& selection, bool as_reals = false);
 
@@ -62,8 +82,9 @@ Tensor cast(const Tensor& tensor, DType dtype);
 /// F16 scales of the type.
 Tensor quantize(const Tensor& tensor, DType dtype, std::vector<float> importance = {});
 
-/// The names that `GgufOptions::quantize` takes.
+/// The names that `GgufOptions::quantize` takes: for GGUF, and for a folder.
 std::vector<std::string> mix_names();
+std::vector<std::string> scheme_names();
 
 /// Reads "5GB" (powers of 1000), "512MiB" (powers of 1024) or a plain number of bytes.
 std::uint64_t parse_size(std::string_view text);
@@ -72,13 +93,15 @@ std::uint64_t parse_size(std::string_view text);
 struct TensorType {
   std::string glob;
   DType dtype = DType::UNKNOWN;
+  std::string scheme{};  ///< In the place of `dtype`: one of `scheme_names`.
 
   /// Reads "GLOB=TYPE".
   static TensorType parse(std::string_view rule);
 };
 
 struct GgufOptions {
-  /// A mix of types under its name in llama.cpp, such as "Q4_K_M". Empty for none.
+  /// A mix of types under its name in llama.cpp, such as "Q4_K_M", or for a folder a scheme, such
+  /// as "W4A16". Empty for none.
   std::string quantize{};
   /// Use the mix's main type for every tensor that can take it.
   bool pure = false;
@@ -105,14 +128,15 @@ struct IntoOptions {
 struct ConvertOptions {
   OpenOptions open{};
   Selection selection{};
-  /// Cast floating tensors to this type. Others stay as they are, and so do step counters.
+  /// Cast floating tensors to this type. Others stay as they are, and so do step counters, and the
+  /// codes and scales of a scheme.
   std::optional<DType> dtype{};
   /// Leave out, and report, tensors that have no values or that the output cannot hold.
   bool skip_unsupported = false;
   SaveOptions save{};
   /// Write quantized tensors as the real numbers that they stand for.
   bool dequantize = false;
-  /// For GGUF output.
+  /// For GGUF output, and for schemes.
   GgufOptions gguf{};
   IntoOptions into{};
   /// Convert the tensors that are whole in a file that is cut short, and report the others.

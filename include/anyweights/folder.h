@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -29,6 +30,10 @@ class ModelFolder {
   /// Adds or replaces a file, in this value alone. `write` puts it beside the weights.
   void set(const std::string& name, BytesPtr content);
 
+  /// Leaves a file out, in this value alone. `write` also removes it from where it writes.
+  void erase(const std::string& name);
+  const std::set<std::string>& erased() const { return erased_; }
+
   /// What has been `set`.
   const std::map<std::string, BytesPtr>& changes() const { return changes_; }
 
@@ -38,6 +43,7 @@ class ModelFolder {
  private:
   std::shared_ptr<const Folder> source_;
   std::map<std::string, BytesPtr> changes_;
+  std::set<std::string> erased_;
 };
 
 /// What a model's config.json, or a pipeline's model_index.json, says that it is.

@@ -223,5 +223,6 @@ def diff(
     threads: int,
     page: ReportFile | None,
     variant: str,
+    dequantize: bool,
     /,
 ) -> dict[str, Any]: ...

@@ -249,6 +249,7 @@ def diff(
     atol: float = 0,
     rtol: float = 0,
     by: Literal["name", "value"] = "name",
+    dequantize: bool = False,
     html: Path | None = None,
     force: bool = False,
     variant: str = "",
@@ -274,6 +275,7 @@ def diff(
         threads,
         None if html is None else _core.ReportFile(os.fsencode(html), force),
         variant,
+        dequantize,
     )
     fields["tensors"] = [TensorDiff(**pair) for pair in fields["tensors"]]
     return DiffReport(**fields)

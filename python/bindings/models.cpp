@@ -59,13 +59,16 @@ BytesPtr borrowed_from(nb::handle data) {
 Model as_loaded(Checkpoint model, const Selection& selection, bool as_reals,
                 std::optional<DType> dtype) {
   model.require_weights();
-  model.folder.reset();  // Nothing here reads its files, which would stay open.
-  if (!dtype) return Model(plain_tensors(std::move(model), selection, as_reals));
-  model = select(std::move(model), selection);
-  if (as_reals) model = dequantize(std::move(model));
-  CastModel cast = cast_model(model, *dtype);
-  cast.model = spell_out_quantization(std::move(cast.model));
-  return {std::move(cast), spell_out_quantization(std::move(model))};
+  if (as_reals)
+    model = dtype ? dequantize_for(std::move(model), *dtype) : dequantize(std::move(model));
+  std::optional<CastModel> cast;
+  if (dtype) cast = cast_model(select(model, selection), *dtype);
+  model = plain_tensors(std::move(model), selection);
+  model.folder.reset();  // Nothing more reads its files, which would stay open.
+  if (!cast) return Model(std::move(model));
+  cast->model.folder.reset();
+  cast->model = spell_out_quantization(std::move(cast->model));
+  return {std::move(*cast), std::move(model)};
 }
 
 // With `content`, the path is only a name.

@@ -111,13 +111,17 @@ nb::list shown(std::span<const std::string> paths) {
 
 nb::object run_diff(const nb::bytes& path_a, const nb::bytes& path_b, const Limits& limits,
                     const Selection& selection, double atol, double rtol, bool by_value,
-                    unsigned threads, const ReportFile* page, const std::string& variant) {
+                    unsigned threads, const ReportFile* page, const std::string& variant,
+                    bool as_reals) {
   const DiffOptions options{atol, rtol, by_value ? DiffOptions::By::value : DiffOptions::By::name,
                             interruptible(threads)};
   const std::string first = from_python(path_a);
   const std::string second = from_python(path_b);
   const DiffReport report = without_gil([&] {
     auto [whole_a, whole_b] = open_both(first, second, opening(limits, variant));
+    if (as_reals) {
+      for (Checkpoint* model : {&whole_a, &whole_b}) *model = dequantize(std::move(*model));
+    }
     const auto [a, b] = select_both(std::move(whole_a), std::move(whole_b), selection);
     DiffReport result = diff(a, b, options);
     if (page != nullptr) page->write(result, first, second);

@@ -15,6 +15,7 @@
 #include "core/text.h"
 #include "kernels/widen.h"
 #include "llm/llm.h"
+#include "schemes/search.h"
 #include "transform/reshape.h"
 #include "views/blocks.h"
 
@@ -139,12 +140,20 @@ void align(const Checkpoint& model, const Checkpoint& gguf, Side& of_model, Side
   notes = std::move(alignment->notes);
 }
 
-std::uint64_t stored_size(const Side& side) {
+std::uint64_t stored_size(const Checkpoint& model, const Side& side) {
   const std::vector<std::size_t> ties = find_ties(side.shown);
   std::uint64_t size = 0;
-  for (std::size_t i = 0; i < ties.size(); ++i)
-    size += ties[i] == i ? side.shown[i].data->size() : 0;
+  for (std::size_t i = 0; i < ties.size(); ++i) {
+    const schemes::Weight* origin = schemes::origin_of(model, side.shown[i]);
+    if (ties[i] == i)
+      size += origin != nullptr ? origin->stored_bytes() : side.shown[i].data->size();
+  }
   return size;
+}
+
+unsigned code_bits_of(const Checkpoint& model, const Tensor& tensor) {
+  const schemes::Weight* origin = schemes::origin_of(model, tensor);
+  return origin != nullptr ? origin->codes.bits : 0;
 }
 
 }  // namespace
@@ -160,15 +169,18 @@ bool DiffReport::same() const {
          std::ranges::all_of(pairs, &TensorDiff::agrees);
 }
 
-DiffReport diff(const Checkpoint& a, const Checkpoint& b, const DiffOptions& options) {
+DiffReport diff(const Checkpoint& first, const Checkpoint& second, const DiffOptions& options) {
   if (!(options.atol >= 0 && options.rtol >= 0)) throw misuse("a tolerance must be 0 or more");
-  a.require_weights();
-  b.require_weights();
+  first.require_weights();
+  second.require_weights();
+  const std::pair both = schemes::decode_both(first, second);
+  const Checkpoint& a = both.first;
+  const Checkpoint& b = both.second;
   DiffReport report;
   Side left(spell_out_quantization(with_true_shapes(a)).tensors);
   Side right(spell_out_quantization(with_true_shapes(b)).tensors);
-  report.bytes_of_a = stored_size(left);
-  report.bytes_of_b = stored_size(right);
+  report.bytes_of_a = stored_size(a, left);
+  report.bytes_of_b = stored_size(b, right);
   const bool by_name = options.by == DiffOptions::By::name;
   if (by_name) {
     align(a, b, left, right, report.notes);
@@ -185,6 +197,8 @@ DiffReport diff(const Checkpoint& a, const Checkpoint& b, const DiffOptions& opt
       report.pairs.push_back({.a = left.compared[i],
                               .b = transposed ? transpose(right.compared[j]) : right.compared[j],
                               .transposed = transposed});
+      report.pairs.back().code_bits = {code_bits_of(a, left.shown[i]),
+                                       code_bits_of(b, right.shown[j])};
       shown.emplace_back(left.shown[i], transposed ? report.pairs.back().b : right.shown[j]);
       paired[j] = true;
     } else {

@@ -67,6 +67,17 @@ void append_output(Output& whole, Output part) {
   };
 }
 
+Output removal_of(const std::set<std::string>& names, const std::string& folder, bool is_reversed) {
+  const auto find = [names, folder] {
+    std::vector<std::string> paths;
+    for (const std::string& name : names) {
+      if (!is_missing(join_path(folder, name))) paths.push_back(join_path(folder, name));
+    }
+    return paths;
+  };
+  return {.files = {}, .find_old = find, .is_reversed = is_reversed};
+}
+
 }  // namespace
 
 void keep_special_stem(const std::string& file, Destination& destination) {
@@ -105,6 +116,8 @@ Output lay_out_folder(Checkpoint& model, const Target& target, const std::string
     keep_special_stem(part.file, own.destination);
     add(weights, own, folder);
   }
+  if (model.folder)
+    append_output(whole, removal_of(model.folder->erased(), path, whole.is_reversed));
   whole.files.insert(whole.files.begin(), sidecars.begin(), sidecars.end());
   return whole;
 }

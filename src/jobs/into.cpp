@@ -15,6 +15,7 @@
 #include "llm/llm.h"
 #include "model/account.h"
 #include "model/folder.h"
+#include "schemes/search.h"
 #include "transform/cast.h"
 #include "transform/reshape.h"
 
@@ -88,8 +89,13 @@ Patch start_patch(const std::string& model_path, const std::string& output,
 Checkpoint prepare_weights(Checkpoint weights, Patch& patch) {
   weights.require_weights();
   if (patch.format.true_shapes == nullptr) weights = with_true_shapes(std::move(weights));
+  if (patch.options.dequantize) {
+    weights = dequantize(std::move(weights));
+  } else if (const auto record = schemes::record_of(patch.model);
+             record->stored.empty() && !record->refusal) {
+    weights = schemes::decode(std::move(weights));  // Codes must not pass for a model's floats.
+  }
   weights = select(std::move(weights), patch.options.selection);
-  if (patch.options.dequantize) weights = dequantize(std::move(weights));
   if (llm::is_llama_cpp_model(patch.model) && llm::is_hub_model(weights) &&
       weights.folder.value_or(ModelFolder()).find(kConfigFile)) {
     const std::string* pre_tokenizer = patch.model.metadata.find(llm::kPreTokenizerKey);

@@ -67,7 +67,7 @@ std::string to_text(std::optional<DType> dtype) {
 }
 std::string to_text(const Rename& rule) { return pack(std::array{rule.pattern, rule.text}); }
 std::string to_text(const TensorType& rule) {
-  return pack(std::array{rule.glob, to_text(rule.dtype)});
+  return pack(std::array{rule.glob, to_text(rule.dtype), rule.scheme});
 }
 std::string to_text(const Limits& /*limits*/) { return {}; }  // They decide no value.
 
@@ -110,7 +110,7 @@ OptionRow row(OptionInfo info, unsigned applies, std::string advice = {}) {
 std::vector<OptionRow> make_option_table() {
   using C = ConvertOptions;
   using enum OptionInfo::Scope;
-  constexpr std::string_view kForGguf = "For GGUF";
+  constexpr std::string_view kForGguf = "For quantizing";
   constexpr std::string_view kForModel = "For an existing model";
   const std::string match = option("match-dtypes") + " quantizes each tensor as the model has it.";
   const std::string no_cast = "a cast needs an output of weights alone, such as .safetensors.";
@@ -125,7 +125,7 @@ std::vector<OptionRow> make_option_table() {
            .repeats = true},
           kWeights, match),
       row<&C::dequantize>(
-          {"dequantize", "", "Write integers with scales or palettes as floats"},
+          {"dequantize", "", "Write quantized weights as the floats that they stand for"},
           kWeights | kInto, no_cast),
       row<&C::open, &OpenOptions::variant>(
           {.name = "variant", .value = "NAME",
@@ -178,7 +178,8 @@ std::vector<OptionRow> make_option_table() {
           kAnyOutput | kMayDifferByRank),
 
       row<&C::gguf, &GgufOptions::quantize>(
-          {"quantize", "MIX", "A mix of types: Q4_K_M, Q5_K_S, Q6_K, Q8_0, IQ4_XS, ...", {},
+          {"quantize", "MIX",
+           "For GGUF: Q4_K_M, Q8_0, ... For a folder: FP8_BLOCK, W4A16, NF4, MLX_4, ...", {},
            kForGguf},
           kWeights, match),
       row<&C::gguf, &GgufOptions::pure>(

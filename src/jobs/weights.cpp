@@ -6,7 +6,6 @@
 #include <array>
 
 #include "anyweights/transform.h"
-#include "codecs/json.h"
 #include "core/errors.h"
 #include "core/text.h"
 #include "formats/common/state.h"
@@ -17,14 +16,17 @@
 #include "jobs/folder_output.h"
 #include "jobs/outputs.h"
 #include "llm/llm.h"
+#include "llm/repacking.h"
 #include "llm/type_plan.h"
 #include "model/account.h"
 #include "model/folder.h"
 #include "model/state.h"
 #include "model/target.h"
+#include "schemes/search.h"
 #include "transform/cast.h"
 #include "transform/reshape.h"
 #include "transform/salvage.h"
+#include "transform/scheme_plan.h"
 #include "views/blocks.h"
 
 namespace anyweights {
@@ -113,18 +115,16 @@ Checkpoint decode_blocks(Checkpoint model, DType to) {
   return map_tensors(std::move(model), decoded);
 }
 
-// Only the way to GGUF knows what a config says about scales.
-void note_unapplied_scheme(Checkpoint& model) {
-  const BytesPtr config = model.folder ? model.folder->find(kConfigFile) : nullptr;
-  try {
-    if (!config || !Json({kConfigFile, config}, model.origin.limits)["quantization_config"]) return;
-  } catch (const Error&) {
-    return;  // It is copied as it is.
+void check_scheme_options(const ConvertOptions& options, const Target& target, bool writes_folder) {
+  const GgufOptions& gguf = options.gguf;
+  if (!writes_folder || llm::is_gguf(*target.format)) {
+    throw misuse(quote(gguf.quantize) + " is written as a folder, whose config.json names it",
+                 "end the output's name in a slash. GGUF has types of its own, such as Q4_K_M.");
   }
-  model.notes.add_loss(
-      "scales_not_applied",
-      "config.json says that the model is quantized, and its scales are not applied: "
-      "the weights are the stored codes, not the values that they stand for.");
+  if (gguf.pure || !gguf.pre_tokenizer.empty() ||
+      std::ranges::any_of(gguf.tensor_types, is_block_type, &TensorType::dtype)) {
+    throw misuse(option("pure") + ", " + option("pre-tokenizer") + " and block types are for GGUF");
+  }
 }
 
 class WeightsWriter {
@@ -135,20 +135,21 @@ class WeightsWriter {
         options_(options),
         team_(team),
         target_(resolve_target(path, options.save, model.folder && !options.weights_alone)),
-        writes_folder_(target_.is_folder && !options.weights_alone) {
-    llm::check_gguf_options(options, llm::is_gguf(*target_.format));
+        writes_folder_(target_.is_folder && !options.weights_alone),
+        writes_scheme_(asks_for_scheme(options)) {
+    writes_scheme_ ? check_scheme_options(options, target_, writes_folder_)
+                   : llm::check_gguf_options(options, llm::is_gguf(*target_.format));
     if (options.dtype) require_cast_target(*options.dtype);
   }
 
   ConvertReport run(Checkpoint model) {
     model.require_weights();
     if (target_.format->true_shapes == nullptr) model = with_true_shapes(std::move(model));
-    model = select(std::move(model), options_.selection);
+    model = select(with_reals_if_needed(std::move(model)), options_.selection);
     std::vector<std::string> lost;
     if (options_.salvage) lost = drop_damaged(model, options_.save.execution);
     if (!target_.format->write.keeps_state) model.state = nullptr;
     confirm_ties(model, options_.save.execution);
-    if (options_.dequantize) model = dequantize(std::move(model));
     for (const Error& fault : model.faults) model.notes.add("damage", fault.what());
     if (model.tensors.empty()) model.notes.add("no_tensors", "there are no tensors to write.");
 
@@ -159,23 +160,36 @@ class WeightsWriter {
   }
 
  private:
+  // GGUF has no place for a scheme, and no other format has one for the second scale of its NVFP4.
+  Checkpoint with_reals_if_needed(Checkpoint model) const {
+    if (options_.dequantize) {
+      return options_.dtype ? dequantize_for(std::move(model), *options_.dtype)
+                            : dequantize(std::move(model));
+    }
+    const bool has_blocks = std::ranges::any_of(model.tensors, is_block_type, &Tensor::dtype);
+    const bool changes_kind =
+        has_blocks != llm::is_gguf(*target_.format) && !options_.weights_alone;
+    return writes_scheme_ || changes_kind ? schemes::decode(std::move(model)) : model;
+  }
+
   ConvertReport as_plain_format(Checkpoint model) {
     model = decode_blocks(std::move(model), options_.dtype.value_or(DType::F32));
     if (writes_folder_) {
       if (llm::is_llama_cpp_model(model)) model = llm::from_gguf(std::move(model), options_.dtype);
       if (!model.files.empty()) keep_special_stem(model.files.front(), target_.destination);
     }
-    if (options_.dtype || options_.dequantize || !options_.gguf.tensor_types.empty())
-      note_unapplied_scheme(model);
+    if (writes_scheme_) model = encode_in_scheme(std::move(model), options_);
     const std::vector<TensorType>& rules = options_.gguf.tensor_types;
     if (options_.dtype || !rules.empty())
       model = cast_.apply(std::move(model), options_.dtype, rules);
+    if (writes_scheme_) model.notes.drop("scales_not_applied");
     return write_files(std::move(model));
   }
 
   ConvertReport as_gguf(Checkpoint model) {
     const bool is_fresh = llm::is_hub_model(model) && !options_.weights_alone;
     const std::string& pre_tokenizer = options_.gguf.pre_tokenizer;
+    model = llm::repack_for_gguf(std::move(model), options_);
     if (is_fresh) {
       model = llm::to_gguf(std::move(model), pre_tokenizer);
     } else if (!pre_tokenizer.empty()) {
@@ -267,6 +281,7 @@ class WeightsWriter {
   TeamSync* team_;
   Target target_;
   bool writes_folder_;  // With all that belongs in one, and not the weights alone.
+  bool writes_scheme_;
   CountedCast cast_;
 };
 

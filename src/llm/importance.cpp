@@ -1,11 +1,14 @@
 #include "llm/importance.h"
 
 #include <fmt/core.h>
+#include <re2/re2.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "core/errors.h"
+#include "core/names.h"
 #include "core/text.h"
 #include "formats/gguf/gguf.h"
 #include "formats/gguf/metadata.h"
@@ -18,6 +21,18 @@ namespace {
 using Entries = std::map<std::string, BytesPtr>;
 
 constexpr const char* kHint = "make one for this model with llama-imatrix.";
+
+// What Hugging Face's models call a matrix, and what GGUF does.
+constexpr auto kMatrixNames = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"q_proj", "attn_q"},
+    {"k_proj", "attn_k"},
+    {"v_proj", "attn_v"},
+    {"qkv_proj", "attn_qkv"},
+    {"o_proj", "attn_output"},
+    {"gate_proj w1", "ffn_gate"},
+    {"up_proj gate_up_proj w3", "ffn_up"},
+    {"down_proj w2", "ffn_down"},
+});
 
 Entries read_gguf_form(const Source& source, const Limits& limits) {
   constexpr std::string_view kSuffix = ".in_sum2";
@@ -58,9 +73,14 @@ ImportanceMatrix::ImportanceMatrix(const std::string& path, const OpenOptions& o
 std::vector<float> ImportanceMatrix::of(const Tensor& tensor) const {
   const auto entry = entries_.find(tensor.name);
   if (entry == entries_.end() || tensor.data->size() == 0) return {};
+  return figures_for(tensor, entry->second);
+}
+
+std::vector<float> ImportanceMatrix::figures_for(const Tensor& tensor,
+                                                 const BytesPtr& entry) const {
   const Shape& shape = tensor.shape;
   const std::uint64_t wanted = shape.back() * (shape.size() == 3 ? shape[0] : 1);
-  const std::uint64_t given = entry->second->size() / sizeof(float);
+  const std::uint64_t given = entry->size() / sizeof(float);
   if (given != wanted) {
     throw damaged(path_,
                   fmt::format("it has {} for tensor {}, which needs {}", counted(given, "figure"),
@@ -68,7 +88,7 @@ std::vector<float> ImportanceMatrix::of(const Tensor& tensor) const {
                   kHint);
   }
   std::vector<float> importance(given);
-  entry->second->read(0, std::as_writable_bytes(std::span(importance)));
+  entry->read(0, std::as_writable_bytes(std::span(importance)));
   importance = normalized(std::move(importance), shape.back());
   if (importance.empty()) {
     throw damaged(
@@ -77,6 +97,33 @@ std::vector<float> ImportanceMatrix::of(const Tensor& tensor) const {
         kHint);
   }
   return importance;
+}
+
+std::vector<float> ImportanceMatrix::of_hub_matrix(const Tensor& matrix) const {
+  static const RE2 in_layer(
+      R"(.*?\blayers\.(\d+)\.(?:.*?(?:\bexperts\.(\d{1,5})|(shared_experts?))\.|.*\.)?(\w+)\.weight)");
+  if (covers(matrix)) return of(matrix);
+  std::string layer;
+  std::string expert;
+  std::string shared;
+  std::string role;
+  Tensor entry = matrix;
+  entry.name = matrix.name == "lm_head.weight" ? "output.weight" : "";
+  if (RE2::FullMatch(matrix.name, in_layer, &layer, &expert, &shared, &role)) {
+    for (const auto& [roles, name] : kMatrixNames) {
+      if (!has_word(roles, role)) continue;
+      entry.name = fmt::format("blk.{}.{}{}.weight", layer, name,
+                               !expert.empty()  ? "_exps"
+                               : shared.empty() ? ""
+                                                : "_shexp");
+    }
+  }
+  if (expert.empty() || !covers(entry)) return of(entry);
+  const BytesPtr& all = entries_.at(entry.name);
+  const std::uint64_t size = matrix.shape.back() * sizeof(float);
+  const std::uint64_t start = std::stoul(expert) * size;
+  const bool fits = all->size() % size == 0 && start < all->size();
+  return figures_for(entry, fits ? subrange(all, start, size) : own_bytes({}));
 }
 
 void ImportanceMatrix::describe(Metadata& metadata) const {

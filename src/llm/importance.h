@@ -21,6 +21,9 @@ class ImportanceMatrix {
   /// entry does not fit.
   std::vector<float> of(const Tensor& tensor) const;
 
+  /// The same for one matrix under its name in Hugging Face, which may be that of one expert.
+  std::vector<float> of_hub_matrix(const Tensor& matrix) const;
+
   bool covers(const Tensor& tensor) const { return entries_.contains(tensor.name); }
   const std::string& path() const { return path_; }
 
@@ -28,6 +31,8 @@ class ImportanceMatrix {
   void describe(Metadata& metadata) const;
 
  private:
+  std::vector<float> figures_for(const Tensor& tensor, const BytesPtr& entry) const;
+
   // Only ratios within a matrix matter, so the counts that would make these means are not needed.
   std::map<std::string, BytesPtr> entries_;
   std::string path_;

@@ -100,7 +100,8 @@ void check_shape(const Tensor& tensor, const TensorRule& rule, bool is_bias, con
 
 // Sees the rows as [heads, first, second], and swaps the last two.
 BytesPtr with_rows_regrouped(const Tensor& tensor, std::uint64_t first, std::uint64_t second) {
-  const std::uint64_t columns = tensor.shape.size() > 1 ? tensor.shape[1] : 1;
+  const std::uint64_t columns =
+      tensor.shape.size() > 1 ? tensor.shape[1] / info(tensor.dtype).block_elements : 1;
   Layout layout = Layout::row_major({tensor.shape[0] / (first * second), first, second, columns});
   std::swap(layout.shape[1], layout.shape[2]);
   std::swap(layout.strides[1], layout.strides[2]);
@@ -121,15 +122,16 @@ Tensor shifted(const Tensor& tensor, float amount) {
 
 Tensor rearranged(Tensor tensor, const TensorRule& rule, bool is_bias, const Config& config,
                   Direction direction) {
-  tensor = decoded(std::move(tensor));
+  const bool forwards = direction == Direction::to_gguf;
+  if (!forwards || rule.change == Change::add_one || rule.change == Change::transpose)
+    tensor = decoded(std::move(tensor));
   if (const Error* absence = tensor.data->absence()) throw about_tensor(tensor.name, *absence);
-  if (!kernels::is_castable(tensor.dtype) || tensor.quantization) {
+  if (!is_real(tensor.dtype) || tensor.quantization) {
     throw unsupported("tensor " + quote(tensor.name),
                       fmt::format("is {}, and not floating", info(tensor.dtype).name),
                       "convert the model that it was quantized from.");
   }
   check_shape(tensor, rule, is_bias, config, direction);
-  const bool forwards = direction == Direction::to_gguf;
   if (rule.change == Change::add_one) return shifted(tensor, forwards ? 1 : -1);
   if (rule.change == Change::interleave) {
     const std::uint64_t half = config.count("head_dim") / 2;
@@ -150,7 +152,7 @@ Tensor stacked(std::span<const Tensor> parts) {
   const bool mixed = std::ranges::count(parts, first.dtype, &Tensor::dtype) != std::ssize(parts);
   std::vector<BytesPtr> data;
   for (const Tensor& part : parts) {
-    if (part.shape != first.shape || (mixed && !kernels::is_castable(part.dtype))) {
+    if (part.shape != first.shape || (mixed && !is_real(part.dtype))) {
       throw damaged("tensor " + quote(part.name),
                     "it is unlike " + quote(first.name) + ", of another expert");
     }

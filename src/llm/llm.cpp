@@ -13,7 +13,6 @@
 #include "llm/tensors.h"
 #include "llm/tokenizer.h"
 #include "model/folder.h"
-#include "schemes/fp8.h"
 
 namespace anyweights::llm {
 namespace {
@@ -115,11 +114,9 @@ Checkpoint to_gguf(Checkpoint weights, const std::string& pre_tokenizer) {
                       "add it; or give the file of weights, for a GGUF of plain tensors that "
                       "llama.cpp cannot run.");
   }
-  schemes::refuse_packed_weights(weights, json["quantization_config"]);
   const Config config(folder.path_of("config.json"), json);
   Checkpoint model = settings_of(config);
   const std::optional<double> pooling = pooling_of(folder);
-  schemes::apply_scales(weights, json["quantization_config"]);
   const Translation translation = to_gguf_tensors(weights.tensors, config);
   translation.require_whole(weights.path, config.architecture());
 
@@ -180,17 +177,10 @@ std::optional<Alignment> align(const Checkpoint& model, const Checkpoint& gguf) 
   Checkpoint settings = gguf;
   std::erase_if(settings.tensors, [](const Tensor& tensor) { return is_rope_tensor(tensor.name); });
   alignment.partners = settings.tensors;
-  Checkpoint weights = model;
   Translation translation;
   try {
     const Config config(gguf.path, Json::parse(restore_config(settings, *architecture).to_json()));
-    const FolderReader folder(model);
-    const bool has_scales = std::ranges::any_of(model.tensors, [](const Tensor& tensor) {
-      return tensor.name.ends_with("_scale_inv") || tensor.name.ends_with("_scale");
-    });
-    if (has_scales)
-      schemes::apply_scales(weights, folder.json("config.json")["quantization_config"]);
-    translation = to_gguf_tensors(weights.tensors, config);
+    translation = to_gguf_tensors(model.tensors, config);
   } catch (const Error& error) {
     if (error.kind() == Error::Kind::io) throw;
     translation.unmapped = model.tensors;

@@ -15,8 +15,8 @@ bool is_gguf(const Format& format);
 /// Whether `model` has a folder, and is not GGUF already.
 bool is_hub_model(const Checkpoint& model);
 
-/// Gives such a model GGUF's names, layouts and metadata. Tensors stay floating. Throws if
-/// llama.cpp would not compute what transformers does.
+/// Gives such a model GGUF's names, layouts and metadata. Its tensors are floats or blocks, and no
+/// scheme's. Throws if llama.cpp would not compute what transformers does.
 Checkpoint to_gguf(Checkpoint weights, const std::string& pre_tokenizer);
 
 constexpr std::string_view kPreTokenizerKey = "tokenizer.ggml.pre";

@@ -107,6 +107,7 @@ class ToGguf {
       result_.tensors.push_back(
           rearranged(*tensor, slot.rule, slot.is_bias, config_, Direction::to_gguf));
       result_.tensors.back().name = slot.gguf();
+      if (tensor->dtype == DType::NVFP4) add_second_scale(slot);
     }
     for (const auto& entry : waiting_) result_.unmapped.push_back(entry.second);
     return std::move(result_);
@@ -116,6 +117,16 @@ class ToGguf {
   std::optional<Tensor> take(const std::string& name) {
     auto node = waiting_.extract(name);
     return node ? std::optional(std::move(node.mapped())) : std::nullopt;
+  }
+
+  void add_second_scale(const Slot& slot) {
+    const auto beside = [](const std::string& name) {
+      return name.substr(0, name.rfind('.')) + ".scale";
+    };
+    std::optional<Tensor> scale = take(beside(slot.hub()));
+    if (!scale) return;
+    result_.origins.push_back(std::exchange(scale->name, beside(slot.gguf())));
+    result_.tensors.push_back(std::move(*scale));
   }
 
   // As in transformers, a head that is stored and differs is used whatever the config says.

@@ -25,7 +25,8 @@ struct Translation {
   void require_whole(const std::string& model, const Architecture& architecture) const;
 };
 
-/// Both throw if a tensor does not have the shape that `config` implies. Block types are decoded.
+/// Both throw if a tensor does not have the shape that `config` implies. Block types are decoded on
+/// the way to Hugging Face, and where they must be.
 Translation to_gguf_tensors(std::span<const Tensor> tensors, const Config& config);
 Translation to_hub_tensors(std::span<const Tensor> tensors, const Config& config);
 

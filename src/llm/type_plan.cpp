@@ -50,9 +50,18 @@ void check_gguf_options(const ConvertOptions& options, bool writes_gguf) {
     const bool has_blocks = std::ranges::any_of(tensor_types, is_block_type, &TensorType::dtype);
     if (quantize.empty() && !pure && !has_blocks && imatrix.empty() && pre_tokenizer.empty())
       return;
-    throw misuse(
-        option("quantize") + ", its block types and the options that go with it are for GGUF",
-        "end the output's name in .gguf.");
+    const bool is_mix = std::ranges::any_of(all_mixes(), [&](const Mix& mix) {
+      return lowercase(mix.name).starts_with(lowercase(options.gguf.quantize));
+    });
+    if (!is_mix) {
+      std::string names;
+      for (const std::string& name : scheme_names()) names += (names.empty() ? "" : ", ") + name;
+      throw misuse("there is no scheme " + quote(quantize),
+                   did_you_mean(quantize, scheme_names(), "choose among " + names + "."));
+    }
+    throw misuse(option("quantize") +
+                     " with a mix, block types and the options that go with them are for GGUF",
+                 "end the output's name in .gguf, or choose a scheme for a folder, such as W4A16.");
   }
   if (!quantize.empty()) find_mix(quantize);
   for (const TensorType& rule : tensor_types) require_makeable(rule.dtype, info(rule.dtype).name);

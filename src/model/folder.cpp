@@ -94,7 +94,8 @@ std::vector<OutputFile> unchanged_sidecars(const Checkpoint& model, const ModelF
   std::vector<std::string> left;
   std::vector<std::string> escaping;
   for (const std::string& member : members_of(folder, model.parts, to, left)) {
-    if (weights.contains(join_path(folder.name(), member)) || own.changes().contains(member))
+    if (weights.contains(join_path(folder.name(), member)) || own.changes().contains(member) ||
+        own.erased().contains(member))
       continue;
     if (!is_sidecar(base_name(member))) {
       left.push_back(member);
@@ -130,7 +131,8 @@ bool is_sidecar(const std::string& name) {
 
 BytesPtr ModelFolder::find(const std::string& name) const {
   if (const auto changed = changes_.find(name); changed != changes_.end()) return changed->second;
-  return source_ && source_->contains(name) ? source_->open(name).bytes : nullptr;
+  return source_ && !erased_.contains(name) && source_->contains(name) ? source_->open(name).bytes
+                                                                       : nullptr;
 }
 
 void ModelFolder::set(const std::string& name, BytesPtr content) {
@@ -138,6 +140,15 @@ void ModelFolder::set(const std::string& name, BytesPtr content) {
     throw misuse(quote(name) + " must be a file inside the folder, with content");
   }
   changes_[name] = std::move(content);
+  erased_.erase(name);
+}
+
+void ModelFolder::erase(const std::string& name) {
+  if (base_name(name).empty() || leaves_its_folder(name)) {
+    throw misuse(quote(name) + " must be a file inside the folder");
+  }
+  changes_.erase(name);
+  erased_.insert(name);
 }
 
 ModelFolder pin_folder(const FileSystem& files, const std::string& path) {

@@ -100,7 +100,14 @@ void add_part(Checkpoint& whole, const std::string& folder, Checkpoint part) {
 void narrow_to_part(Checkpoint& model, const std::string& prefix) {
   const auto part = std::ranges::find(model.parts, prefix, &ModelPart::folder);
   if (part != model.parts.end() && model.folder && model.folder->source() != nullptr) {
-    model.folder = ModelFolder(model.folder->source()->subfolder(without_end(prefix, "/")));
+    const ModelFolder whole = std::exchange(
+        *model.folder, ModelFolder(model.folder->source()->subfolder(without_end(prefix, "/"))));
+    for (const auto& [name, content] : whole.changes()) {
+      if (name.starts_with(prefix)) model.folder->set(name.substr(prefix.size()), content);
+    }
+    for (const std::string& name : whole.erased()) {
+      if (name.starts_with(prefix)) model.folder->erase(name.substr(prefix.size()));
+    }
     model.metadata = part->metadata;
     const std::string folder = join_path(model.folder->source()->name(), "");
     std::erase_if(model.files, [&](const std::string& file) { return !file.starts_with(folder); });

@@ -106,8 +106,14 @@ double usual_error_of(DType dtype) {
 }
 
 bool is_mere_rounding(const TensorDiff& pair) {
-  return pair.a.dtype != pair.b.dtype && std::isfinite(pair.max_error) &&
-         pair.relative_error <= usual_error_of(pair.a.dtype) + usual_error_of(pair.b.dtype);
+  // At 8 bits, a scheme may be FP8.
+  const auto of_codes = [](unsigned bits) {
+    return bits == 0 ? 0 : std::clamp(4 * std::exp2(-1.0 * bits), 0.06, 0.7);
+  };
+  const double of_schemes = of_codes(pair.code_bits.first) + of_codes(pair.code_bits.second);
+  return (pair.a.dtype != pair.b.dtype || of_schemes > 0) && std::isfinite(pair.max_error) &&
+         pair.relative_error <=
+             usual_error_of(pair.a.dtype) + usual_error_of(pair.b.dtype) + of_schemes;
 }
 
 void publish(const std::string& path, bool replace, std::string page) {

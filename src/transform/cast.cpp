@@ -11,6 +11,7 @@
 #include "core/optimizer_state.h"
 #include "core/text.h"
 #include "kernels/cast.h"
+#include "schemes/search.h"
 #include "views/blocks.h"
 
 namespace anyweights {
@@ -26,7 +27,8 @@ std::map<std::string, DType> types_by_rules(std::span<const Tensor> tensors,
   std::map<std::string, DType> types;
   if (rules.empty()) return types;
   const std::vector<std::size_t> ties = find_ties(tensors);
-  for (const auto& [glob, dtype] : rules) {
+  for (const auto& [glob, dtype, scheme] : rules) {
+    if (!scheme.empty()) continue;
     bool matched = false;
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       if (!is_real(tensors[i].dtype) || !matches_glob(glob, tensors[i].name)) continue;
@@ -69,6 +71,9 @@ bool is_cast_target(DType dtype) { return kernels::is_castable(dtype); }
 Checkpoint CountedCast::apply(Checkpoint model, std::optional<DType> dtype,
                               std::span<const TensorType> rules) {
   const std::map<std::string, DType> chosen = types_by_rules(model.tensors, rules);
+  const std::shared_ptr<const SchemeRecord> record = schemes::record_of(model);
+  if (record->refusal) throw Error(*record->refusal);
+  std::vector<std::string> stored;
   std::vector<std::string> kept;
   std::vector<std::string> counters;
   std::vector<std::string> narrowed;
@@ -76,6 +81,10 @@ Checkpoint CountedCast::apply(Checkpoint model, std::optional<DType> dtype,
     const auto rule = chosen.find(given.name);
     const std::optional<DType> wanted = rule != chosen.end() ? rule->second : dtype;
     if (!wanted) return given;
+    if (record->stored.contains(given.data)) {
+      stored.push_back(given.name);
+      return given;
+    }
     Tensor tensor = decoded(given);
     const DTypeInfo& type = info(tensor.dtype);
     if (!kernels::is_castable(tensor.dtype)) {
@@ -95,6 +104,12 @@ Checkpoint CountedCast::apply(Checkpoint model, std::optional<DType> dtype,
     tensor.dtype = *wanted;
     return tensor;
   });
+  if (!stored.empty()) {
+    model.notes.add("scales_not_applied",
+                    fmt::format("the codes and scales of quantized weights are not cast: {}. {} "
+                                "gives their real numbers.",
+                                quote_some(stored), option("dequantize")));
+  }
   if (!kept.empty()) {
     model.notes.add("not_cast",
                     "complex and sub-byte tensors are not cast: " + quote_some(kept) + ".");

@@ -8,10 +8,26 @@
 #include "core/names.h"
 #include "core/text.h"
 #include "llm/type_plan.h"
+#include "schemes/scheme.h"
+#include "schemes/search.h"
 #include "transform/reshape.h"
 #include "views/blocks.h"
 
 namespace anyweights {
+namespace {
+
+Checkpoint with_real_tensors(Checkpoint checkpoint) {
+  if (std::ranges::any_of(checkpoint.tensors, is_block_type, &Tensor::dtype)) {
+    checkpoint.metadata.erase("general.file_type");
+  }
+  return map_tensors(std::move(checkpoint), [](const Tensor& tensor) {
+    if (!tensor.quantization) return decoded(tensor);
+    const Tensor& real = tensor.quantization->real;
+    return Tensor{tensor.name, real.dtype, real.shape, real.data};
+  });
+}
+
+}  // namespace
 
 Checkpoint spell_out_quantization(Checkpoint checkpoint) {
   const auto quantized = [](const Tensor& tensor) { return tensor.quantization != nullptr; };
@@ -33,21 +49,39 @@ Checkpoint spell_out_quantization(Checkpoint checkpoint) {
   return checkpoint;
 }
 
-Checkpoint dequantize(Checkpoint checkpoint) {
-  if (std::ranges::any_of(checkpoint.tensors, is_block_type, &Tensor::dtype)) {
-    checkpoint.metadata.erase("general.file_type");
+std::vector<QuantizedWeight> quantized_weights(const Checkpoint& checkpoint) {
+  std::vector<QuantizedWeight> weights;
+  for (const schemes::Weight& weight : schemes::find_weights(checkpoint).weights) {
+    weights.push_back({weight.name, weight.real_shape(), weight.description(), weight.stored});
   }
-  return map_tensors(std::move(checkpoint), [](const Tensor& tensor) {
-    if (!tensor.quantization) return decoded(tensor);
-    const Tensor& real = tensor.quantization->real;
-    return Tensor{tensor.name, real.dtype, real.shape, real.data};
-  });
+  return weights;
+}
+
+bool is_activation_scale(std::string_view name) { return schemes::is_activation_scale(name); }
+
+Checkpoint dequantize(Checkpoint checkpoint) {
+  return with_real_tensors(schemes::decode(std::move(checkpoint)));
+}
+
+// A cast to a type that may overflow has to see the values, to count those that do.
+Checkpoint dequantize_for(Checkpoint checkpoint, DType dtype) {
+  const bool is_models_own = schemes::computes_in(checkpoint, dtype);
+  const DType first = dtype == DType::BF16 || is_models_own ? dtype : DType::F32;
+  return with_real_tensors(schemes::decode(std::move(checkpoint), first));
 }
 
 Checkpoint plain_tensors(Checkpoint checkpoint, const Selection& selection, bool as_reals) {
-  checkpoint = select(with_true_shapes(std::move(checkpoint)), selection);
+  checkpoint = with_true_shapes(std::move(checkpoint));
   if (as_reals) checkpoint = dequantize(std::move(checkpoint));
-  return spell_out_quantization(std::move(checkpoint));
+  return spell_out_quantization(select(std::move(checkpoint), selection));
+}
+
+std::vector<std::string> scheme_names() {
+  std::vector<std::string> names;
+  for (const schemes::Scheme& scheme : schemes::all_schemes()) {
+    for (const schemes::Recipe& recipe : scheme.recipes) names.emplace_back(recipe.name);
+  }
+  return names;
 }
 
 std::vector<std::string> mix_names() {
@@ -61,6 +95,9 @@ TensorType TensorType::parse(std::string_view rule) {
   if (equals == std::string_view::npos) {
     throw misuse("a tensor type is GLOB=TYPE, not " + quote(rule),
                  "as in '*.ffn_down.weight=Q6_K'.");
+  }
+  if (const schemes::Recipe* recipe = schemes::find_recipe(rule.substr(equals + 1)).second) {
+    return {std::string(rule.substr(0, equals)), DType::UNKNOWN, std::string(recipe->name)};
   }
   const DType dtype = parse_dtype(rule.substr(equals + 1)).value_or(DType::UNKNOWN);
   if (!is_cast_target(dtype)) llm::require_makeable(dtype, rule.substr(equals + 1));

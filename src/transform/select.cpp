@@ -13,6 +13,7 @@
 #include "core/text.h"
 #include "model/account.h"
 #include "model/parts.h"
+#include "schemes/search.h"
 #include "transform/reshape.h"
 
 namespace anyweights {
@@ -179,6 +180,7 @@ void select_in(std::span<Checkpoint> checkpoints, const Selection& selection) {
   const auto& [root, select, exclude, rename] = selection;
   if (root.empty() && select.empty() && exclude.empty() && rename.empty()) return;
   Checkpoint& first = checkpoints.front();
+  for (Checkpoint& checkpoint : checkpoints) checkpoint.schemes = schemes::record_of(checkpoint);
 
   bool rooted = root.empty();
   for (Checkpoint& checkpoint : checkpoints) rooted |= !root.empty() && take_root(checkpoint, root);
@@ -230,7 +232,9 @@ Checkpoint select(Checkpoint checkpoint, const Selection& selection) {
 
 std::pair<Checkpoint, Checkpoint> select_both(Checkpoint a, Checkpoint b,
                                               const Selection& selection) {
-  std::array both = {with_true_shapes(std::move(a)), with_true_shapes(std::move(b))};
+  std::tie(a, b) =
+      schemes::decode_both(with_true_shapes(std::move(a)), with_true_shapes(std::move(b)));
+  std::array both = {std::move(a), std::move(b)};
   select_in(both, selection);
   return {std::move(both[0]), std::move(both[1])};
 }

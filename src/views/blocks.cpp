@@ -104,15 +104,7 @@ class Encoded final : public BlockView {
 
   void check(float largest) const {
     if (largest <= range_of(type_.dtype)) return;
-    if (!std::isfinite(largest)) {
-      throw Error(
-          Error::Kind::unsupported,
-          fmt::format("it holds {}, which no model can run with.",
-                      std::isnan(largest) ? "a NaN" : "an infinity"),
-          {.hint = {
-               "not_finite",
-               "the model is probably broken. With no change of type, it converts as it is."}});
-    }
+    require_finite(largest);
     throw Error(
         Error::Kind::limit,
         fmt::format("it holds a value of {:g}, which is more than {} can.", largest, type_.name),
@@ -125,6 +117,16 @@ class Encoded final : public BlockView {
 };
 
 }  // namespace
+
+void require_finite(float largest) {
+  if (std::isfinite(largest)) return;
+  throw Error(
+      Error::Kind::unsupported,
+      fmt::format("it holds {}, which no model can run with.",
+                  std::isnan(largest) ? "a NaN" : "an infinity"),
+      {.hint = {"not_finite",
+                "the model is probably broken. With no change of type, it converts as it is."}});
+}
 
 bool is_block_type(DType dtype) { return info(dtype).kind == DTypeInfo::Kind::quantized; }
 

@@ -22,6 +22,9 @@ Tensor as_floats(const Tensor& tensor, DType dtype = DType::F32);
 /// The largest magnitude that `encoded` takes for a type.
 float range_of(DType dtype);
 
+/// Throws, for a tensor that is being quantized, unless its `largest` magnitude is finite.
+void require_finite(float largest);
+
 constexpr const char* kTooLargeForType = "too_large_for_type";
 
 /// `tensor`, which is floating or of a block type, as F32, F16, BF16 or a block type that can be

@@ -2,15 +2,16 @@
 
 import reprlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch.distributed.tensor import DTensor
 
 from anyweights import _core, _frameworks, _model
-from anyweights._errors import LossWarning, UsageError
+from anyweights._errors import LossWarning, UnsupportedError, UsageError
 from anyweights._options import Globs, Limits, Path, Renames
 from anyweights.distributed._shares import default_threads, local_part, share_of
 
@@ -52,6 +53,24 @@ def _match(model: Any, file: _core.Model) -> tuple[list[_Slot], LoadReport]:
     missing = [key for key in state if key not in filled]
     unexpected = [name for name in file.names(sorted=False) if name not in filled]
     return list(slots.values()), LoadReport(missing, unexpected)
+
+
+def _match_best(
+    model: Any, open_file: Callable[[bool], _core.Model], dequantize: bool
+) -> tuple[list[_Slot], LoadReport]:
+    """A model that has a place for all the codes and scales of a scheme gets those as they are."""
+    try:
+        file = open_file(dequantize)
+    except UnsupportedError:
+        stored = _match(model, open_file(False))
+        if any(stored[1]):
+            raise
+        return stored
+    real = _match(model, file)
+    if "scales_applied" not in file.note_codes or not real[1].missing_keys:
+        return real
+    stored = _match(model, open_file(False))
+    return stored if len(stored[1].missing_keys) < len(real[1].missing_keys) else real
 
 
 def _some(names: Sequence[str]) -> str:
@@ -144,15 +163,14 @@ def load_into(
         strict: raise `MismatchError`, before changing anything, if a key is missing or unexpected
             or if anything would stay on the meta device. A wrong shape always raises.
         device: where tensors on the meta device go. By default, that of the model's mesh.
-        dequantize: read integers that have scales as the floats that they stand for.
+        dequantize: read quantized weights as the floats that they stand for, unless the model is
+            quantized in the same way.
         threads: 0 means this rank's part of the machine's cores.
 
     The other arguments are those of `anyweights.load`.
     """
-    file = _model._open(
-        path, limits, dequantize, root=root, select=select, exclude=exclude, rename=rename
-    )
-    slots, report = _match(model, file)
+    selection = {"root": root, "select": select, "exclude": exclude, "rename": rename}
+    slots, report = _match_best(model, partial(_model._open, path, limits, **selection), dequantize)
     _check(slots, report, strict)
     device = _default_device(slots) if device is None else device
 

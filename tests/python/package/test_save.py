@@ -155,7 +155,7 @@ def test_save_quantizes_as_convert_does(tmp_path):
     anyweights.convert(saved(tmp_path, state), tmp_path / "converted.gguf", quantize="Q8_0")
     assert anyweights.open(tmp_path / "saved.gguf").info("fc.weight").dtype == "Q8_0"
     assert (tmp_path / "saved.gguf").read_bytes() == (tmp_path / "converted.gguf").read_bytes()
-    with pytest.raises(anyweights.UsageError, match=r"^quantize=.* are for GGUF"):
+    with pytest.raises(anyweights.UsageError, match=r"^quantize= .* are for GGUF"):
         anyweights.save(state, tmp_path / "out.pt", quantize="Q8_0")
 
 

@@ -218,16 +218,6 @@ def test_a_config_that_is_not_updated_is_named(tmp_path):
         assert (tmp_path / output / "config.json").read_text() == text
 
 
-def test_scales_that_are_not_applied_are_named(tmp_path):
-    (model := tmp_path / "m").mkdir()
-    state = {"w": torch.ones(2, 2).to(torch.float8_e4m3fn), "w_scale_inv": torch.ones(1, 1)}
-    saved(model, state, "pytorch_model.bin")
-    (model / "config.json").write_text('{"quantization_config": {"quant_method": "fp8"}}')
-    assert run_json("convert", model, tmp_path / "copy")["notes"] == []
-    report = run_json("convert", model, tmp_path / "out", "--dequantize")
-    assert report["note_codes"] == ["scales_not_applied"]
-
-
 def test_only_the_dtypes_of_a_config_change(tmp_path):
     (model := tmp_path / "m").mkdir()
     saved(model, weights())

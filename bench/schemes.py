@@ -1,0 +1,80 @@
+"""A real model of 3.4 GB into each scheme and back, against `cp` and llmcompressor."""
+
+import shutil
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+
+from bench import divergence
+from bench.measure import PROGRAM, ROOT, Command, Report, peak_mib, race, wall_seconds
+
+MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+MOST_MIB = 256
+# The most time for writing each, as a multiple of that of `cp`.
+MOST = {"FP8_BLOCK": 1.2, "FP8_DYNAMIC": 1.2, "W4A16": 3, "NVFP4A16": 3, "NF4": 3, "MLX_4": 3}
+PEER_PACKAGES = ROOT / "build" / "llmcompressor"
+PEER = """
+import sys, time
+sys.path.insert(0, sys.argv[1])
+from llmcompressor import model_free_ptq
+start = time.perf_counter()
+model_free_ptq(*sys.argv[2:], ignore=["lm_head", "model.embed_tokens"], max_workers=2, device="cpu")
+print(time.perf_counter() - start)
+"""
+
+
+def real_model() -> Path:
+    return Path(snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"]))
+
+
+def install_peer() -> None:
+    """Its pins clash with ours, so they go into a folder that only it looks at first."""
+    if not PEER_PACKAGES.exists():
+        install: Command = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target"]
+        wanted = ["--requirement", str(ROOT / "requirements/llmcompressor.txt")]
+        subprocess.run([*install, PEER_PACKAGES, *wanted], check=True)
+
+
+def into_fresh(out: Path, command: Command) -> float:
+    out.mkdir()
+    seconds = wall_seconds(command)
+    shutil.rmtree(out)
+    return seconds
+
+
+def by_peer(source: Path, out: Path, scheme: str) -> float:
+    """Without the time that its imports take."""
+    command: Command = [sys.executable, "-c", PEER, PEER_PACKAGES, source, out, scheme]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    shutil.rmtree(out)
+    return float(printed.split()[-1])
+
+
+def run(report: Report, folder: Path, rounds: int) -> None:
+    install_peer()
+    report.table("Quantization schemes")
+    source, out, kept = real_model(), folder / "out", folder / "kept"
+    peaks = []
+    for scheme, most in MOST.items():
+        flags = ["--quantize", scheme]
+        commands: dict[str, Command] = {
+            "cp": ["cp", "--reflink=never", source / "model.safetensors", out],
+            "there": [PROGRAM, "convert", source, f"{out}/", *flags],
+            "back": [PROGRAM, "convert", kept, f"{out}/", "--dequantize"],
+        }
+        peaks.append(peak_mib([PROGRAM, "convert", source, f"{kept}/", *flags]))
+        took = race({key: partial(into_fresh, out, line) for key, line in commands.items()}, rounds)
+        report.at_most(f"to `{scheme}`", took["there"], "`cp`", took["cp"], most)
+        report.at_most(f"`{scheme}` back to BF16", took["back"], "`cp`", took["cp"], 1.2)
+        shutil.rmtree(kept)
+        if scheme.startswith("FP8"):
+            theirs = by_peer(source, out, scheme)
+            report.faster(f"to `{scheme}`", took["there"], "`model_free_ptq`", theirs, 15)
+    report.memory("the most for any of the six", max(peaks), MOST_MIB)
+
+
+def run_divergence(report: Report, folder: Path, rounds: int) -> None:
+    divergence.measure(report, real_model(), folder)

@@ -1,0 +1,12 @@
+// The weights of a quantization scheme, on their way to GGUF.
+#pragma once
+
+#include "anyweights/convert.h"
+
+namespace anyweights::llm {
+
+/// Gives each weight that was decoded from a scheme a block type that holds its codes with no loss,
+/// unless `options` ask for another, and else its exact numbers. NVFP4 gets a NAME.scale beside it.
+Checkpoint repack_for_gguf(Checkpoint model, const ConvertOptions& options);
+
+}  // namespace anyweights::llm
