@@ -157,7 +157,7 @@ void bind_operations(nb::module_& module) {
   module.def("convert", run_convert);
   module.def("verify", run_verify);
   module.def("diff", run_diff, "a"_a, "b"_a, "limits"_a, "selection"_a, "atol"_a, "rtol"_a,
-             "by_value"_a, "threads"_a, "page"_a.none(), "variant"_a);
+             "by_value"_a, "threads"_a, "page"_a.none(), "variant"_a, "dequantize"_a);
 }
 
 }  // namespace anyweights::bindings

@@ -48,6 +48,13 @@ void scale_groups(float* __restrict values, std::size_t count, std::uint64_t lea
   if (done < count) scale_run(values + done, count - done, groups, group);
 }
 
+void scale_scattered(float* __restrict values, std::size_t count,
+                     const std::int32_t* __restrict group_of, const float* __restrict zeros,
+                     const float* __restrict scales) {
+  for (std::size_t i = 0; i < count; ++i)
+    values[i] = (values[i] - zeros[group_of[i]]) * scales[group_of[i]];
+}
+
 void pack_pairs(const std::uint8_t* __restrict codes, std::size_t count, bool high_first,
                 std::byte* __restrict out) {
   const unsigned turn = high_first ? 4 : 0;
@@ -111,10 +118,8 @@ void apply_scales(std::span<float> values, std::uint64_t lead, std::uint64_t gro
 }
 
 void apply_scales(std::span<float> values, const std::int32_t* group_of, GroupScales groups) {
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    const std::int32_t group = group_of[i];
-    values[i] = ((values[i] - groups.zeros[group]) * groups.scales[group]) + groups.biases[group];
-  }
+  dispatch<scale_scattered>(best_isa(), values.data(), values.size(), group_of, groups.zeros,
+                            groups.scales);
 }
 
 void pack_codes(std::span<const std::uint8_t> codes, unsigned bits, bool high_first, std::byte* out,

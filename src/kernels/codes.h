@@ -38,7 +38,7 @@ struct GroupScales {
 void apply_scales(std::span<float> values, std::uint64_t lead, std::uint64_t group_size,
                   GroupScales groups, Isa isa = best_isa());
 
-/// The same where each value names its group.
+/// The same where each value names its group, and there are no biases.
 void apply_scales(std::span<float> values, const std::int32_t* group_of, GroupScales groups);
 
 /// Packs one code for each byte of `codes`, which are a multiple of 8.

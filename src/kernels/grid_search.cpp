@@ -184,8 +184,29 @@ void fit_line(const Groups* __restrict groups, const Trial trial, Leader* __rest
   }
 }
 
-// Each trial moves the two ends of the range inwards, by parts of a step.
-void fit_range(const Groups* __restrict groups, Leader* __restrict best) {
+// The same for the grid near `trial` that has a level at zero.
+void fit_through_zero(const Groups* __restrict groups, Trial trial, Leader* __restrict best) {
+  PerGroup zero;
+  for (std::size_t lane = 0; lane < kGroups; ++lane) {
+    zero[lane] = round_small(-trial.bias[lane] * inverse_of(trial.scale[lane]));
+    trial.bias[lane] = -zero[lane] * trial.scale[lane];
+  }
+  const Moments sums = round_to<Codes::affine>(groups, trial);
+  for (std::size_t lane = 0; lane < kGroups; ++lane) {
+    const float z = zero[lane];
+    const float slope = sums.xq[lane] - (z * groups->sum_x[lane]);
+    const float scale =
+        slope * inverse_of(sums.qq[lane] + (z * ((z * groups->sum_w[lane]) - (2 * sums.q[lane]))));
+    best->consider(lane, scale, -z * scale, either(scale > 0, scale * slope, 0));
+  }
+}
+
+// Each trial moves the two ends of the range inwards, by parts of a step. Weights that meet large
+// activations tend to be near zero, so unless their importance is known, zero stays exact.
+void fit_range(const Groups* __restrict groups, bool has_importance, Leader* __restrict best) {
+  const auto fit = [&](const Trial& trial) {
+    has_importance ? fit_line(groups, trial, best) : fit_through_zero(groups, trial, best);
+  };
   constexpr std::array kInsets = {-0.2F, 0.2F, 0.6F};
   const float steps = groups->levels.highest;
   for (const float from_low : kInsets) {
@@ -196,10 +217,10 @@ void fit_range(const Groups* __restrict groups, Leader* __restrict best) {
             (groups->high[lane] - groups->low[lane]) / (steps + from_low + from_high);
         trial.bias[lane] = groups->low[lane] + (from_low * trial.scale[lane]);
       }
-      fit_line(groups, trial, best);
+      fit(trial);
     }
   }
-  fit_line(groups, best->trial, best);
+  fit(best->trial);
 }
 
 // FP4's scales have so few values that each trial is one of those near the spanning scale. Here the
@@ -209,15 +230,15 @@ void pick_scale(const Groups* __restrict groups, float divisor, Leader* __restri
   constexpr bool kIsPower = std::is_same_v<Scale, E8M0>;
   constexpr std::int32_t kHighest = kIsPower ? 254 : E4M3::kLargest;
   constexpr std::int32_t kLowest = kIsPower ? 68 : 1;
-  constexpr std::int32_t kFirst = kIsPower ? -1 : -2;
-  constexpr std::int32_t kLast = kIsPower ? 1 : 6;
+  // Four or five steps up, the largest weight meets the level 4, where the levels lie closer.
+  constexpr std::array kSteps = {-1, 0, 1, 2, 4, 5};
   std::array<std::int32_t, kGroups> spanning;
   PerGroup unit;
   for (std::size_t lane = 0; lane < kGroups; ++lane) {
     spanning[lane] = Scale::encode(groups->largest[lane] * divisor / kLargestFp4).bits;
     unit[lane] = inverse_of(groups->largest[lane]) / divisor;
   }
-  for (std::int32_t step = kFirst; step <= kLast; ++step) {
+  for (const std::int32_t step : std::span(kSteps).first(kIsPower ? 3 : kSteps.size())) {
     PerGroup stored;
     Trial trial{};
     for (std::size_t lane = 0; lane < kGroups; ++lane) {
@@ -225,7 +246,7 @@ void pick_scale(const Groups* __restrict groups, float divisor, Leader* __restri
       stored[lane] = Scale::decode(static_cast<std::uint8_t>(code));
       trial.scale[lane] = stored[lane] * unit[lane];
     }
-    if (step == kFirst) best->trial.scale = stored;
+    if (step == kSteps.front()) best->trial.scale = stored;
     const Moments sums = round_to<Codes::fp4>(groups, trial);
     for (std::size_t lane = 0; lane < kGroups; ++lane) {
       const float scale = trial.scale[lane];
@@ -244,7 +265,8 @@ void search(const Rounding* rounding, Groups* __restrict groups, bool has_import
     rounding->scale_type == DType::F8_E8M0 ? pick_scale<E8M0>(groups, rounding->divisor, best)
                                            : pick_scale<E4M3>(groups, rounding->divisor, best);
   } else if (rounding->bits <= kMostSearchedBits) {
-    codes == Codes::affine ? fit_range(groups, best) : fit_scale<codes>(groups, best);
+    codes == Codes::affine ? fit_range(groups, has_importance, best)
+                           : fit_scale<codes>(groups, best);
   }
 }
 

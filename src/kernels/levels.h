@@ -1,6 +1,7 @@
 // The nearest level and the nearest code of each kind, with no branch, for vectorized loops.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 
@@ -22,8 +23,20 @@ inline Levels levels_of(const Rounding& rounding) {
   }
 }
 
-constexpr float nf4_midpoint(std::size_t above) {
-  return (kNf4Levels[above - 1] + kNf4Levels[above]) / 2;
+/// NF4 compares with fifteen midpoints, so it does that in 16 bits, of which a vector has more.
+constexpr float kFixedOne = 0x1p14F;
+
+constexpr std::int16_t as_fixed(float value) {
+  return static_cast<std::int16_t>(value * kFixedOne);
+}
+
+inline std::int16_t limited_fixed(float value) {
+  const auto wide = static_cast<std::int32_t>(value * kFixedOne);
+  return static_cast<std::int16_t>(std::min(std::max(wide, -0x7FFF), 0x7FFF));
+}
+
+constexpr std::int16_t nf4_midpoint(std::size_t above) {
+  return as_fixed((kNf4Levels[above - 1] + kNf4Levels[above]) / 2);
 }
 
 /// For FP4, `value` is a magnitude.
@@ -37,12 +50,15 @@ float nearest(float value, Levels levels) {
     const float aligner = std::bit_cast<float>(power) * 0x1p22F;
     return (value + aligner) - aligner;
   } else if constexpr (codes == Codes::nf4) {
-    float level = kNf4Levels[0];
+    const std::int16_t fixed = limited_fixed(value);
+    std::int16_t level = as_fixed(kNf4Levels[0]);
 #pragma GCC unroll 16
     for (std::size_t k = 1; k < kNf4Levels.size(); ++k) {
-      level = value > nf4_midpoint(k) ? kNf4Levels[k] : level;
+      const auto is_above = static_cast<std::int16_t>(-static_cast<int>(fixed > nf4_midpoint(k)));
+      const int rise = as_fixed(kNf4Levels[k]) - as_fixed(kNf4Levels[k - 1]);
+      level = static_cast<std::int16_t>(level + (is_above & rise));
     }
-    return level;
+    return static_cast<float>(level) / kFixedOne;
   } else {
     return round_small(limited(value, levels.lowest, levels.highest));
   }
@@ -59,9 +75,12 @@ std::int32_t nearest_code(float value, Levels levels) {
     const std::int32_t magnitude = level < 1 ? static_cast<std::int32_t>(level + level) : code;
     return magnitude | (std::bit_cast<std::int32_t>(value) >> 28 & 8);
   } else if constexpr (codes == Codes::nf4) {
-    std::int32_t code = 0;
+    const std::int16_t fixed = limited_fixed(value);
+    std::int16_t code = 0;
 #pragma GCC unroll 16
-    for (std::size_t k = 1; k < kNf4Levels.size(); ++k) code += value > nf4_midpoint(k) ? 1 : 0;
+    for (std::size_t k = 1; k < kNf4Levels.size(); ++k) {
+      code = static_cast<std::int16_t>(code + static_cast<int>(fixed > nf4_midpoint(k)));
+    }
     return code;
   } else {
     const float lowest = codes == Codes::int8 ? 0 : levels.lowest;

@@ -5,6 +5,7 @@
 
 #include "anyweights/text.h"
 #include "core/errors.h"
+#include "core/names.h"
 #include "llm/mixes.h"
 #include "schemes/search.h"
 #include "views/repacked.h"
@@ -12,7 +13,13 @@
 namespace anyweights::llm {
 namespace {
 
-// llama.cpp ignores the second scale of other matrices.
+// For other architectures and matrices, llama.cpp loads the second scale and then ignores it.
+bool applies_second_scales(const Checkpoint& model) {
+  if (!model.folder) return false;
+  const schemes::Settings settings(*model.folder, "", model.origin.limits);
+  return has_word("llama mistral qwen3", settings.of_model("model_type").text().value_or(""));
+}
+
 bool may_have_second_scale(const std::string& name) {
   static const RE2 plain(R"(.*layers\.\d+\.(self_attn\.[qkvo]|mlp\.(gate|up|down))_proj\.weight)");
   return RE2::FullMatch(name, plain);
@@ -21,6 +28,8 @@ bool may_have_second_scale(const std::string& name) {
 }  // namespace
 
 Checkpoint repack_for_gguf(Checkpoint model, const ConvertOptions& options) {
+  if (!model.schemes || model.schemes->decoded.empty()) return model;
+  const bool takes_factors = applies_second_scales(model);
   const GgufOptions& gguf = options.gguf;
   const bool keeps_types = gguf.quantize.empty() && !options.dtype && !options.dequantize;
   const DType asked = gguf.quantize.empty() ? DType::UNKNOWN : find_mix(gguf.quantize).main;
@@ -37,8 +46,8 @@ Checkpoint repack_for_gguf(Checkpoint model, const ConvertOptions& options) {
     std::optional<Tensor> blocks =
         may_repack && codes.shape == tensor.shape ? as_ggml_blocks(codes) : std::nullopt;
     if (blocks && !keeps_types && blocks->dtype != asked) blocks.reset();
-    if (codes.factor &&
-        (!may_have_second_scale(tensor.name) || element_count(codes.factor->shape) != 1))
+    if (codes.factor && (!takes_factors || !may_have_second_scale(tensor.name) ||
+                         element_count(codes.factor->shape) != 1))
       blocks.reset();
     (blocks ? repacked : widened).push_back(tensor.name);
     model.tensors.push_back(blocks ? *blocks : origin->real(DType::F32));

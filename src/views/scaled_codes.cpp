@@ -276,6 +276,7 @@ bool ScaledCodes::is_whole() const {
          (type == DType::U8 || bits == (type == DType::F4 ? 4U : 8U)) &&
          has_floats(scales, blocks) && has_words(zeros, blocks) && has_words(biases, blocks) &&
          has_words(levels, 1U << bits) && has_words(groups, columns()) &&
+         (!groups || (!biases && bias == 0)) &&
          (!factor || (scales && (has_floats(factor, 1) || has_floats(factor, matrices))));
 }
 

@@ -170,7 +170,7 @@ def test_lists_of_parts_that_an_editor_has_saved(pipe, embedder, encoding):
 
 
 def test_a_team_writes_a_pipeline_as_one_process_does(pipe, tmp_path):
-    from distributed.test_teams import together
+    from test_teams import together
 
     options = {"dtype": "f16", "max_shard_size": "10KB"}
     reports = together(pipe, f"{tmp_path}/team/", **options)

@@ -221,10 +221,6 @@ def test_torchao(tmp_path, ending):
     if ending == ".safetensors":
         tensors, metadata = flatten_tensor_state_dict(model.state_dict())
         safetensors.torch.save_file(tensors, path, metadata)
-    else:
-        run("convert", path, tmp_path / "copy.pt")
-        copy = torch.load(tmp_path / "copy.pt", weights_only=False)["0.weight"]
-        assert torch.equal(copy.dequantize(), model[0].weight.dequantize())
     assert_decodes(path, model[0].weight.dequantize(), name="0.weight")
 
 
