@@ -85,15 +85,24 @@ Patch start_patch(const std::string& model_path, const std::string& output,
   return patch;
 }
 
+// Codes must not be cast to a model's floats. With no cast, their dtypes do not fit it anyway.
+bool needs_reals(const Checkpoint& weights, const Patch& patch) {
+  const bool casts = patch.options.dtype || patch.options.into.match_dtypes;
+  if (!casts && !llm::is_hub_model(weights)) return false;
+  const auto of_model = schemes::record_of(patch.model);
+  if (of_model->refusal || !of_model->stored.empty()) return false;
+  return !patch.model.graph || !schemes::record_of(weights)->refusal ||
+         std::ranges::any_of(weights.tensors, schemes::is_fp8, &Tensor::dtype);
+}
+
 // The new values, under the names and in the layouts that the model has.
 Checkpoint prepare_weights(Checkpoint weights, Patch& patch) {
   weights.require_weights();
   if (patch.format.true_shapes == nullptr) weights = with_true_shapes(std::move(weights));
   if (patch.options.dequantize) {
     weights = dequantize(std::move(weights));
-  } else if (const auto record = schemes::record_of(patch.model);
-             record->stored.empty() && !record->refusal) {
-    weights = schemes::decode(std::move(weights));  // Codes must not pass for a model's floats.
+  } else if (needs_reals(weights, patch)) {
+    weights = schemes::decode(std::move(weights));
   }
   weights = select(std::move(weights), patch.options.selection);
   if (llm::is_llama_cpp_model(patch.model) && llm::is_hub_model(weights) &&

@@ -169,6 +169,8 @@ class WeightsWriter {
     const bool has_blocks = std::ranges::any_of(model.tensors, is_block_type, &Tensor::dtype);
     const bool changes_kind =
         has_blocks != llm::is_gguf(*target_.format) && !options_.weights_alone;
+    const bool may_copy = !model.folder && options_.gguf.quantize.empty();
+    if (changes_kind && may_copy && schemes::record_of(model)->refusal) return model;
     return writes_scheme_ || changes_kind ? schemes::decode(std::move(model)) : model;
   }
 

@@ -6,6 +6,7 @@
 
 #include <cmath>
 
+#include "anyweights/convert.h"
 #include "anyweights/error_messages.h"
 #include "anyweights/json_writer.h"
 #include "anyweights/remote.h"
@@ -95,6 +96,23 @@ void write_scans(JsonWriter& json, std::span<const ScanReport> scans) {
   json.end_array();
 }
 
+// How many more weights a scheme has than its tensors have elements.
+double packed_parameters(const Checkpoint& model) {
+  const auto count = [](const Shape& shape) {
+    return static_cast<double>(element_count(shape).value_or(0));
+  };
+  double more = 0;
+  try {
+    for (const QuantizedWeight& weight : quantized_weights(model)) {
+      more += count(weight.shape);
+      for (const Tensor& part : weight.stored) more -= count(part.shape);
+    }
+  } catch (const Error& error) {
+    if (error.kind() == Error::Kind::io) throw;
+  }
+  return more;
+}
+
 // A generous bound on the relative error that storing ordinary weights in `dtype` gives.
 double usual_error_of(DType dtype) {
   const DTypeInfo& type = info(dtype);
@@ -142,6 +160,7 @@ void ReportFile::write(const std::string& source, const Checkpoint& model,
   shown(json.begin_object().key("path"), model.path);
   shown(json.key("format").text(model.format).key("layout"), model.layout);
   write_tensor_rows(json, model.tensors, values);
+  json.key("packedParameters").real(packed_parameters(model));
   write_metadata(json, model);
   write_scans(json, scan_or_say_why(source, limits, execution, model.origin.session));
   shown(json.key("notes"), notes);

@@ -218,23 +218,24 @@ void describe_group(const Encoding& encoding, const std::vector<std::string>& ta
   json.key("output_activations").null().end_object();
 }
 
-// Loaders put other names before those of a file, so a pattern follows a name that may get them.
-std::vector<std::string> with_patterns(const std::vector<std::string>& modules) {
-  std::vector<std::string> targets = modules;
+// transformers gives some modules of a model with towers other names than their file has.
+std::vector<std::string> with_aliases(const std::vector<std::string>& modules) {
+  constexpr auto kRenames = std::to_array<std::pair<std::string_view, std::string_view>>({
+      {"language_model.model.", "model.language_model."},
+      {"language_model.lm_head", "lm_head"},
+      {"vision_tower.vision_model.", "model.vision_tower."},
+      {"vision_tower.", "model.vision_tower."},
+      {"multi_modal_projector.", "model.multi_modal_projector."},
+      {"visual.", "model.visual."},
+  });
+  std::vector<std::string> names = modules;
   for (const std::string& module : modules) {
-    if (module.starts_with("model.layers.") || module == "lm_head") continue;
-    const std::string tower = module.substr(0, module.find('.'));
-    const bool is_whole =
-        tower.starts_with("vis") || tower.starts_with("audio") || tower.ends_with("projector");
-    const std::string pattern =
-        fmt::format("re:.*{}", is_whole ? tower
-                                        : module.substr(module.rfind("model.") == std::string::npos
-                                                            ? 0
-                                                            : module.rfind("model.") + 6) +
-                                              "$");
-    if (std::ranges::count(targets, pattern) == 0) targets.push_back(pattern);
+    for (const auto& [stored, loaded] : kRenames) {
+      if (module.starts_with(stored))
+        names.push_back(std::string(loaded) + module.substr(stored.size()));
+    }
   }
-  return targets;
+  return names;
 }
 
 void describe(const Outcome& outcome, JsonWriter& json) {
@@ -258,10 +259,10 @@ void describe(const Outcome& outcome, JsonWriter& json) {
   for (std::size_t i = 0; i < groups.size(); ++i) {
     describe_group(groups[i].first,
                    groups.size() == 1 && has_only_linears ? std::vector<std::string>{"Linear"}
-                                                          : with_patterns(groups[i].second),
+                                                          : with_aliases(groups[i].second),
                    json.key(fmt::format("group_{}", i)));
   }
-  json.end_object().key("ignore").texts(with_patterns(outcome.kept)).key("kv_cache_scheme").null();
+  json.end_object().key("ignore").texts(with_aliases(outcome.kept)).key("kv_cache_scheme").null();
 }
 
 Recipe in_groups(std::string_view name, unsigned bits) {

@@ -1,7 +1,6 @@
 // Bytes times scales, for a tensor, a row or a block: DeepSeek's, Qwen's, Mistral's and fbgemm's
 // FP8. DeepSeek keeps some experts as FP4 under the same method.
 
-#include "anyweights/text.h"
 #include "schemes/scheme.h"
 
 namespace anyweights::schemes {
@@ -28,8 +27,7 @@ std::optional<Weight> recognize(Layer& layer) {
   if (may_be_fp4 && (scales->dtype == DType::F8_E8M0 || layer.is_declared())) {
     return scaled_fp4(layer, main.name, *scales, 32);
   }
-  // Integers may be rotated or smoothed, and nothing here says whether they are.
-  if (may_be_fp4) throw layer.refusal("a scheme that no config.json names, in " + quote(main.name));
+  if (may_be_fp4) return std::nullopt;  // Integers may be rotated, and nothing here says.
   std::vector<Block> declared;
   if (const std::vector<Json> sizes = layer.settings()["weight_block_size"].items();
       sizes.size() == 2) {

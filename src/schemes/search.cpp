@@ -312,7 +312,7 @@ std::pair<Checkpoint, Checkpoint> decode_both(Checkpoint a, Checkpoint b) {
     return model.schemes->refusal || !model.schemes->stored.empty();
   };
   const bool both = is_quantized(a) && is_quantized(b);
-  if ((!is_quantized(a) && !is_quantized(b)) || (both && have_same_layout(a, b)))
+  if ((!is_quantized(a) && !is_quantized(b)) || have_same_layout(a, b))
     return {std::move(a), std::move(b)};
   for (Checkpoint* model : {&a, &b}) {
     if (is_quantized(*model)) *model = decode(std::move(*model), DType::F32, both);

@@ -23,7 +23,7 @@ const totalBytes = sumOf(stored, bytesOf);
 const notFinite = ({ values }) => (values ? values.nans + values.infinities : null);
 
 function showFacts() {
-  const parameters = sumOf(stored, (tensor) => tensor.elements);
+  const parameters = sumOf(stored, (tensor) => tensor.elements) + data.packedParameters;
   const tied = tensors.length - stored.length;
   const dtypes = totals(stored, (tensor) => tensor.dtype, bytesOf).map(([dtype]) => dtype);
   const bits = parameters ? `${numberText((8 * totalBytes) / parameters)} bits a parameter` : "";

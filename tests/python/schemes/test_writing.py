@@ -248,3 +248,24 @@ def test_other_codes_go_anywhere_by_way_of_their_numbers(tmp_path):
         {name: w.contiguous() for name, w in real.items()}, tmp_path / "real.safetensors"
     )
     assert max(errors_of(tmp_path / "real.safetensors", tmp_path / "o").values()) < 0.01
+
+
+@pytest.mark.parametrize("scheme", ["W4A16", "NF4"])
+def test_a_vision_tower_stays_as_it_is(tmp_path, scheme):
+    from llm.tiny_models import DECODER
+
+    tower = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2, "image_size": 28}
+    config = transformers.LlavaConfig(
+        text_config=transformers.LlamaConfig(vocab_size=64, **DECODER | SIZES),
+        vision_config=transformers.CLIPVisionConfig(num_hidden_layers=2, **tower),
+    )
+    transformers.LlavaForConditionalGeneration(config).save_pretrained(tmp_path / "in")
+    out = quantized(tmp_path / "in", tmp_path / "out", scheme)
+    assert len(errors_of(tmp_path / "in", out)) == 14
+    load = partial(transformers.LlavaForConditionalGeneration.from_pretrained, device_map="cpu")
+    model, report = load(out, output_loading_info=True)
+    assert not report["missing_keys"]
+    assert cosine(output_of(model, IDS), output_of(load(tmp_path / "in"), IDS)) > 0.95
+    assert {type(layer.mlp.fc1) for layer in model.model.vision_tower.encoder.layers} == {
+        torch.nn.Linear
+    }
