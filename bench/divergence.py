@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import anyweights
 import torch
 import transformers
 
-import anyweights
 from bench.llama import PROGRAMS, output_of
 from bench.measure import PROGRAM, Report
 
@@ -88,12 +88,11 @@ def importance_matrix(source: Path, folder: Path) -> Path:
 class Judge:
     def __init__(self, source: Path) -> None:
         load = transformers.AutoModelForCausalLM.from_pretrained
-        self._model = load(source, dtype=torch.float32).eval()
+        self._model = load(source, dtype=torch.float32).eval().requires_grad_(False)
         ids = transformers.AutoTokenizer.from_pretrained(source)(texts()[1])["input_ids"]
         self._ids = torch.tensor(ids[: TEST_CHUNKS * CONTEXT]).view(TEST_CHUNKS, CONTEXT)
         self._truth = self._predictions()
 
-    @torch.no_grad()
     def _predictions(self) -> Any:
         return self._model(self._ids).logits.float().log_softmax(-1)
 

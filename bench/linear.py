@@ -56,7 +56,16 @@ def cpu_seconds(command: Command) -> float:
 
 
 def bytes_read_from(path: Path, command: Command) -> int:
-    trace = ["strace", "-f", "-qq", "-s0", "-e", "trace=read,pread64,copy_file_range", "-P", path]
+    trace: Command = [
+        "strace",
+        "-f",
+        "-qq",
+        "-s0",
+        "-e",
+        "trace=read,pread64,copy_file_range",
+        "-P",
+        path,
+    ]
     done = subprocess.run([*trace, *command], capture_output=True, text=True, check=True)
     return sum(map(int, re.findall(r"= (\d+)$", done.stderr, re.MULTILINE)))
 

@@ -38,7 +38,7 @@ def save(
         path: a file whose extension picks the format, or a folder. A binary file object gets the
             format that its name picks, or else safetensors, and no paths are returned.
         dtype: cast floating arrays to this type. Values that overflow or vanish get a `LossWarning`.
-        quantize: for GGUF, a mix of types such as "Q8_0". A scheme needs a config, and `convert`.
+        quantize: for GGUF, a mix of types such as "Q8_0". For a scheme, see `convert`.
         tied: "copy" stores tied arrays under every name. "once" stores them once, and `load` ties
             them again.
         max_shard_size: split into shards of at most this many bytes, or a size such as "5GB".

@@ -37,7 +37,7 @@ class Model {
   /// Before any cast. Checksums are compared in this, so that a cast reads each value once.
   const Checkpoint& original() const { return original_ ? *original_ : checkpoint_; }
   /// What is loaded for an array of the state.
-  const Tensor& loaded_as(const Tensor& array) const;
+  Tensor loaded_as(const Tensor& array) const;
   /// Empty unless it is cast.
   ConvertReport cast_report() const { return report_ ? report_() : ConvertReport(); }
 

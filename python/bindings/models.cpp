@@ -141,7 +141,7 @@ Model::Model(CastModel cast, Checkpoint original) : Model(std::move(cast.model))
   original_ = std::move(original);
 }
 
-const Tensor& Model::loaded_as(const Tensor& array) const {
+Tensor Model::loaded_as(const Tensor& array) const {
   if (casts_.empty()) return array;
   const auto found = casts_.find({array.data, array.dtype, array.shape});
   return found != casts_.end() ? found->second : array;

@@ -156,26 +156,7 @@ unsigned code_bits_of(const Checkpoint& model, const Tensor& tensor) {
   return origin != nullptr ? origin->codes.bits : 0;
 }
 
-}  // namespace
-
-std::string_view name_of(Status status) {
-  constexpr auto kNames =
-      std::to_array<std::string_view>({"equal", "close", "different", "shape", "incomparable"});
-  return kNames.at(static_cast<std::size_t>(status));
-}
-
-bool DiffReport::same() const {
-  return only_in_a.empty() && only_in_b.empty() && other_bytes.empty() &&
-         std::ranges::all_of(pairs, &TensorDiff::agrees);
-}
-
-DiffReport diff(const Checkpoint& first, const Checkpoint& second, const DiffOptions& options) {
-  if (!(options.atol >= 0 && options.rtol >= 0)) throw misuse("a tolerance must be 0 or more");
-  first.require_weights();
-  second.require_weights();
-  const std::pair both = schemes::decode_both(first, second);
-  const Checkpoint& a = both.first;
-  const Checkpoint& b = both.second;
+DiffReport diff_decoded(const Checkpoint& a, const Checkpoint& b, const DiffOptions& options) {
   DiffReport report;
   Side left(spell_out_quantization(with_true_shapes(a)).tensors);
   Side right(spell_out_quantization(with_true_shapes(b)).tensors);
@@ -214,6 +195,27 @@ DiffReport diff(const Checkpoint& first, const Checkpoint& second, const DiffOpt
   }
   compare_the_rest(a, b, options.execution, report);
   return report;
+}
+
+}  // namespace
+
+std::string_view name_of(Status status) {
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"equal", "close", "different", "shape", "incomparable"});
+  return kNames.at(static_cast<std::size_t>(status));
+}
+
+bool DiffReport::same() const {
+  return only_in_a.empty() && only_in_b.empty() && other_bytes.empty() &&
+         std::ranges::all_of(pairs, &TensorDiff::agrees);
+}
+
+DiffReport diff(const Checkpoint& a, const Checkpoint& b, const DiffOptions& options) {
+  if (!(options.atol >= 0 && options.rtol >= 0)) throw misuse("a tolerance must be 0 or more");
+  a.require_weights();
+  b.require_weights();
+  const auto [first, second] = schemes::decode_both(a, b);
+  return diff_decoded(first, second, options);
 }
 
 }  // namespace anyweights

@@ -127,7 +127,7 @@ std::optional<std::string> replace_json_texts(std::string_view json, const JsonT
   return TextReplacer(json, change).run();
 }
 
-std::string without_json_member(std::string json, std::string_view key) {
+std::string without_json_member(std::string_view json, std::string_view key) {
   std::string rest;
   std::size_t copied = 0;
   for (const auto& [start, end] : MemberFinder(json, key).run()) {

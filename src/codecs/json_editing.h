@@ -18,7 +18,7 @@ using JsonTextChange =
 std::optional<std::string> replace_json_texts(std::string_view json, const JsonTextChange& change);
 
 /// Drops each member of this name from the top object, and from its "text_config". `json` is valid.
-std::string without_json_member(std::string json, std::string_view key);
+std::string without_json_member(std::string_view json, std::string_view key);
 
 /// Appends a member to the top object of `json`, which is valid. `value` is JSON.
 std::string with_json_member(std::string json, std::string_view key, std::string_view value);

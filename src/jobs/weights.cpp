@@ -206,7 +206,7 @@ class WeightsWriter {
       std::vector<TensorType> rules = options_.gguf.tensor_types;
       for (TensorType& rule : rules)
         rule.dtype = is_block_type(rule.dtype) ? DType::F32 : rule.dtype;
-      if (options_.dtype) model = cast_.apply(std::move(model), *options_.dtype, rules);
+      if (options_.dtype) model = cast_.apply(std::move(model), options_.dtype, rules);
     }
     llm::TypePlan plan(model, options_, is_fresh);
     // Values too large for a block type are so rare that they are only looked for once one has

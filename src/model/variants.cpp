@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "anyweights/text.h"
 #include "core/errors.h"
 #include "formats/common/shards.h"
 #include "model/detect.h"

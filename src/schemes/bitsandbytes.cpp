@@ -58,7 +58,8 @@ std::optional<Weight> recognize(Layer& layer) {
     return of_4_bits(layer, main.name.substr(0, at), main.name.substr(at + kState.size()));
   }
   const auto module = layer.before("weight");
-  const Tensor* largest = module && main.dtype == DType::I8 ? layer.take(*module + "SCB") : nullptr;
+  if (!module || main.dtype != DType::I8) return std::nullopt;
+  const Tensor* largest = layer.take(*module + "SCB");
   if (largest == nullptr) return std::nullopt;
   const Tensor* format = layer.take(*module + "weight_format");
   if (format != nullptr && layer.content_of(*format).find_first_not_of('\0') != std::string::npos) {

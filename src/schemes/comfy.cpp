@@ -38,7 +38,7 @@ Json description_of(Layer& layer, const std::string& module) {
 }
 
 // The scales lie in tiles of 128 rows and 4 columns, in the order that a GPU reads them.
-Tensor untiled(const Layer& layer, Tensor scales) {
+Tensor untiled(const Layer& layer, const Tensor& scales) {
   const Shape& codes = layer.main().shape;
   if (codes.size() != 2 || layer.main().data->size() == 0 || info(scales.dtype).block_bytes != 1)
     throw layer.misfit();

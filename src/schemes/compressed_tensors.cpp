@@ -72,7 +72,7 @@ Shape stated_shape(Layer& layer, const Tensor& tensor) {
 }
 
 // Zero points are packed like the codes, but down the rows. For one scale they are a plain byte.
-void take_zeros(Layer& layer, const Tensor& zeros, ScaledCodes& codes) {
+void take_zeros(Layer& layer, const Tensor& zeros, const Tensor& scales, ScaledCodes& codes) {
   if (zeros.dtype != DType::I32) {
     const float offset = std::exchange(codes.zero, 0);
     codes.zeros =
@@ -83,7 +83,7 @@ void take_zeros(Layer& layer, const Tensor& zeros, ScaledCodes& codes) {
         });
     return;
   }
-  Shape packed = codes.scales.value().shape;
+  Shape packed = scales.shape;
   if (packed.size() != codes.shape.size()) throw layer.misfit();
   Shape by_group = packed;
   std::swap(by_group.back(), by_group[packed.size() - 2]);
@@ -111,7 +111,8 @@ Weight of_integers(Layer& layer, const std::string& name) {
   if (codes.bits == 0) throw layer.misfit();
   codes.block = layer.block_for(codes.shape, scales, declared.blocks);
   codes.zero = static_cast<float>(1U << (codes.bits - 1));
-  if (const Tensor* zeros = layer.take(name + "_zero_point")) take_zeros(layer, *zeros, codes);
+  if (const Tensor* zeros = layer.take(name + "_zero_point"))
+    take_zeros(layer, *zeros, scales, codes);
   if (layer.has(name + "_g_idx")) codes.groups = layer.need(name + "_g_idx", DType::I32).data;
   return {name, codes};
 }

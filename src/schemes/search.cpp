@@ -178,8 +178,10 @@ void remove_schemes(Checkpoint& model) {
   for (const Scheme& scheme : all_schemes()) {
     if (scheme.undeclare != nullptr) scheme.undeclare(model.metadata);
   }
-  for (const std::string& part : model.folder ? parts_of(model) : std::vector<std::string>()) {
-    remove_settings(*model.folder, part, model.origin.limits);
+  if (!model.folder) return;
+  ModelFolder& folder = *model.folder;
+  for (const std::string& part : parts_of(model)) {
+    remove_settings(folder, part, model.origin.limits);
   }
 }
 

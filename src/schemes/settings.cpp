@@ -97,7 +97,7 @@ void remove_settings(ModelFolder& folder, const std::string& part, const Limits&
   if (!json_in(folder, name, limits).is_object()) return;
   const std::string before = text_of_config(folder, name);
   std::string text = before;
-  for (const std::string_view key : kSchemeKeys) text = without_json_member(std::move(text), key);
+  for (const std::string_view key : kSchemeKeys) text = without_json_member(text, key);
   if (text != before) folder.set(name, own_bytes(std::move(text)));
 }
 

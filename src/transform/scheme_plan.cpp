@@ -56,10 +56,11 @@ std::string fused_name(std::string module) {
 
 class SchemePlan {
  public:
-  SchemePlan(Checkpoint model, const ConvertOptions& options)
+  SchemePlan(Checkpoint model, ModelFolder folder, const ConvertOptions& options)
       : model_(std::move(model)),
+        folder_(std::move(folder)),
         options_(options),
-        settings_(model_.folder.value(), "", model_.origin.limits),
+        settings_(folder_, "", model_.origin.limits),
         scheme_(*schemes::find_recipe(options.gguf.quantize).first),
         outcome_{schemes::find_recipe(options.gguf.quantize).second, computing_type(), {}, {}} {
     if (!options.gguf.imatrix.empty()) importance_.emplace(options.gguf.imatrix, options.open);
@@ -99,6 +100,7 @@ class SchemePlan {
                          : std::move(tensors);
     describe();
     add_notes();
+    model_.folder = std::move(folder_);
     model_.state = nullptr;
     model_.schemes = nullptr;
     return std::move(model_);
@@ -253,7 +255,7 @@ class SchemePlan {
     scheme_.describe(outcome_, json.begin_object());
     const std::string fields = json.end_object().take();
     for (const std::string_view key : scheme_.config_keys) {
-      schemes::add_setting(model_.folder.value(), key, fields, model_.origin.limits);
+      schemes::add_setting(folder_, key, fields, model_.origin.limits);
     }
   }
 
@@ -280,6 +282,7 @@ class SchemePlan {
   }
 
   Checkpoint model_;
+  ModelFolder folder_;
   const ConvertOptions& options_;
   schemes::Settings settings_;
   const Scheme& scheme_;
@@ -318,7 +321,8 @@ Checkpoint encode_in_scheme(Checkpoint model, const ConvertOptions& options) {
     throw misuse(printable(model.path) + " has no config.json to name the scheme in",
                  "give the model's folder.");
   }
-  return SchemePlan(std::move(model), options).run();
+  ModelFolder folder = *model.folder;
+  return SchemePlan(std::move(model), std::move(folder), options).run();
 }
 
 }  // namespace anyweights

@@ -232,9 +232,9 @@ Checkpoint select(Checkpoint checkpoint, const Selection& selection) {
 
 std::pair<Checkpoint, Checkpoint> select_both(Checkpoint a, Checkpoint b,
                                               const Selection& selection) {
-  std::tie(a, b) =
+  auto [first, second] =
       schemes::decode_both(with_true_shapes(std::move(a)), with_true_shapes(std::move(b)));
-  std::array both = {std::move(a), std::move(b)};
+  std::array both = {std::move(first), std::move(second)};
   select_in(both, selection);
   return {std::move(both[0]), std::move(both[1])};
 }

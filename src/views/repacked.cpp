@@ -28,8 +28,7 @@ bool holds_for_all(const Bytes& bytes, const Predicate& holds) {
 }
 
 template <class Predicate>
-bool holds_for_scales(const ScaledCodes& weight, const Predicate& holds) {
-  const Tensor& scales = weight.scales.value();
+bool holds_for_scales(const Tensor& scales, const Predicate& holds) {
   return holds_for_all<float>(*cast_view(scales.data, scales.dtype, DType::F32),
                               [&](float scale, std::uint64_t) { return holds(scale); });
 }
@@ -131,15 +130,16 @@ std::optional<Tensor> as_ggml_blocks(const ScaledCodes& weight) {
     return Tensor{{}, dtype, weight.shape, blocks};
   };
   if (!weight.scales) return std::nullopt;
-  const DType given = weight.scales->dtype;
+  const Tensor& scales = *weight.scales;
+  const DType given = scales.dtype;
   if (has_codes(weight, Codes::fp4, 4)) {
     const auto is_positive = [](float scale) { return scale >= 0; };
     if (given == DType::F8_E4M3 && has_runs_of(weight, 16) && weight.columns() % 64 == 0 &&
-        holds_for_scales(weight, is_positive)) {
+        holds_for_scales(scales, is_positive)) {
       return as(DType::NVFP4, 16, given);
     }
     const bool fits = given == DType::F8_E8M0 && has_runs_of(weight, 32) && !weight.factor;
-    return fits && holds_for_scales(weight, is_positive)
+    return fits && holds_for_scales(scales, is_positive)
                ? std::optional(as(DType::MXFP4, 32, given))
                : std::nullopt;
   }
@@ -150,14 +150,15 @@ std::optional<Tensor> as_ggml_blocks(const ScaledCodes& weight) {
                             has_codes(weight, Codes::centred, 8) ||
                             has_codes(weight, Codes::int8, 8);
   if (!is_symmetric || weight.factor || !has_runs_of(weight, 32) ||
-      !holds_for_scales(weight, is_half)) {
+      !holds_for_scales(scales, is_half)) {
     return std::nullopt;
   }
   return as(weight.bits == 4 ? DType::Q4_0 : DType::Q8_0, 32, DType::F16);
 }
 
 BytesPtr factor_of(const ScaledCodes& weight, bool divides) {
-  const Tensor& factor = weight.factor.value();
+  if (!weight.factor) return nullptr;
+  const Tensor& factor = *weight.factor;
   if (weight.divides == divides) return cast_view(factor.data, factor.dtype, DType::F32);
   const std::vector<float> ones(element_count(factor.shape).value_or(1), 1);
   return rescaled(bytes_of(std::span(ones)), factor, true);

@@ -15,7 +15,8 @@ std::optional<CodedParts> repacked(const ScaledCodes& weight, const Encoding& en
 /// `weight` as Q4_0, Q8_0, MXFP4 or NVFP4, if it fits one. The last has no place for the factor.
 std::optional<Tensor> as_ggml_blocks(const ScaledCodes& weight);
 
-/// The factor of `weight`, as F32, in the form that multiplies or that divides.
+/// The factor of `weight`, as F32, in the form that multiplies or that divides. Null if it has
+/// none.
 BytesPtr factor_of(const ScaledCodes& weight, bool divides);
 
 }  // namespace anyweights

@@ -54,7 +54,7 @@ class RealValues final : public BlockView {
  public:
   // With no codes, every level is 1.
   RealValues(const ScaledCodes& weight, DType dtype)
-      : BlockView(weight.codes ? weight.codes : weight.scales.value().data,
+      : BlockView(weight.scales && !weight.codes ? weight.scales->data : weight.codes,
                   byte_count(dtype, weight.shape).value_or(0), info(dtype).block_bytes),
         weight_(weight),
         dtype_(dtype),

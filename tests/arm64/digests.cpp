@@ -65,8 +65,9 @@ void print_casts(const DTypeInfo& from, const Memory& bits) {
   for (const DTypeInfo& to : all_dtypes()) {
     if (!is_castable(to.dtype)) continue;
     Memory out(kCount * to.block_bytes);
-    const std::uint64_t overflows = cast(from.dtype, bits.data(), to.dtype, out.data(), kCount);
-    print("cast", fmt::format("{} {} {}", from.name, to.name, overflows), out);
+    const auto [overflows, underflows] =
+        cast(from.dtype, bits.data(), to.dtype, out.data(), kCount);
+    print("cast", fmt::format("{} {} {} {}", from.name, to.name, overflows, underflows), out);
   }
 }
 

@@ -169,7 +169,12 @@ def load_into(
 
     The other arguments are those of `anyweights.load`.
     """
-    selection = {"root": root, "select": select, "exclude": exclude, "rename": rename}
+    selection: dict[str, Any] = {
+        "root": root,
+        "select": select,
+        "exclude": exclude,
+        "rename": rename,
+    }
     slots, report = _match_best(model, partial(_model._open, path, limits, **selection), dequantize)
     _check(slots, report, strict)
     device = _default_device(slots) if device is None else device

@@ -1,4 +1,4 @@
-"""Awkward layouts give the right values for a bounded number of passes. bench/linear.py times them."""
+"""Awkward layouts give the right values for a bounded number of passes."""
 
 import os
 import signal
@@ -66,7 +66,8 @@ def test_a_tarball_is_passed_over_a_few_times(tmp_path):
 def test_ctrl_c_stops_unpacking(tmp_path):
     path = awkward.tarball(tmp_path, 2000)
     path.write_bytes(path.read_bytes() * 40)
-    with subprocess.Popen([PROGRAM, "scan", path], stderr=subprocess.DEVNULL) as process:
+    command = ["env", "--default-signal=INT", PROGRAM, "scan", path]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         while io_counter("rchar", process.pid) < 4 << 20:
             pass
         process.send_signal(signal.SIGINT)
