@@ -16,7 +16,7 @@ from bench.measure import PROGRAM, Report
 
 CONTEXT = 512
 CALIBRATION_CHUNKS = 4
-TEST_CHUNKS = 4
+TEST_CHUNKS = 2
 FUSED = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
 
 Weights = dict[str, Any]

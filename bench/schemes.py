@@ -1,11 +1,15 @@
 """A real model of 3.4 GB into each scheme and back, against `cp` and llmcompressor."""
 
+import json
 import shutil
 import subprocess
 import sys
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import safetensors.torch
+import torch
 from huggingface_hub import snapshot_download
 
 from bench import divergence
@@ -15,6 +19,11 @@ MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 MOST_MIB = 256
 # The most time for writing each, as a multiple of that of `cp`.
 MOST = {"FP8_BLOCK": 1.2, "FP8_DYNAMIC": 1.2, "W4A16": 3, "NVFP4A16": 3, "NF4": 3, "MLX_4": 3}
+PACKED = [
+    ("GPTQ", "gptq", False),
+    ("GPTQ with scattered groups", "gptq", True),
+    ("AWQ", "awq", False),
+]
 PEER_PACKAGES = ROOT / "build" / "llmcompressor"
 PEER = """
 import sys, time
@@ -53,6 +62,30 @@ def by_peer(source: Path, out: Path, scheme: str) -> float:
     return float(printed.split()[-1])
 
 
+def write_packed(source: Path, folder: Path, method: str, scattered: bool) -> None:
+    """The model's shapes with random 4-bit codes, in a scheme that we do not write."""
+
+    def words(*shape: int) -> Any:
+        return torch.randint(-(2**31), 2**31, shape, dtype=torch.int32)
+
+    tensors = safetensors.torch.load_file(source / "model.safetensors")
+    for name in [name for name in tensors if name.endswith("_proj.weight")]:
+        rows, columns = tensors.pop(name).shape
+        groups = columns // 128
+        parts = {"scales": torch.rand(groups, rows).half(), "qzeros": words(groups, rows // 8)}
+        if method == "awq":
+            parts["qweight"] = words(columns, rows // 8)
+        else:
+            order = torch.randperm(columns) if scattered else torch.arange(columns)
+            parts |= {"qweight": words(columns // 8, rows), "g_idx": (order // 128).int()}
+        tensors |= {name.removesuffix("weight") + key: part for key, part in parts.items()}
+    folder.mkdir()
+    safetensors.torch.save_file(tensors, folder / "model.safetensors")
+    scheme = {"quant_method": method, "bits": 4, "group_size": 128}
+    config = {"dtype": "bfloat16", "quantization_config": scheme}
+    (folder / "config.json").write_text(json.dumps(config))
+
+
 def run(report: Report, folder: Path, rounds: int) -> None:
     install_peer()
     report.table("Quantization schemes")
@@ -73,7 +106,15 @@ def run(report: Report, folder: Path, rounds: int) -> None:
         if scheme.startswith("FP8"):
             theirs = by_peer(source, out, scheme)
             report.faster(f"to `{scheme}`", took["there"], "`model_free_ptq`", theirs, 15)
-    report.memory("the most for any of the six", max(peaks), MOST_MIB)
+    del commands["there"]
+    for what, method, scattered in PACKED:
+        write_packed(source, kept, method, scattered)
+        took = race({key: partial(into_fresh, out, line) for key, line in commands.items()}, rounds)
+        report.at_most(f"{what} to BF16", took["back"], "`cp`", took["cp"], 1.2)
+        peaks.append(peak_mib(commands["back"]))
+        shutil.rmtree(out)
+        shutil.rmtree(kept)
+    report.memory("the most for writing the six, and reading the last three", max(peaks), MOST_MIB)
 
 
 def run_divergence(report: Report, folder: Path, rounds: int) -> None:

@@ -37,7 +37,7 @@ def save(
             an array, for `load` to give back. What a format leaves out gets a `LossWarning`.
         path: a file whose extension picks the format, or a folder. A binary file object gets the
             format that its name picks, or else safetensors, and no paths are returned.
-        dtype: cast floating arrays to this type. Values that overflow or vanish get a `LossWarning`.
+        dtype: cast floating arrays to this type. What overflows or vanishes gets a `LossWarning`.
         quantize: for GGUF, a mix of types such as "Q8_0". For a scheme, see `convert`.
         tied: "copy" stores tied arrays under every name. "once" stores them once, and `load` ties
             them again.

@@ -55,12 +55,12 @@ void scale_scattered(float* __restrict values, std::size_t count,
     values[i] = (values[i] - zeros[group_of[i]]) * scales[group_of[i]];
 }
 
-void pack_pairs(const std::uint8_t* __restrict codes, std::size_t count, bool high_first,
+template <bool high_first>
+void pack_pairs(const std::uint8_t* __restrict codes, std::size_t count,
                 std::byte* __restrict out) {
-  const unsigned turn = high_first ? 4 : 0;
   for (std::size_t i = 0; i < count / 2; ++i) {
-    const unsigned both = load<std::uint16_t>(reinterpret_cast<const std::byte*>(codes), i);
-    out[i] = static_cast<std::byte>((both & 15) << turn | both >> 8 << (4 - turn));
+    const auto both = load<std::uint16_t>(reinterpret_cast<const std::byte*>(codes), i);
+    out[i] = static_cast<std::byte>(high_first ? both << 4 | both >> 8 : both | both >> 4);
   }
 }
 
@@ -124,7 +124,9 @@ void apply_scales(std::span<float> values, const std::int32_t* group_of, GroupSc
 
 void pack_codes(std::span<const std::uint8_t> codes, unsigned bits, bool high_first, std::byte* out,
                 Isa isa) {
-  if (bits == 4) return dispatch<pack_pairs>(isa, codes.data(), codes.size(), high_first, out);
+  if (bits == 4 && high_first)
+    return dispatch<pack_pairs<true>>(isa, codes.data(), codes.size(), out);
+  if (bits == 4) return dispatch<pack_pairs<false>>(isa, codes.data(), codes.size(), out);
   if (bits == 8) {
     std::memcpy(out, codes.data(), codes.size());
     return;

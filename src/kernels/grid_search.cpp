@@ -21,6 +21,7 @@ using Rows = std::array<PerGroup, kLongestGroup>;
 // Weights are divided by the largest magnitude of their group, so that no sum overflows.
 struct alignas(64) Groups {
   Rows values;
+  Rows importance;
   Rows emphasis;
   PerGroup low;
   PerGroup high;
@@ -69,7 +70,7 @@ void into_lanes(const float* in, std::size_t groups, std::size_t size, Rows& row
 
 // As for ggml's types, large weights count for more than plain least squares would have it.
 template <Codes codes>
-void prepare(Groups* __restrict groups, bool has_importance, bool by_square) {
+void prepare(Groups* __restrict groups, bool by_square) {
   const std::size_t size = groups->size;
   PerGroup low = groups->values[0];
   PerGroup high = low;
@@ -99,13 +100,14 @@ void prepare(Groups* __restrict groups, bool has_importance, bool by_square) {
   }
   groups->sum_w = groups->sum_x = {};
   for (std::size_t i = 0; i < size; ++i) {
-    if (!has_importance) groups->emphasis[i].fill(1);
 #pragma GCC unroll 1
     for (std::size_t lane = 0; lane < kGroups; ++lane) {
       const float x = groups->values[i][lane];
       const float square = mean_square[lane] + (x * x);
-      const float w = groups->emphasis[i][lane] *=
+      const float w = groups->emphasis[i][lane] =
+          groups->importance[i][lane] *
           either(by_square, square, std::sqrt(mean_square[lane] + square));
+      if constexpr (codes != Codes::affine) continue;
       groups->sum_w[lane] += w;
       groups->sum_x[lane] += w * x;
     }
@@ -117,8 +119,8 @@ Moments round_to(const Groups* __restrict groups, const Trial& trial) {
   const Levels levels = groups->levels;
   PerGroup inverse;
   for (std::size_t lane = 0; lane < kGroups; ++lane) inverse[lane] = inverse_of(trial.scale[lane]);
-  Moments sums{};
-  for (std::size_t slab = 0; slab < groups->size; slab += kSlab) {
+  Moments sums;
+  const auto add_slab = [&](std::size_t slab, auto is_first) {
     const PerGroup* const values = &groups->values[slab];
     const PerGroup* const emphasis = &groups->emphasis[slab];
 #pragma GCC unroll 1
@@ -136,11 +138,14 @@ Moments round_to(const Groups* __restrict groups, const Trial& trial) {
         sum_xq += weighted * x;
         sum_qq += weighted * q;
       }
-      sums.q[lane] += sum_q;
-      sums.xq[lane] += sum_xq;
-      sums.qq[lane] += sum_qq;
+      sums.q[lane] = is_first ? sum_q : sums.q[lane] + sum_q;
+      sums.xq[lane] = is_first ? sum_xq : sums.xq[lane] + sum_xq;
+      sums.qq[lane] = is_first ? sum_qq : sums.qq[lane] + sum_qq;
     }
-  }
+  };
+  add_slab(0, std::true_type());
+  for (std::size_t slab = kSlab; slab < groups->size; slab += kSlab)
+    add_slab(slab, std::false_type());
   return sums;
 }
 
@@ -149,9 +154,9 @@ Moments round_to(const Groups* __restrict groups, const Trial& trial) {
 template <Codes codes>
 void fit_scale(const Groups* __restrict groups, Leader* __restrict best) {
   constexpr bool kIsNf4 = codes == Codes::nf4;
-  constexpr int kTrials = kIsNf4 ? 3 : 12;
-  constexpr float kLeast = kIsNf4 ? 0.96F : 0.92F;
-  constexpr float kMost = kIsNf4 ? 1.1F : 1.25F;
+  constexpr int kTrials = kIsNf4 ? 2 : 12;
+  constexpr float kLeast = kIsNf4 ? 0.99F : 0.92F;
+  constexpr float kMost = kIsNf4 ? 1.08F : 1.25F;
   for (int step = 0; step < kTrials; ++step) {
     const float stretch = kLeast + ((kMost - kLeast) / (kTrials - 1) * static_cast<float>(step));
     Trial trial{};
@@ -231,7 +236,7 @@ void pick_scale(const Groups* __restrict groups, float divisor, Leader* __restri
   constexpr std::int32_t kHighest = kIsPower ? 254 : E4M3::kLargest;
   constexpr std::int32_t kLowest = kIsPower ? 68 : 1;
   // Four or five steps up, the largest weight meets the level 4, where the levels lie closer.
-  constexpr std::array kSteps = {-1, 0, 1, 2, 4, 5};
+  constexpr std::array kSteps = {-1, 0, 1, 4, 5};
   std::array<std::int32_t, kGroups> spanning;
   PerGroup unit;
   for (std::size_t lane = 0; lane < kGroups; ++lane) {
@@ -260,7 +265,7 @@ template <Codes codes>
 void search(const Rounding* rounding, Groups* __restrict groups, bool has_importance,
             Leader* __restrict best) {
   // The next smaller power of two clips a large weight by much, which seldom pays.
-  prepare<codes>(groups, has_importance, !has_importance && rounding->scale_type == DType::F8_E8M0);
+  prepare<codes>(groups, !has_importance && rounding->scale_type == DType::F8_E8M0);
   if constexpr (codes == Codes::fp4) {
     rounding->scale_type == DType::F8_E8M0 ? pick_scale<E8M0>(groups, rounding->divisor, best)
                                            : pick_scale<E4M3>(groups, rounding->divisor, best);
@@ -298,11 +303,12 @@ void search_grids(const Rounding& rounding, std::span<const float> weights, std:
   groups.size = group_size;
   groups.levels = levels_of(rounding);
   const bool given = importance != nullptr;
+  for (std::size_t i = 0; i < group_size && !given; ++i) groups.importance.at(i).fill(1);
   const std::size_t all = weights.size() / group_size;
   for (std::size_t first = 0; first < all; first += kGroups) {
     const std::size_t count = std::min(kGroups, all - first);
     into_lanes(&weights[first * group_size], count, group_size, groups.values);
-    if (given) into_lanes(importance + (first * group_size), count, group_size, groups.emphasis);
+    if (given) into_lanes(importance + (first * group_size), count, group_size, groups.importance);
     Leader best{};
     switch (rounding.codes) {
       case Codes::affine:

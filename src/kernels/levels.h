@@ -44,10 +44,14 @@ template <Codes codes>
 float nearest(float value, Levels levels) {
   if constexpr (codes == Codes::fp4) {
     // Adding this rounds to halves below 2, to ones below 4, and to twos from there on.
-    value = value < kLargestFp4 ? value : kLargestFp4;
-    const std::uint32_t power =
-        std::bit_cast<std::uint32_t>(value > 1 ? value : 1) & f32::kInfinity;
-    const float aligner = std::bit_cast<float>(power) * 0x1p22F;
+    // Magnitudes are compared as integers, for which there is one instruction.
+    constexpr auto kLargest = std::bit_cast<std::int32_t>(kLargestFp4);
+    constexpr auto kOne = std::bit_cast<std::int32_t>(1.0F);
+    constexpr std::int32_t kExponent = f32::kInfinity;
+    const std::int32_t bits = std::min(std::bit_cast<std::int32_t>(value), kLargest);
+    const auto aligner =
+        std::bit_cast<float>(std::max(bits & kExponent, kOne) + (22 << f32::kMantissaBits));
+    value = std::bit_cast<float>(bits);
     return (value + aligner) - aligner;
   } else if constexpr (codes == Codes::nf4) {
     const std::int16_t fixed = limited_fixed(value);
@@ -71,8 +75,9 @@ std::int32_t nearest_code(float value, Levels levels) {
   } else if constexpr (codes == Codes::fp4) {
     constexpr std::int32_t kBelowOne = (f32::power_of_two(0) >> 22) - 2;
     const float level = nearest<codes>(std::fabs(value), levels);
+    // The bits of a half give 0 and those of zero less, where their codes are 1 and 0.
     const std::int32_t code = (std::bit_cast<std::int32_t>(level) >> 22) - kBelowOne;
-    const std::int32_t magnitude = level < 1 ? static_cast<std::int32_t>(level + level) : code;
+    const std::int32_t magnitude = std::max(code, static_cast<std::int32_t>(code >= 0));
     return magnitude | (std::bit_cast<std::int32_t>(value) >> 28 & 8);
   } else if constexpr (codes == Codes::nf4) {
     const std::int16_t fixed = limited_fixed(value);

@@ -20,32 +20,39 @@ void raise_runs(const float* __restrict weights, std::size_t count, std::size_t 
   }
 }
 
+constexpr std::size_t kBatch = 1024;
+
+// For groups that are too short to be worth a loop and a division each.
+void steps_by_16(const float* __restrict weights, std::size_t count, const float* __restrict scales,
+                 float divisor, float* __restrict steps) {
+  std::array<float, kBatch / 16> inverses;
+  for (std::size_t group = 0; group < count / 16; ++group)
+    inverses[group] = divisor / scales[group];
+  for (std::size_t group = 0; group < count / 16; ++group, weights += 16, steps += 16) {
+#pragma GCC unroll 1
+    for (std::size_t i = 0; i < 16; ++i) steps[i] = weights[i] * inverses[group];
+  }
+}
+
 // In two loops, since the second is fast only over more weights than a small group has.
 template <Codes codes>
 void round_groups(const Rounding* rounding, const float* __restrict weights, std::size_t count,
                   std::size_t group_size, Grids grids, std::uint8_t* __restrict out) {
-  constexpr std::size_t kBatch = 1024;
   const Levels levels = levels_of(*rounding);
+  const bool is_by_16 = codes == Codes::fp4 && group_size == 16 && count % 16 == 0;
   alignas(64) std::array<float, kBatch> steps;
-  std::size_t group = 0;
-  std::size_t group_end = group_size;
   for (std::size_t start = 0; start < count; start += kBatch) {
     const std::size_t end = std::min(count, start + kBatch);
-    for (std::size_t at = start; at < end;) {
+    if (is_by_16) {
+      steps_by_16(weights + start, end - start, grids.scales + (start / 16), rounding->divisor,
+                  steps.data());
+    }
+    for (std::size_t at = start, group = start / group_size; at < end && !is_by_16; ++group) {
       const float inverse = rounding->divisor / grids.scales[group];
       const float bias = codes == Codes::affine ? grids.biases[group] : 0;
-      const std::size_t stop = std::min(end, group_end);
-      if (stop - at == 16) {
-#pragma GCC unroll 1
-        for (std::size_t i = 0; i < 16; ++i)
-          steps[at - start + i] = (weights[at + i] - bias) * inverse;
-      } else {
-        for (std::size_t i = at; i < stop; ++i) steps[i - start] = (weights[i] - bias) * inverse;
-      }
+      const std::size_t stop = std::min(end, (group + 1) * group_size);
+      for (std::size_t i = at; i < stop; ++i) steps[i - start] = (weights[i] - bias) * inverse;
       at = stop;
-      if (at < group_end) continue;
-      ++group;
-      group_end += group_size;
     }
     for (std::size_t i = start; i < end; ++i) {
       out[i] = static_cast<std::uint8_t>(nearest_code<codes>(steps[i - start], levels));

@@ -17,6 +17,7 @@
 #include "kernels/codes.h"
 #include "views/block_view.h"
 #include "views/blocks.h"
+#include "views/elementwise.h"
 
 namespace anyweights {
 namespace {
@@ -339,6 +340,8 @@ CodedParts coded_parts(const Tensor& weight, const Encoding& encoding,
                        std::vector<float> importance, BytesPtr divisor) {
   const auto chunks =
       std::make_shared<Chunks>(ChunkEncoder(weight, encoding, std::move(importance), divisor));
+  // Tensors that shared these bytes would count as tied.
+  if (divisor) divisor = changed(divisor, DType::F32, [](std::span<std::byte> /*same*/) {});
   const auto view = [&](Part part) { return std::make_shared<CodedPart>(chunks, part); };
   return {view(kCodes), encoding.scale_type, view(kScales),
           encoding.codes == kernels::Codes::affine ? view(kBiases) : nullptr, std::move(divisor)};

@@ -111,7 +111,8 @@ def test_importance_beats_the_librarys_rounding(tmp_path, scheme):
 
 
 def test_fused_matrices_share_their_global_scale(source, tmp_path):
-    stored = anyweights.load(quantized(source, tmp_path, "NVFP4A16"))
+    stored = anyweights.load(quantized(source, tmp_path, "NVFP4A16", "--tied", "once"))
+    assert "anyweights.aliases" not in str(run_json("inspect", tmp_path)["metadata"])
     floats = anyweights.load(source)
     names = [f"model.layers.0.self_attn.{kind}_proj.weight" for kind in "qkv"]
     largest = max(floats[name].abs().max().float() for name in names)
