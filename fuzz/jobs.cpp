@@ -97,6 +97,7 @@ bool run_schemes(std::string_view input, const std::string& scratch) {
     reals = dequantize(*model).tensors;
   });
   for (const Tensor& tensor : reals) {
+    if (tensor.data->absence() != nullptr) continue;
     require(byte_count(tensor.dtype, tensor.shape) == tensor.data->size(),
             "a weight has the size of its shape");
     succeeds([&] {

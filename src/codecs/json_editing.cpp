@@ -71,7 +71,8 @@ class MemberFinder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Memb
   }
 
   bool StartObject() {
-    levels_.push_back({levels_.empty() || (levels_.size() == 1 && last_key_ == "text_config")});
+    levels_.push_back({levels_.empty() || (levels_.size() == 1 && !levels_.back().start &&
+                                           last_key_ == "text_config")});
     return true;
   }
 

@@ -44,7 +44,8 @@ TEST(Fuzzers, GetAllTheWayThroughTheirJobs) {
       pack += "\n==> " + entry.path().lexically_relative(folder).string() + "\n" +
               content_of(open_file(entry.path()).bytes);
     }
-    EXPECT_TRUE(fuzz::run_folder(pack.substr(1), scratch.path())) << name;
+    const auto run = name.starts_with("scheme-") ? fuzz::run_schemes : fuzz::run_folder;
+    EXPECT_TRUE(run(pack.substr(1), scratch.path())) << name;
     EXPECT_FALSE(is_missing(scratch / "job/out.gguf")) << name;
   }
   for (const char* name : {"frozen.pb", "keras.h5", "model.gguf", "model.keras", "model.onnx",

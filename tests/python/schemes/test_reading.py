@@ -36,6 +36,37 @@ def test_gptq(tmp_path, bits, format, scattered):
     assert_decodes(*in_folder(tmp_path, gptq(bits, format, scattered)))
 
 
+@pytest.mark.parametrize(
+    ("format", "bits", "symmetric"),
+    [
+        *(("auto_gptq", bits, True) for bits in (2, 3, 4, 8)),
+        *(("auto_gptq", 4, False), ("auto_awq", 4, False)),
+    ],
+)
+def test_gptq_and_awq_as_auto_round_writes_them(tmp_path, format, bits, symmetric):
+    from auto_round import AutoRound
+    from llm.tiny_models import make, saved_model
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    source = saved_model(
+        make("llama", hidden_size=128, intermediate_size=256).half(), tmp_path / "in"
+    )
+
+    def written_as(kind):
+        model = [auto.from_pretrained(source) for auto in (AutoModelForCausalLM, AutoTokenizer)]
+        rounding = {"bits": bits, "group_size": 64, "sym": symmetric, "disable_opt_rtn": True}
+        AutoRound(*model, iters=0, device_map="cpu", **rounding).quantize_and_save(
+            str(tmp_path / kind), format=kind
+        )
+        return next((tmp_path / kind).rglob("config.json")).parent
+
+    found = anyweights.load(
+        written_as(format), dequantize=True, dtype="f32", select="*_proj.weight"
+    )
+    assert len(found) == 14
+    assert_same(found, anyweights.load(written_as("fake"), select="*_proj.weight"))
+
+
 def test_gptq_with_its_config_in_a_file_of_its_own_and_other_bits_in_a_layer(tmp_path):
     parts, config, real = gptq(8, "gptq_v2", shape=(64, 128))
     del parts["g_idx"]
