@@ -84,6 +84,10 @@ class Search {
   }
 
   void run(Found& found) {
+    const auto is_part = [](const Tensor* tensor) { return looks_like_a_part(*tensor); };
+    if (const auto& damage = settings_.damage(); damage && std::ranges::any_of(tensors_, is_part)) {
+      throw Error(*damage);
+    }
     const std::string& method = settings_.method();
     std::vector<const Scheme*> schemes;
     for (const Scheme& scheme : all_schemes()) {

@@ -22,12 +22,14 @@ constexpr auto kSideFiles = std::to_array<std::pair<const char*, const char*>>({
     {"quantization_config.json", "an unnamed method"},
 });
 
-Json json_in(const ModelFolder& folder, const std::string& name, const Limits& limits) {
+Json json_in(const ModelFolder& folder, const std::string& name, const Limits& limits,
+             std::optional<Error>* damage = nullptr) {
   try {
     const BytesPtr bytes = folder.find(name);
     return bytes ? Json({name, bytes}, limits) : Json();
   } catch (const Error& error) {
     if (error.kind() == Error::Kind::io) throw;
+    if (damage != nullptr) *damage = error;
     return {};
   }
 }
@@ -47,7 +49,7 @@ std::string text_of_config(const ModelFolder& folder, const std::string& name) {
 }  // namespace
 
 Settings::Settings(const ModelFolder& folder, const std::string& part, const Limits& limits)
-    : config_(json_in(folder, part + kConfigFile, limits)) {
+    : config_(json_in(folder, part + kConfigFile, limits, &damage_)) {
   for (const std::string_view key : kSchemeKeys) {
     const Json fields = of_model(key);
     if (fields.members().empty()) continue;
@@ -56,7 +58,7 @@ Settings::Settings(const ModelFolder& folder, const std::string& part, const Lim
     add(fields);
   }
   for (const auto& [name, method] : kSideFiles) {
-    const Json file = json_in(folder, part + name, limits);
+    const Json file = json_in(folder, part + name, limits, &damage_);
     if (!file.is_object()) continue;
     if (method_.empty()) method_ = method_in(file, method);
     add(file["quantization"].is_object() ? file["quantization"] : file);

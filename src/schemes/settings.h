@@ -13,11 +13,14 @@ namespace anyweights::schemes {
 
 class Settings {
  public:
-  /// `part` is a subfolder with its slash, or empty. A config that is not JSON says nothing.
+  /// `part` is a subfolder with its slash, or empty. A file that is not JSON says nothing.
   Settings(const ModelFolder& folder, const std::string& part, const Limits& limits);
 
   /// As `quant_method` spells it. Empty if nothing says that the model is quantized.
   const std::string& method() const { return method_; }
+
+  /// Why such a file could not be read.
+  const std::optional<Error>& damage() const { return damage_; }
 
   /// A field of the quantization config, from whichever file has it.
   Json operator[](std::string_view key) const;
@@ -35,6 +38,7 @@ class Settings {
  private:
   void add(const Json& fields);
 
+  std::optional<Error> damage_;
   Json config_;
   std::string method_;
   std::map<std::string, Json, std::less<>> fields_;

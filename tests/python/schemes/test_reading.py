@@ -64,7 +64,8 @@ def test_gptq_and_awq_as_auto_round_writes_them(tmp_path, format, bits, symmetri
         written_as(format), dequantize=True, dtype="f32", select="*_proj.weight"
     )
     assert len(found) == 14
-    assert_same(found, anyweights.load(written_as("fake"), select="*_proj.weight"))
+    expected = anyweights.load(written_as("fake"), select="*_proj.weight")
+    torch.testing.assert_close(found, expected, rtol=0, atol=0)
 
 
 def test_gptq_with_its_config_in_a_file_of_its_own_and_other_bits_in_a_layer(tmp_path):
@@ -336,3 +337,11 @@ def test_a_group_that_has_no_scale_is_damage(tmp_path):
     parts["g_idx"][7] = 3
     folder, _ = in_folder(tmp_path, (parts, config, real))
     assert "g_idx" in failure("convert", folder, tmp_path / "out.pt", "--dequantize")
+
+
+def test_a_config_that_is_not_json_is_named_as_the_cause(tmp_path):
+    folder, _ = in_folder(tmp_path, gptq(4))
+    (folder / "config.json").write_text('{"quantization_config": {"quant_method": "gptq",}}')
+    message = failure("convert", folder, tmp_path / "out.pt", "--dequantize")
+    assert "config.json" in message
+    assert "not valid JSON" in message
