@@ -197,11 +197,10 @@ bool have_same_layout(const Checkpoint& a, const Checkpoint& b) {
       layout.emplace(tensor.name, tensor.dtype, tensor.shape);
     return layout;
   };
-  const auto formats_of = [](const Checkpoint& model) {
-    const Settings settings(folder_of(model), "", model.origin.limits);
-    return settings.text("checkpoint_format") == "gptq_v2" || settings.text("format") == "gptq_v2";
-  };
-  return layout_of(a) == layout_of(b) && formats_of(a) == formats_of(b);
+  if (layout_of(a) != layout_of(b)) return false;
+  const Settings first(folder_of(a), "", a.origin.limits);
+  const Settings second(folder_of(b), "", b.origin.limits);
+  return first.method().empty() || second.method().empty() || first.agrees_with(second);
 }
 
 void round_like(Checkpoint& model, const Checkpoint& other) {

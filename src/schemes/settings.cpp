@@ -1,5 +1,6 @@
 #include "schemes/settings.h"
 
+#include <algorithm>
 #include <array>
 
 #include "anyweights/text.h"
@@ -79,6 +80,13 @@ void Settings::declare(std::string method, const Json& fields) {
 Json Settings::operator[](std::string_view key) const {
   const auto found = fields_.find(key);
   return found != fields_.end() ? found->second : Json();
+}
+
+bool Settings::agrees_with(const Settings& other) const {
+  const auto is_same = [](const auto& a, const auto& b) {
+    return a.first == b.first && a.second.to_json() == b.second.to_json();
+  };
+  return method_ == other.method_ && std::ranges::equal(fields_, other.fields_, is_same);
 }
 
 Json Settings::of_model(std::string_view key) const {

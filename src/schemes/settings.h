@@ -32,6 +32,9 @@ class Settings {
   /// The type that the model computes in, if that is F32, F16 or BF16.
   std::optional<DType> dtype() const;
 
+  /// Whether both have the same method, and the same fields.
+  bool agrees_with(const Settings& other) const;
+
   /// For a scheme that describes itself in the weights' own file.
   void declare(std::string method, const Json& fields);
 

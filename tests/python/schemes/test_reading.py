@@ -345,3 +345,11 @@ def test_a_config_that_is_not_json_is_named_as_the_cause(tmp_path):
     message = failure("convert", folder, tmp_path / "out.pt", "--dequantize")
     assert "config.json" in message
     assert "not valid JSON" in message
+
+
+def test_the_same_bytes_under_other_settings_are_other_weights(tmp_path):
+    parts = {"weight": torch.randint(0, 99, (2, 8)).to(torch.uint32)}
+    parts |= {"scales": torch.rand(2, 1), "biases": torch.rand(2, 1)}
+    a = folder_of(tmp_path / "a", parts, quantization={"bits": 4, "group_size": 64})
+    b = folder_of(tmp_path / "b", parts, quantization={"bits": 8, "group_size": 32})
+    assert "shapes differ" in run("diff", a, b, status=1).stdout
