@@ -27,6 +27,7 @@ SUITES = {
     "gguf": llama.run,
     "schemes": schemes.run,
     "divergence": schemes.run_divergence,
+    "engines": schemes.run_engines,
     "formats": formats.run,
     "into": into.run,
     "writers": writers.run,

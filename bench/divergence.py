@@ -15,8 +15,8 @@ from bench.llama import PROGRAMS, output_of
 from bench.measure import PROGRAM, Report
 
 CONTEXT = 512
-CALIBRATION_CHUNKS = 4
-TEST_CHUNKS = 2
+CALIBRATION_CHUNKS = 12
+TEST_CHUNKS = 4
 FUSED = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
 
 Weights = dict[str, Any]

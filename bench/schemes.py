@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 from huggingface_hub import snapshot_download
 
-from bench import divergence
+from bench import divergence, engines
 from bench.measure import PROGRAM, ROOT, Command, Report, peak_mib, race, wall_seconds
 
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -86,6 +86,20 @@ def write_packed(source: Path, folder: Path, method: str, scattered: bool) -> No
     (folder / "config.json").write_text(json.dumps(config))
 
 
+def write_gpt_oss(folder: Path) -> None:
+    """Random experts of gpt-oss-20b's shapes, for two of its layers."""
+    tensors = {}
+    for layer in range(2):
+        for kind, rows in (("gate_up_proj", 5760), ("down_proj", 2880)):
+            name, shape = f"model.layers.{layer}.mlp.experts.{kind}", (32, rows, 90)
+            tensors[f"{name}_blocks"] = torch.randint(256, (*shape, 16), dtype=torch.uint8)
+            tensors[f"{name}_scales"] = torch.randint(118, 126, shape, dtype=torch.uint8)
+    folder.mkdir()
+    safetensors.torch.save_file(tensors, folder / "model.safetensors")
+    config = {"quantization_config": {"quant_method": "mxfp4"}}
+    (folder / "config.json").write_text(json.dumps(config))
+
+
 def run(report: Report, folder: Path, rounds: int) -> None:
     install_peer()
     report.table("Quantization schemes")
@@ -114,8 +128,20 @@ def run(report: Report, folder: Path, rounds: int) -> None:
         peaks.append(peak_mib(commands["back"]))
         shutil.rmtree(out)
         shutil.rmtree(kept)
-    report.memory("the most for writing the six, and reading the last three", max(peaks), MOST_MIB)
+    write_gpt_oss(kept)
+    floats = folder / "floats"
+    peaks.append(peak_mib([PROGRAM, "convert", kept, f"{floats}/", "--dequantize"]))
+    commands["cp"] = ["cp", "--reflink=never", floats / "model.safetensors", out]
+    took = race({key: partial(into_fresh, out, line) for key, line in commands.items()}, rounds)
+    report.at_most("gpt-oss's MXFP4 to BF16", took["back"], "`cp`", took["cp"], 1.2)
+    shutil.rmtree(floats)
+    shutil.rmtree(kept)
+    report.memory("the most for writing the six, and reading the last four", max(peaks), MOST_MIB)
 
 
 def run_divergence(report: Report, folder: Path, rounds: int) -> None:
     divergence.measure(report, real_model(), folder)
+
+
+def run_engines(report: Report, folder: Path, rounds: int) -> None:
+    engines.measure(report, real_model(), folder)

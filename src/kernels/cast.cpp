@@ -35,6 +35,11 @@ std::uint32_t encode_all(const std::byte* __restrict floats, std::byte* __restri
   return losses;
 }
 
+template <class Type>
+void narrow_all(const float* __restrict values, std::byte* __restrict out, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i) store(out, i, Type::encode(values[i]).bits);
+}
+
 std::uint64_t count_beyond_float(const std::byte* doubles, std::size_t count) {
   constexpr double kRoundsToInfinity = 0x1.ffffffp127;
   std::uint64_t overflows = 0;
@@ -118,6 +123,14 @@ CastLosses cast(DType from, const std::byte* in, DType to, std::byte* out, std::
     }
   }
   return losses;
+}
+
+void narrow(std::span<const float> values, DType to, std::byte* out, Isa isa) {
+  switch (to) {
+    case DType::BF16: return dispatch<narrow_all<Bfloat>>(isa, values.data(), out, values.size());
+    case DType::F16: return dispatch<narrow_all<Half>>(isa, values.data(), out, values.size());
+    default: cast(DType::F32, std::as_bytes(values).data(), to, out, values.size(), isa);
+  }
 }
 
 }  // namespace anyweights::kernels

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "anyweights/dtype.h"
 #include "kernels/isa.h"
@@ -22,5 +23,8 @@ struct CastLosses {
 /// The arrays need no alignment, and must not overlap.
 CastLosses cast(DType from, const std::byte* in, DType to, std::byte* out, std::size_t count,
                 Isa isa = best_isa());
+
+/// The same from F32, and faster for not counting what is lost.
+void narrow(std::span<const float> values, DType to, std::byte* out, Isa isa = best_isa());
 
 }  // namespace anyweights::kernels

@@ -48,6 +48,10 @@ void scale_groups(float* __restrict values, std::size_t count, std::uint64_t lea
   if (done < count) scale_run(values + done, count - done, groups, group);
 }
 
+void multiply_all(float* __restrict values, std::size_t count, const float* __restrict factors) {
+  for (std::size_t i = 0; i < count; ++i) values[i] *= factors[i];
+}
+
 void scale_scattered(float* __restrict values, std::size_t count,
                      const std::int32_t* __restrict group_of, const float* __restrict zeros,
                      const float* __restrict scales) {
@@ -64,12 +68,21 @@ void pack_pairs(const std::uint8_t* __restrict codes, std::size_t count,
   }
 }
 
-template <class Word>
 void pack_from_words(const std::byte* __restrict words, std::size_t count, unsigned shift,
                      std::byte* __restrict out) {
   for (std::size_t i = 0; i < count / 2; ++i) {
-    out[i] = static_cast<std::byte>((load<Word>(words, 2 * i) >> shift & 15) |
-                                    (load<Word>(words, (2 * i) + 1) >> shift & 15) << 4);
+    out[i] = static_cast<std::byte>((load<std::uint32_t>(words, 2 * i) >> shift & 15) |
+                                    (load<std::uint32_t>(words, (2 * i) + 1) >> shift & 15) << 4);
+  }
+}
+
+// A shift that is not a constant would widen the lanes to 32 bits.
+template <unsigned shift>
+void pack_from_bytes(const std::byte* __restrict bytes, std::size_t count,
+                     std::byte* __restrict out) {
+  for (std::size_t i = 0; i < count / 2; ++i) {
+    const auto both = static_cast<std::uint16_t>(load<std::uint16_t>(bytes, i) >> shift & 0x0F0F);
+    out[i] = static_cast<std::byte>(both | both >> 4);
   }
 }
 
@@ -122,6 +135,10 @@ void apply_scales(std::span<float> values, const std::int32_t* group_of, GroupSc
                             groups.scales);
 }
 
+void multiply(std::span<float> values, const float* factors, Isa isa) {
+  dispatch<multiply_all>(isa, values.data(), values.size(), factors);
+}
+
 void pack_codes(std::span<const std::uint8_t> codes, unsigned bits, bool high_first, std::byte* out,
                 Isa isa) {
   if (bits == 4 && high_first)
@@ -140,8 +157,9 @@ void pack_codes(std::span<const std::uint8_t> codes, unsigned bits, bool high_fi
 
 void pack_nibbles_of(const std::byte* words, std::size_t word_bytes, std::size_t count,
                      unsigned shift, std::byte* out, Isa isa) {
-  word_bytes == 1 ? dispatch<pack_from_words<std::uint8_t>>(isa, words, count, shift, out)
-                  : dispatch<pack_from_words<std::uint32_t>>(isa, words, count, shift, out);
+  if (word_bytes != 1) return dispatch<pack_from_words>(isa, words, count, shift, out);
+  shift == 0 ? dispatch<pack_from_bytes<0>>(isa, words, count, out)
+             : dispatch<pack_from_bytes<4>>(isa, words, count, out);
 }
 
 void split_nibbles(std::span<std::byte> codes, std::size_t size, Isa isa) {

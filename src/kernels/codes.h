@@ -41,6 +41,9 @@ void apply_scales(std::span<float> values, std::uint64_t lead, std::uint64_t gro
 /// The same where each value names its group, and there are no biases.
 void apply_scales(std::span<float> values, const std::int32_t* group_of, GroupScales groups);
 
+/// Multiplies each value by the factor at its place.
+void multiply(std::span<float> values, const float* factors, Isa isa = best_isa());
+
 /// Packs one code for each byte of `codes`, which are a multiple of 8.
 void pack_codes(std::span<const std::uint8_t> codes, unsigned bits, bool high_first, std::byte* out,
                 Isa isa = best_isa());

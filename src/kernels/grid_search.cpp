@@ -149,27 +149,38 @@ Moments round_to(const Groups* __restrict groups, const Trial& trial) {
   return sums;
 }
 
+template <Codes codes>
+void fit_near(const Groups* __restrict groups, const Trial& trial, Leader* __restrict best) {
+  const Moments sums = round_to<codes>(groups, trial);
+  for (std::size_t lane = 0; lane < kGroups; ++lane) {
+    const float scale = sums.xq[lane] * inverse_of(sums.qq[lane]);
+    best->consider(lane, scale, 0, scale * sums.xq[lane]);
+  }
+}
+
 // Each trial takes the weight that reaches furthest to its end of the levels times a stretch,
-// rounds, and solves for the scale by least squares.
+// rounds, and solves for the scale by least squares. Integers then try each side of the best.
 template <Codes codes>
 void fit_scale(const Groups* __restrict groups, Leader* __restrict best) {
   constexpr bool kIsNf4 = codes == Codes::nf4;
-  constexpr int kTrials = kIsNf4 ? 2 : 12;
-  constexpr float kLeast = kIsNf4 ? 0.99F : 0.92F;
-  constexpr float kMost = kIsNf4 ? 1.08F : 1.25F;
+  constexpr int kTrials = kIsNf4 ? 2 : 6;
+  constexpr float kLeast = kIsNf4 ? 0.99F : 0.95F;
+  constexpr float kMost = kIsNf4 ? 1.08F : 1.23F;
+  Trial trial{};
   for (int step = 0; step < kTrials; ++step) {
     const float stretch = kLeast + ((kMost - kLeast) / (kTrials - 1) * static_cast<float>(step));
-    Trial trial{};
     for (std::size_t lane = 0; lane < kGroups; ++lane) {
       trial.scale[lane] = std::max(groups->low[lane] / groups->levels.lowest,
                                    groups->high[lane] / groups->levels.highest) /
                           stretch;
     }
-    const Moments sums = round_to<codes>(groups, trial);
-    for (std::size_t lane = 0; lane < kGroups; ++lane) {
-      const float scale = sums.xq[lane] * inverse_of(sums.qq[lane]);
-      best->consider(lane, scale, 0, scale * sums.xq[lane]);
-    }
+    fit_near<codes>(groups, trial, best);
+  }
+  if constexpr (kIsNf4) return;
+  const PerGroup middle = best->trial.scale;
+  for (const float factor : {0.978F, 1.022F}) {
+    for (std::size_t lane = 0; lane < kGroups; ++lane) trial.scale[lane] = middle[lane] * factor;
+    fit_near<codes>(groups, trial, best);
   }
 }
 

@@ -6,15 +6,6 @@ namespace anyweights {
 namespace {
 
 // Nothing if it is missing or cannot be read, which is no fault of the weights.
-Json json_in(const ModelFolder& folder, const std::string& name, const Limits& limits) {
-  try {
-    const BytesPtr bytes = folder.find(name);
-    return bytes ? Json({name, bytes}, limits) : Json();
-  } catch (const Error&) {
-    return {};
-  }
-}
-
 std::uint64_t context_length_in(const Json& config) {
   for (const char* key : {"max_position_embeddings", "n_positions", "max_seq_len", "seq_length",
                           "max_sequence_length", "n_ctx", "max_target_positions"}) {

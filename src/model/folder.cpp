@@ -151,6 +151,18 @@ void ModelFolder::erase(const std::string& name) {
   erased_.insert(name);
 }
 
+Json json_in(const ModelFolder& folder, const std::string& name, const Limits& limits,
+             std::optional<Error>* damage) {
+  try {
+    const BytesPtr bytes = folder.find(name);
+    return bytes ? Json({name, bytes}, limits) : Json();
+  } catch (const Error& error) {
+    if (error.kind() == Error::Kind::io) throw;
+    if (damage != nullptr) *damage = error;
+    return {};
+  }
+}
+
 ModelFolder pin_folder(const FileSystem& files, const std::string& path) {
   if (is_url(path)) return ModelFolder(files.folder(path));
   try {

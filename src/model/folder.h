@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "anyweights/checkpoint.h"
+#include "codecs/json.h"
 #include "io/file_system.h"
 #include "io/output.h"
 
@@ -16,6 +17,10 @@ constexpr const char* kConfigFile = "config.json";
 constexpr const char* kPipelineFile = "model_index.json";
 
 bool is_sidecar(const std::string& name);
+
+/// Nothing if there is no such file, or if it is not JSON. Then any `damage` gets the reason.
+Json json_in(const ModelFolder& folder, const std::string& name, const Limits& limits,
+             std::optional<Error>* damage = nullptr);
 
 /// On a disk, the sidecars at the top of the folder are opened now, so that they stay those of the
 /// weights. On a server, the session sees to that.

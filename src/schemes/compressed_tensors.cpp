@@ -53,10 +53,6 @@ Declared declared_in(const Layer& layer) {
   return declared;
 }
 
-std::uint64_t words_for(std::uint64_t count, unsigned bits) {
-  return (packed_bytes(count, bits) + 3) / 4;
-}
-
 Shape stated_shape(Layer& layer, const Tensor& tensor) {
   const std::string content = layer.content_of(tensor);
   const std::size_t width = info(tensor.dtype).block_bytes;

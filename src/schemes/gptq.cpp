@@ -13,10 +13,6 @@ namespace anyweights::schemes {
 namespace gptq {
 namespace {
 
-std::uint64_t words_for(std::uint64_t count, unsigned bits) {
-  return (packed_bytes(count, bits) + 3) / 4;
-}
-
 // The first format stores each zero less one. A zero of 0 borrows from its neighbour, and this
 // gives that back as GPTQModel does, except that at 3 bits each wraps around by itself.
 void add_one(ScaledCodes& zeros) {

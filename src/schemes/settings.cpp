@@ -23,18 +23,6 @@ constexpr auto kSideFiles = std::to_array<std::pair<const char*, const char*>>({
     {"quantization_config.json", "an unnamed method"},
 });
 
-Json json_in(const ModelFolder& folder, const std::string& name, const Limits& limits,
-             std::optional<Error>* damage = nullptr) {
-  try {
-    const BytesPtr bytes = folder.find(name);
-    return bytes ? Json({name, bytes}, limits) : Json();
-  } catch (const Error& error) {
-    if (error.kind() == Error::Kind::io) throw;
-    if (damage != nullptr) *damage = error;
-    return {};
-  }
-}
-
 std::string method_in(const Json& fields, std::string_view usual) {
   if (const auto method = fields["quant_method"].text()) return lowercase(*method);
   if (fields["load_in_4bit"].flag() == true || fields["load_in_8bit"].flag() == true)

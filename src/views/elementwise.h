@@ -43,7 +43,12 @@ inline std::uint64_t packed_bytes(std::uint64_t count, unsigned bits) {
   return (count / 8 * bits) + (((count % 8 * bits) + 7) / 8);
 }
 
-/// The reverse, for an even number of 4-bit fields.
+/// The same in words of 32 bits.
+inline std::uint64_t words_for(std::uint64_t count, unsigned bits) {
+  return (packed_bytes(count, bits) + 3) / 4;
+}
+
+/// The reverse of `unpacked`, for an even number of 4-bit fields.
 BytesPtr packed_nibbles(const BytesPtr& source);
 
 }  // namespace anyweights

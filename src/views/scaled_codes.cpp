@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 #include <vector>
 
@@ -110,6 +111,12 @@ class RealValues final : public BlockView {
     }
   }
 
+  // With a scale for each column, zeros and biases would triple what is read.
+  bool only_multiplies() const {
+    return weight_.block.columns == 1 && !weight_.groups && !weight_.zeros && !weight_.biases &&
+           weight_.zero == 0 && weight_.bias == 0 && std::signbit(weight_.bias);
+  }
+
   Place place_of(std::uint64_t index) const {
     return {index / weight_.columns(), index % weight_.columns()};
   }
@@ -144,6 +151,7 @@ class RealValues final : public BlockView {
     inputs.first_block = block_of(first);
     const std::uint64_t end = block_of(last) + 1;
     inputs.scales = elements_from(scales_, inputs.first_block, end, 1.0F);
+    if (only_multiplies()) return inputs;
     inputs.zeros = elements_from(weight_.zeros, inputs.first_block, end, weight_.zero);
     inputs.biases = elements_from(weight_.biases, inputs.first_block, end, weight_.bias);
     if (weight_.groups) inputs.groups = scattered_groups();
@@ -178,14 +186,18 @@ class RealValues final : public BlockView {
     }
     const std::size_t at =
         block_of({place.row, inputs.groups.empty() ? place.column : 0}) - inputs.first_block;
-    const kernels::GroupScales scales{&inputs.scales[at], &inputs.zeros[at], &inputs.biases[at]};
-    if (inputs.groups.empty()) {
+    const auto scales = [&] {
+      return kernels::GroupScales{&inputs.scales[at], &inputs.zeros[at], &inputs.biases[at]};
+    };
+    if (only_multiplies()) {
+      kernels::multiply(values, &inputs.scales[at]);
+    } else if (inputs.groups.empty()) {
       kernels::apply_scales(values, place.column % weight_.block.columns, weight_.block.columns,
-                            scales);
+                            scales());
     } else {
-      kernels::apply_scales(values, &inputs.groups[place.column], scales);
+      kernels::apply_scales(values, &inputs.groups[place.column], scales());
     }
-    kernels::cast(DType::F32, std::as_bytes(values).data(), dtype_, out, count);
+    kernels::narrow(values, dtype_, out);
   }
 
   ScaledCodes weight_;

@@ -225,7 +225,9 @@ class Strided final : public Rearranged {
 
   void read_halves(Box first, Scratch& scratch) const {
     const Axis outer = first.axes.back();
-    const std::int64_t half = outer.count / 2;
+    constexpr std::int64_t kTile = 64;  // Whole tiles are transposed several times faster.
+    const std::int64_t half =
+        outer.count > kTile ? (outer.count + kTile) / (2 * kTile) * kTile : outer.count / 2;
     Box second{first.in + (half * outer.in_stride), first.out + (half * outer.out_stride),
                first.axes};
     first.axes.back().count = half;

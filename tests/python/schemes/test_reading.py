@@ -243,12 +243,13 @@ def test_comfyui_nvfp4_has_its_high_bits_first_and_its_scales_in_tiles(tmp_path)
 
 
 @pytest.mark.parametrize("ending", [".pt", ".safetensors"])
-def test_torchao(tmp_path, ending):
+@pytest.mark.parametrize("kind", ["Int8", "Float8"])
+def test_torchao(tmp_path, ending, kind):
+    from torchao import quantization
     from torchao.prototype.safetensors.safetensors_support import flatten_tensor_state_dict
-    from torchao.quantization import Int8WeightOnlyConfig, quantize_
 
     model = torch.nn.Sequential(torch.nn.Linear(70, 33, bias=False))
-    quantize_(model, Int8WeightOnlyConfig())
+    quantization.quantize_(model, getattr(quantization, f"{kind}WeightOnlyConfig")())
     path = saved(tmp_path, model.state_dict(), f"model{ending}")
     if ending == ".safetensors":
         tensors, metadata = flatten_tensor_state_dict(model.state_dict())
