@@ -98,9 +98,39 @@ void describe(CLI::App& app, Convert& convert) {
   anyweights convert last.ckpt model.safetensors --root state_dict --rename '^module\.='
   anyweights convert model/ model-bf16/ --dtype bf16 --max-shard-size 5GB
   anyweights convert model/ model.gguf --quantize Q4_K_M
+  anyweights convert model/ tuned.gguf --lora my-adapter/ --quantize Q4_K_M
   anyweights convert model/ model-fp8/ --quantize FP8_BLOCK
   anyweights convert model-gptq/ model/ --dequantize
   anyweights convert tuned.safetensors new.onnx --into old.onnx)");
+}
+
+void describe(CLI::App& app, Merge& merge) {
+  MergeOptions& how = merge.how;
+  app.description("Average checkpoints, or merge models as mergekit does");
+  app.add_option("MODELS", merge.inputs, "Two or more models, or one recipe.yml")->required();
+  app.add_option("-o,--output", merge.output, "A file or a folder/, as for convert")
+      ->type_name("FILE")
+      ->required();
+  app.add_option("--method", how.method,
+                 "linear (default), slerp, task_arithmetic, ties, dare_linear or dare_ties")
+      ->type_name("METHOD");
+  app.add_option("--weights", how.weights, "One for each model, in order")
+      ->type_name("A,B,...")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  app.add_option("--decay", how.decay, "Weigh each model X times as much as the next")
+      ->type_name("X");
+  app.add_option("--density", how.density,
+                 "TIES and DARE: the share of the differences to keep (default: 0.5)")
+      ->type_name("X");
+  app.add_option("--scale", how.scale, "Multiply what is added to the base")->type_name("X");
+  app.add_option("--seed", how.seed, "DARE: decides which differences are kept (default: 0)")
+      ->type_name("N");
+  app.footer(R"(Examples:
+  anyweights merge checkpoint-*/ --output mean/
+  anyweights merge a.pt b.pt c.pt --root model --decay 0.9 --output ema.safetensors
+  anyweights merge code/ math/ --method ties --base base/ --output both.gguf --quantize Q4_K_M
+  anyweights merge recipe.yml --output merged/)");
 }
 
 void describe(CLI::App& app, Verify& verify) {
@@ -206,6 +236,7 @@ class CommandLine {
     app_.require_subcommand(0, 1);
     add<Inspect>("inspect", {selecting});
     add<Convert>("convert", {writing, selecting});
+    add<Merge>("merge", {writing, selecting});
     add<Verify>("verify");
     add<Scan>("scan");
     add<Diff>("diff", {selecting});

@@ -1,6 +1,6 @@
 #include "choices.h"
 
-#include "anyweights/convert.h"
+#include "anyweights/merge.h"
 #include "anyweights/text.h"
 
 namespace anyweights::cli {
@@ -14,6 +14,8 @@ std::vector<std::string> choices_for(std::string_view placeholder) {
   } else if (placeholder == "MIX") {
     words = mix_names();
     for (std::string& name : scheme_names()) words.push_back(std::move(name));
+  } else if (placeholder == "METHOD") {
+    words = merge_methods();
   } else if (placeholder == "FORMAT") {
     for (const FormatInfo& format : formats()) {
       if (format.writable) words.emplace_back(format.name);
@@ -28,7 +30,7 @@ std::vector<std::string> choices_for(std::string_view placeholder) {
 }
 
 bool stands_for_a_path(std::string_view placeholder) {
-  return placeholder == "FILE" || placeholder == "MODEL";
+  return placeholder == "FILE" || placeholder == "MODEL" || placeholder.starts_with("ADAPTER");
 }
 
 }  // namespace anyweights::cli

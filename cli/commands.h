@@ -50,6 +50,12 @@ struct Convert {
   std::string output;
 };
 
+struct Merge {
+  std::vector<std::string> inputs;
+  std::string output;
+  MergeOptions how;
+};
+
 struct Verify {
   std::vector<std::string> paths;
   bool finite = false;
@@ -80,6 +86,7 @@ struct Formats {};
 
 int run(const Inspect& command, const Common& common);
 int run(const Convert& command, const Common& common);
+int run(const Merge& command, const Common& common);
 int run(const Verify& command, const Common& common);
 int run(const Scan& command, const Common& common);
 int run(const Diff& command, const Common& common);

@@ -57,18 +57,17 @@ void print_result(const ConvertReport& report, const std::string& output, bool d
   }
 }
 
-}  // namespace
-
-int run(const Convert& command, const Common& common) {
+template <class Job>
+int run_and_print(const char* activity, const std::string& output, const Common& common,
+                  const Job& job) {
   ConvertOptions options = common.options;
   const ConvertReport report =
-      with_progress("converting", common.threads(), [&](const Execution& execution) {
+      with_progress(activity, common.threads(), [&](const Execution& execution) {
         options.save.execution = execution;
-        return convert(command.input, command.output, options);
+        return job(options);
       });
-  if (options.save.dry_run || !is_stdout(command.output)) {
-    common.json ? print_line(to_json(report))
-                : print_result(report, command.output, options.save.dry_run);
+  if (options.save.dry_run || !is_stdout(output)) {
+    common.json ? print_line(to_json(report)) : print_result(report, output, options.save.dry_run);
   } else if (common.json) {
     say(Voice::warning, "there is no JSON, because the model took its place on standard output.");
   }
@@ -80,6 +79,20 @@ int run(const Convert& command, const Common& common) {
   }
   hint_at_root(report.weights_root);
   return kFine;
+}
+
+}  // namespace
+
+int run(const Convert& command, const Common& common) {
+  return run_and_print("converting", command.output, common, [&](const ConvertOptions& options) {
+    return convert(command.input, command.output, options);
+  });
+}
+
+int run(const Merge& command, const Common& common) {
+  return run_and_print("merging", command.output, common, [&](const ConvertOptions& options) {
+    return merge(command.inputs, command.output, command.how, options);
+  });
 }
 
 }  // namespace anyweights::cli

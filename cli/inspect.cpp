@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "adapter.h"
 #include "anyweights/text.h"
 #include "commands.h"
 #include "listing.h"
@@ -190,6 +191,9 @@ void print_summary(const Checkpoint& checkpoint, const SchemeSummary& schemes, b
   }
   std::string_view label = "quantized";
   for (const std::string& line : schemes.lines()) print_field(std::exchange(label, ""), line);
+  if (const auto adapter = describe_adapter(checkpoint)) {
+    for (const auto& [field, text] : lines_of(*adapter)) print_field(field, text);
+  }
   print_parts(checkpoint, schemes);
   if (checkpoint.graph) print_graph(*checkpoint.graph, all);
   print_metadata(checkpoint.metadata, all);
@@ -219,6 +223,7 @@ void print_as_json(const Checkpoint& checkpoint, const SchemeSummary& schemes,
   if (!architecture.empty()) json.key("architecture").text(architecture);
   if (context_length > 0) json.key("context_length").integer(context_length);
   schemes.write(json);
+  if (const auto adapter = describe_adapter(checkpoint)) write_adapter(json, *adapter);
   if (digest) digest->empty() ? json.key("digest").null() : json.key("digest").text(*digest);
   json.key("metadata").begin_object();
   for (const auto& [key, text, typed] : checkpoint.metadata.entries) {

@@ -1,5 +1,5 @@
-// The targets of jobs, which parse more than a reader does: a folder, a scheme, `--into` and
-// `edit`.
+// The targets of jobs, which parse more than a reader does: a folder, a scheme, an adapter, a
+// recipe, `--into` and `edit`.
 
 #include <algorithm>
 #include <filesystem>
@@ -9,6 +9,7 @@
 #include "core/names.h"
 #include "io/paths.h"
 #include "targets.h"
+#include "transform/merge/merge.h"
 
 namespace anyweights::fuzz {
 namespace {
@@ -62,6 +63,27 @@ void require_it_opens(const std::string& path) {
   require(succeeds([&] { open(path); }), "what was written opens");
 }
 
+void read_all(std::span<const Tensor> tensors) {
+  for (const Tensor& tensor : tensors) {
+    if (tensor.data->absence() != nullptr) continue;
+    require(byte_count(tensor.dtype, tensor.shape) == tensor.data->size(),
+            "a weight has the size of its shape");
+    succeeds([&] {
+      const std::string whole = read_string(*tensor.data, 0, tensor.data->size());
+      const std::size_t third = whole.size() / 3;
+      require(read_string(*tensor.data, third, third) == whole.substr(third, third),
+              "a part is as in the whole");
+    });
+  }
+}
+
+void read_and_write(Checkpoint model, const std::string& scratch) {
+  if (model.tensors.empty()) return;
+  read_all(model.tensors);
+  model.folder.reset();
+  succeeds([&] { write(model, scratch + "/job/out.gguf", on_one_thread()); });
+}
+
 }  // namespace
 
 bool run_folder(std::string_view input, const std::string& scratch) {
@@ -96,17 +118,7 @@ bool run_schemes(std::string_view input, const std::string& scratch) {
     is_quantized = !quantized_weights(*model).empty();
     reals = dequantize(*model).tensors;
   });
-  for (const Tensor& tensor : reals) {
-    if (tensor.data->absence() != nullptr) continue;
-    require(byte_count(tensor.dtype, tensor.shape) == tensor.data->size(),
-            "a weight has the size of its shape");
-    succeeds([&] {
-      const std::string whole = read_string(*tensor.data, 0, tensor.data->size());
-      const std::size_t third = whole.size() / 3;
-      require(read_string(*tensor.data, third, third) == whole.substr(third, third),
-              "a part is as in the whole");
-    });
-  }
+  read_all(reals);
 
   const std::vector<std::string> schemes = scheme_names();
   ConvertOptions options = on_one_thread();
@@ -119,6 +131,47 @@ bool run_schemes(std::string_view input, const std::string& scratch) {
     succeeds([&] { write(plain, scratch + "/job/out.gguf", on_one_thread()); });
   }
   return is_quantized;
+}
+
+bool run_adapters(std::string_view input, const std::string& scratch) {
+  if (!is_pack(input)) return false;
+  const std::string path = laid_out(input, scratch);
+  const std::optional<Checkpoint> base = open_if_small(path);
+  const std::optional<Checkpoint> adapter = open_if_small(path + "/adapter");
+  if (!base || !adapter) return false;
+  succeeds([&] { describe_adapter(*adapter); });
+  const Lora lora{path + "/adapter", input.size() % 2 == 0 ? 1 : 0.5};
+  Checkpoint merged;
+  succeeds([&] { merged = apply_adapters(*base, {&lora, 1}, {kLimits}); });
+  read_and_write(std::move(merged), scratch);
+
+  ConvertOptions options = on_one_thread();
+  options.base = path;
+  const std::string gguf = scratch + "/job/adapter.gguf";
+  if (succeeds([&] { write(*adapter, gguf, options); })) require_it_opens(gguf);
+  return true;
+}
+
+bool run_recipes(std::string_view input, const std::string& scratch) {
+  if (!is_pack(input)) return false;
+  const std::optional<Checkpoint> model = open_if_small(laid_out(input, scratch));
+  const BytesPtr yaml = model && model->folder ? model->folder->find("recipe.yml") : nullptr;
+  if (!model || !yaml) return false;
+  Checkpoint merged;
+  succeeds([&] {
+    const merging::Recipe recipe = merging::read_recipe({"recipe.yml", yaml});
+    // Every other one has its bytes in reverse, so that they differ.
+    std::vector<Checkpoint> models(recipe.models.size(), *model);
+    for (std::size_t i = 1; i < models.size(); i += 2) {
+      for (Tensor& tensor : models[i].tensors) {
+        const std::string bytes = read_string(*tensor.data, 0, tensor.data->size());
+        tensor.data = own_bytes({bytes.rbegin(), bytes.rend()});
+      }
+    }
+    merged = merging::merge_by_recipe(std::move(models), recipe, {}, {});
+  });
+  read_and_write(std::move(merged), scratch);
+  return true;
 }
 
 bool run_into(std::string_view input, const std::string& scratch) {

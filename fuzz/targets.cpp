@@ -25,6 +25,8 @@ std::span<const Target> targets() {
         {"tensorrt", {"tensorrt"}},
         {.name = "folder", .run_job = run_folder},
         {.name = "schemes", .run_job = run_schemes},
+        {.name = "adapters", .run_job = run_adapters},
+        {.name = "recipes", .run_job = run_recipes},
         {.name = "into", .run_job = run_into},
         {.name = "edit", .run_job = run_edit},
     };

@@ -42,8 +42,13 @@ std::vector<std::pair<std::string_view, std::string_view>> files_in_pack(std::st
 
 /// Converts a Hugging Face folder to GGUF and back. A file "imatrix" in it is an importance matrix.
 bool run_folder(std::string_view input, const std::string& scratch);
-/// Puts other values into a model.
+/// Decodes a quantized folder, and writes it in some scheme.
 bool run_schemes(std::string_view input, const std::string& scratch);
+/// Merges the adapter in "adapter/" of a folder into it, and writes that adapter as GGUF.
+bool run_adapters(std::string_view input, const std::string& scratch);
+/// Follows the "recipe.yml" of a folder, whose one model stands for each that it names.
+bool run_recipes(std::string_view input, const std::string& scratch);
+/// Puts other values into a model.
 bool run_into(std::string_view input, const std::string& scratch);
 bool run_edit(std::string_view input, const std::string& scratch);
 

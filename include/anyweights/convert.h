@@ -125,6 +125,15 @@ struct IntoOptions {
   bool inline_data = false;
 };
 
+/// An adapter, such as a LoRA, that is to be added to the weights.
+struct Lora {
+  std::string path;
+  double strength = 1;
+
+  /// Reads "PATH" or "PATH:STRENGTH".
+  static Lora parse(std::string_view text);
+};
+
 struct ConvertOptions {
   OpenOptions open{};
   Selection selection{};
@@ -144,6 +153,10 @@ struct ConvertOptions {
   /// Write the model's own files and no others: no config or tokenizer, no translation to or from
   /// GGUF, and no change to other models in the output's folder.
   bool weights_alone = false;
+  /// Added in order, before tensors are selected or renamed.
+  std::vector<Lora> lora{};
+  /// The path of the base model: of a merge, or of an adapter that is written as GGUF.
+  std::string base{};
 };
 
 struct ConvertReport {

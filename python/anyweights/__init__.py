@@ -25,6 +25,7 @@ from anyweights._operations import (
     VerifyReport,
     convert,
     diff,
+    merge,
     scan,
     verify,
 )
@@ -64,6 +65,7 @@ __all__ = [
     "digest",
     "edit",
     "load",
+    "merge",
     "open",
     "report",
     "safetensors",

@@ -132,6 +132,7 @@ def open(
     variant: str = "",
     dtype: str | None = None,
     content: bytes | None = None,
+    lora: Sequence[bytes] = ...,
 ) -> Model:
     """With `content`, the path is only a name."""
 
@@ -200,6 +201,21 @@ def save_safetensors(
     options: ConvertOptions,
 ) -> None: ...
 def serialize(tensors: dict[str, Tensor], metadata: Mapping[str, str] | None) -> bytes: ...
+
+class MergeOptions:
+    def __init__(
+        self,
+        method: str,
+        weights: Sequence[float],
+        decay: float | None,
+        density: float | None,
+        scale: float | None,
+        seed: int | None,
+    ) -> None: ...
+
+def merge(
+    sources: Sequence[bytes], target: bytes, how: MergeOptions, options: ConvertOptions, /
+) -> ConvertReport: ...
 def convert(source: bytes, target: bytes, options: ConvertOptions, /) -> ConvertReport: ...
 def scan(
     path: bytes,

@@ -4,14 +4,14 @@ import importlib.util
 import os
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any, TypeGuard
 
 from anyweights import _core, _file_objects, _frameworks, _losses, _options
 from anyweights._errors import LossWarning, UsageError
-from anyweights._options import Globs, Limits, Path, Renames
+from anyweights._options import Globs, Limits, Loras, Path, Renames
 from anyweights._reader import Reader
 from anyweights._state import Builder
 
@@ -154,11 +154,19 @@ def _open(
     variant: str = "",
     dtype: str | None = None,
     content: bytes | None = None,
+    lora: Sequence[bytes] = (),
     **selection: Any,
 ) -> _core.Model:
     chosen = _options.selection(**selection)
     return _core.open(
-        os.fsencode(path), _options.limits(limits), chosen, dequantize, variant, dtype, content
+        os.fsencode(path),
+        _options.limits(limits),
+        chosen,
+        dequantize,
+        variant,
+        dtype,
+        content,
+        lora,
     )
 
 
@@ -181,6 +189,7 @@ def open(
     device: Any = None,
     mmap: bool = False,
     dequantize: bool = False,
+    lora: Loras = None,
     variant: str = "",
     root: str = "",
     select: Globs = (),
@@ -203,6 +212,7 @@ def open(
             limits,
             dequantize,
             variant,
+            lora=_options.adapters(lora),
             root=root,
             select=select,
             exclude=exclude,
@@ -224,6 +234,7 @@ def load(
     verify: bool = False,
     flat: bool = False,
     dequantize: bool = False,
+    lora: Loras = None,
     variant: str = "",
     root: str = "",
     select: Globs = (),
@@ -247,9 +258,10 @@ def load(
         mmap: map tensors from the file where their bytes allow it. Those are not held to their
             checksums, and the file must not shrink while they are in use.
         verify: hold mapped tensors to their checksums too, and warn if the file has none.
-        flat: give one dict of tensors under their dotted names. `dequantize`, `root`, `select`,
-            `exclude` and `rename` imply it.
+        flat: give one dict of tensors under their dotted names. `dequantize`, `lora`, `root`,
+            `select`, `exclude` and `rename` imply it.
         dequantize: give integers that have scales as the floats that they stand for.
+        lora: adapters to merge into the weights: a path, several, or a dict from paths to strengths.
         variant: of a folder, the weights with this word in their names, such as "fp16".
         root: take only what lies under this key, and strip the key from the names.
         select: take only the names that match these globs.
@@ -266,11 +278,12 @@ def load(
     name, content = _file_objects.to_read(path)
     cast_to = None if dtype is None else _options.dtype_name(dtype)
     selection = {"root": root, "select": select, "exclude": exclude, "rename": rename}
-    model = _open(name, limits, dequantize, variant, cast_to, content, **selection)
+    adapters = _options.adapters(lora)
+    model = _open(name, limits, dequantize, variant, cast_to, content, adapters, **selection)
     if verify and (unchecked := _core.compare_checksums(model, threads)):
         message = f"{unchecked} of {len(model)} tensors have no checksum to compare with."
         warnings.warn(message, stacklevel=2)
-    flat = flat or dequantize
+    flat = flat or dequantize or bool(adapters)
     if not flat and (fault := _core.fault_of_state(model, threads)):
         warnings.warn(fault, LossWarning, stacklevel=2)
         flat = True

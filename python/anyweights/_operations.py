@@ -2,14 +2,14 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from anyweights import _core, _options
 from anyweights._errors import LossWarning
 from anyweights._losses import lost_values
-from anyweights._options import Globs, Limits, Path, Renames, Tied
+from anyweights._options import Globs, Limits, Loras, Path, Renames, Tied
 
 
 class Team(NamedTuple):
@@ -162,6 +162,8 @@ def convert(
     inline_data: bool = False,
     dtype: Any = None,
     dequantize: bool = False,
+    lora: Loras = None,
+    base: Path | None = None,
     quantize: str | None = None,
     pure: bool = False,
     tensor_types: Mapping[str, str] | None = None,
@@ -192,9 +194,38 @@ def convert(
     options = _options.writing(**given)
     if team:
         options.join_team(*team)
-    written = _core.convert(os.fsencode(source), os.fsencode(target), options)
+    return _reported(_core.convert(os.fsencode(source), os.fsencode(target), options), dtype)
+
+
+def merge(
+    models: Path | Iterable[Path],
+    output: Path,
+    method: str = "",
+    *,
+    weights: Iterable[float] = (),
+    decay: float | None = None,
+    density: float | None = None,
+    scale: float | None = None,
+    seed: int | None = None,
+    team: Team | None = None,
+    **options: Any,
+) -> ConvertReport:
+    """Averages or merges `models`, which may be one recipe of mergekit, in constant memory.
+
+    The arguments are the flags of `anyweights merge`. `options` are those of `convert`, such as
+    `base`, `dtype` and `quantize`.
+    """
+    writing = _options.writing(**options)
+    if team:
+        writing.join_team(*team)
+    how = _core.MergeOptions(method, [float(each) for each in weights], decay, density, scale, seed)
+    sources = [os.fsencode(model) for model in _options.paths(models)]
+    return _reported(_core.merge(sources, os.fsencode(output), how, writing), options.get("dtype"))
+
+
+def _reported(written: _core.ConvertReport, dtype: Any) -> ConvertReport:
     for loss in [*lost_values(written, dtype), *written.warnings()]:
-        warnings.warn(loss, LossWarning, stacklevel=2)
+        warnings.warn(loss, LossWarning, stacklevel=3)
     return ConvertReport(**written.fields())
 
 

@@ -11,6 +11,7 @@ Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Globs: TypeAlias = str | Iterable[str]
 Renames: TypeAlias = Mapping[str, str] | None
 Limits: TypeAlias = Mapping[str, int] | None
+Loras: TypeAlias = Path | Iterable[Path | tuple[Path, float]] | Mapping[Any, float] | None
 Tied: TypeAlias = Literal["copy", "once"]
 
 
@@ -53,6 +54,22 @@ def dtype_name(dtype: Any) -> str:
     return name.rpartition(".")[2]
 
 
+def paths(given: Path | Iterable[Any]) -> list[Any]:
+    return [given] if isinstance(given, str | bytes | os.PathLike) else list(given)
+
+
+def adapters(lora: Loras) -> list[bytes]:
+    """As they would follow `--lora`."""
+    is_pair = isinstance(lora, tuple) and len(lora) == 2 and isinstance(lora[1], int | float)
+    given = [lora] if is_pair else lora.items() if isinstance(lora, Mapping) else paths(lora or ())
+    return [
+        os.fsencode(each[0]) + b":%r" % float(each[1])
+        if isinstance(each, tuple)
+        else os.fsencode(each)
+        for each in given
+    ]
+
+
 def _texts(value: Any) -> list[bytes]:
     """What would follow each use of the flag."""
     if value is None or value is False or value == "":
@@ -71,6 +88,8 @@ def writing(**given: Any) -> _core.ConvertOptions:
     options = _core.ConvertOptions(limits(given.pop("limits", None)), selection(**chosen))
     if given.get("dtype") is not None:
         given["dtype"] = dtype_name(given["dtype"])
+    for text in adapters(given.pop("lora", None)):
+        options.set("lora", text)
     for keyword, value in given.items():
         for text in _texts(bool(value) if keyword in _SWITCHES else value):
             options.set(keyword, text)

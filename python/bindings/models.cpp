@@ -72,16 +72,20 @@ Model as_loaded(Checkpoint model, const Selection& selection, bool as_reals,
 }
 
 // With `content`, the path is only a name.
-Model open_model(const nb::bytes& path, const Limits& limits, const Selection& selection,
-                 bool as_reals, const std::string& variant,
-                 const std::optional<std::string>& dtype_name, nb::handle content) {
+Model open_model(const nb::bytes& path, const Limits& limits, Selection selection, bool as_reals,
+                 const std::string& variant, const std::optional<std::string>& dtype_name,
+                 nb::handle content, const std::vector<nb::bytes>& lora) {
+  std::vector<Lora> adapters;
+  adapters.reserve(lora.size());
+  for (const nb::bytes& text : lora) adapters.push_back(Lora::parse(from_python(text)));
   const std::string name = from_python(path);
   const auto dtype = dtype_name ? std::optional(dtype_from(*dtype_name)) : std::nullopt;
   const BytesPtr bytes = content.is_none() ? nullptr : borrowed_from(content);
   return without_gil([&] {
     const OpenOptions options = opening(limits, variant);
-    return as_loaded(bytes ? open(bytes, name, options) : open(name, options), selection, as_reals,
-                     dtype);
+    Checkpoint model = bytes ? open(bytes, name, options) : open(name, options);
+    model = apply_adapters_under(std::move(model), selection, adapters, options, dtype);
+    return as_loaded(std::move(model), selection, as_reals, dtype);
   });
 }
 
@@ -179,7 +183,8 @@ void bind_models(nb::module_& module) {
                    [](const Model& model) { return codes_of(model.checkpoint().notes); });
 
   module.def("open", open_model, "path"_a, "limits"_a, "selection"_a, "dequantize"_a,
-             "variant"_a = "", "dtype"_a = nb::none(), "content"_a = nb::none());
+             "variant"_a = "", "dtype"_a = nb::none(), "content"_a = nb::none(),
+             "lora"_a = nb::list());
   module.def("written_extensions", written_extensions);
   module.def("without_secrets", [](const nb::bytes& path) {
     return path_to_python(without_secrets(from_python(path)));

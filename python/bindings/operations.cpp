@@ -1,5 +1,7 @@
 // convert, verify, scan and diff. Each gives the fields of its report as a dict.
 
+#include <algorithm>
+
 #include "anyweights/text.h"
 #include "bindings.h"
 
@@ -14,6 +16,15 @@ ConvertReport run_convert(const nb::bytes& input, const nb::bytes& output,
   const std::string from = from_python(input);
   const std::string to = from_python(output);
   return without_gil([&] { return convert(from, to, options); });
+}
+
+ConvertReport run_merge(const std::vector<nb::bytes>& inputs, const nb::bytes& output,
+                        const MergeOptions& how, const ConvertOptions& given) {
+  const ConvertOptions options = for_one_call(given);
+  std::vector<std::string> from(inputs.size());
+  std::ranges::transform(inputs, from.begin(), from_python);
+  const std::string to = from_python(output);
+  return without_gil([&] { return merge(from, to, how, options); });
 }
 
 nb::dict by_name(std::span<const ConvertReport::Overflow> counts) {
@@ -155,6 +166,13 @@ void bind_operations(nb::module_& module) {
   module.def("scan", run_scan, "path"_a, "limits"_a, "threads"_a, "allow"_a, "allow_frameworks"_a,
              "allow_empty"_a, "sarif"_a.none());
   module.def("convert", run_convert);
+  using Number = std::optional<double>;
+  nb::class_<MergeOptions>(module, "MergeOptions")
+      .def(nb::init<std::string, std::vector<double>, Number, Number, Number,
+                    std::optional<std::uint64_t>>(),
+           "method"_a, "weights"_a, "decay"_a.none(), "density"_a.none(), "scale"_a.none(),
+           "seed"_a.none());
+  module.def("merge", run_merge);
   module.def("verify", run_verify);
   module.def("diff", run_diff, "a"_a, "b"_a, "limits"_a, "selection"_a, "atol"_a, "rtol"_a,
              "by_value"_a, "threads"_a, "page"_a.none(), "variant"_a, "dequantize"_a);

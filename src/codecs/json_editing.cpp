@@ -138,6 +138,23 @@ std::string without_json_member(std::string_view json, std::string_view key) {
   return rest.append(json, copied);
 }
 
+std::string with_json_value(std::string_view json, std::string_view key, std::string_view value) {
+  std::string edited;
+  std::size_t copied = 0;
+  for (const auto& [start, end] : MemberFinder(json, key).run()) {
+    const std::size_t name = json.find('"', start);
+    const std::size_t last = json.find_last_not_of(", \t\r\n", end - 1);
+    edited.append(json, copied, name - copied)
+        .append(1, '"')
+        .append(key)
+        .append("\": ")
+        .append(value);
+    copied = last + 1;
+  }
+  if (copied == 0) return with_json_member(std::string(json), key, value);
+  return edited.append(json, copied);
+}
+
 std::string with_json_member(std::string json, std::string_view key, std::string_view value) {
   const std::size_t last = json.find_last_not_of(kJsonSpace, json.rfind('}') - 1);
   std::string member = (json[last] == '{' ? "\n  \"" : ",\n  \"") + std::string(key) + "\": ";

@@ -20,6 +20,9 @@ std::optional<std::string> replace_json_texts(std::string_view json, const JsonT
 /// Drops each member of this name from the top object, and from its "text_config". `json` is valid.
 std::string without_json_member(std::string_view json, std::string_view key);
 
+/// Gives each such member `value`, which is JSON. If there is none, it is appended.
+std::string with_json_value(std::string_view json, std::string_view key, std::string_view value);
+
 /// Appends a member to the top object of `json`, which is valid. `value` is JSON.
 std::string with_json_member(std::string json, std::string_view key, std::string_view value);
 

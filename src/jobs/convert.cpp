@@ -4,19 +4,24 @@
 
 #include <ctime>
 
+#include "anyweights/merge.h"
 #include "core/errors.h"
 #include "formats/format.h"
 #include "io/file_system.h"
 #include "io/output_path.h"
 #include "jobs/outputs.h"
+#include "transform/adapters/adapter.h"
 #include "transform/cast.h"
+#include "transform/scheme_plan.h"
 
 namespace anyweights {
 namespace {
 
-ConvertReport write_by_kind(Checkpoint model, const std::string& path,
-                            const ConvertOptions& options, TeamSync* team) {
+ConvertReport write_by_kind(Checkpoint model, const std::string& path, ConvertOptions options,
+                            TeamSync* team) {
   require_local(path);
+  model = apply_adapters_under(std::move(model), options.selection, options.lora, options.open,
+                               working_dtype(options));
   const IntoOptions& into = options.into;
   const bool moves_data = into.inline_data || !into.external_data.empty();
   if (team != nullptr && (!into.model.empty() || into.match_dtypes || moves_data)) {
@@ -39,18 +44,40 @@ ConvertReport write_by_kind(Checkpoint model, const std::string& path,
   return write_weights(std::move(model), path, options, team);
 }
 
-// Empty if one of the files that decide the values has nothing to tell a change by.
-std::string resume_key_for(const Checkpoint& model, const ConvertOptions& options,
-                           std::timespec opened) {
-  const FileSystem files(model.origin.session);
-  std::vector<std::string> paths = model.files;
-  if (paths.empty()) return {};
-  if (!options.gguf.imatrix.empty()) paths.push_back(files.resolve(options.gguf.imatrix));
+void add_files_of(const Checkpoint& model, std::vector<std::string>& paths) {
+  paths.insert(paths.end(), model.files.begin(), model.files.end());
   if (const Folder* folder = model.folder ? model.folder->source() : nullptr) {
     for (const std::string& name : folder->list()) {
       if (name.ends_with("config.json")) paths.push_back(join_path(folder->name(), name));
     }
   }
+}
+
+}  // namespace
+
+std::optional<DType> working_dtype(const ConvertOptions& options) {
+  const bool is_mix = !options.gguf.quantize.empty() && !asks_for_scheme(options);
+  return is_mix ? DType::F32 : options.dtype;
+}
+
+std::string resume_key_for(std::span<const Checkpoint> models, std::vector<Lora> adapters,
+                           const ConvertOptions& options, std::timespec opened) {
+  const FileSystem files(models.front().origin.session);
+  std::vector<std::string> paths;
+  for (const Checkpoint& model : models) {
+    if (model.files.empty()) return {};
+    add_files_of(model, paths);
+  }
+  adapters.insert(adapters.end(), options.lora.begin(), options.lora.end());
+  for (const Lora& lora : adapters) {
+    const Checkpoint adapter = adapters::open_adapter(
+        lora.path, {.limits = options.open.limits, .session = files.session()});
+    // Its config may lie beside it.
+    if (!adapter.folder) return {};
+    add_files_of(adapter, paths);
+  }
+  if (!options.base.empty()) return {};
+  if (!options.gguf.imatrix.empty()) paths.push_back(files.resolve(options.gguf.imatrix));
   std::vector<std::string> versions;
   for (const std::string& path : paths) {
     std::optional<std::string> version = files.version_of(path, opened);
@@ -59,8 +86,6 @@ std::string resume_key_for(const Checkpoint& model, const ConvertOptions& option
   }
   return pack(versions);
 }
-
-}  // namespace
 
 ConvertReport write(Checkpoint model, const std::string& path, const ConvertOptions& options) {
   // Further inputs must be of the same commit as the model.
@@ -98,7 +123,7 @@ ConvertReport convert(const std::string& input, const std::string& output,
     OpenOptions opening = options.open;
     opening.tolerate_damage |= options.salvage;
     model = open(input, opening);
-    if (own.save.team) own.save.team->resume_key = resume_key_for(model, options, now);
+    if (own.save.team) own.save.team->resume_key = resume_key_for({&model, 1}, {}, options, now);
   });
   return write(std::move(model), output, own);
 }

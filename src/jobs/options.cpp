@@ -69,6 +69,9 @@ std::string to_text(const Rename& rule) { return pack(std::array{rule.pattern, r
 std::string to_text(const TensorType& rule) {
   return pack(std::array{rule.glob, to_text(rule.dtype), rule.scheme});
 }
+std::string to_text(const Lora& lora) {
+  return pack(std::array{lora.path, real_text(lora.strength)});
+}
 std::string to_text(const Limits& /*limits*/) { return {}; }  // They decide no value.
 
 template <class Item>
@@ -127,6 +130,13 @@ std::vector<OptionRow> make_option_table() {
       row<&C::dequantize>(
           {"dequantize", "", "Write quantized weights as the floats that they stand for"},
           kWeights | kInto, no_cast),
+      row<&C::lora>(
+          {.name = "lora", .value = "ADAPTER[:STRENGTH]",
+           .help = "Merge a LoRA or another adapter into the weights", .repeats = true},
+          kWeights | kInto),
+      row<&C::base>(
+          {"base", "MODEL", "The base model: of a merge, or of an adapter that is written as GGUF"},
+          kWeights),
       row<&C::open, &OpenOptions::variant>(
           {.name = "variant", .value = "NAME",
            .help = "Of a folder, open the weights with this word in their names, such as fp16",

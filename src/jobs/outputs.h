@@ -2,7 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <ctime>
+#include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "anyweights/convert.h"
 #include "io/team/sync.h"
@@ -21,6 +25,14 @@ void require_options_apply(const ConvertOptions& options, OutputKind kind);
 
 /// Equal for options that give the same values.
 std::string choices_of(const ConvertOptions& options);
+
+/// The type that the output will be cast or quantized from, if the options choose its types.
+std::optional<DType> working_dtype(const ConvertOptions& options);
+
+/// Differs once a file that decides the values has changed. Empty if one has nothing to tell that
+/// by. `adapters` are any beyond those of the options.
+std::string resume_key_for(std::span<const Checkpoint> models, std::vector<Lora> adapters,
+                           const ConvertOptions& options, std::timespec opened);
 
 /// `team` is null for a process that works alone.
 ConvertReport write_weights(Checkpoint model, const std::string& path,

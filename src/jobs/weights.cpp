@@ -23,6 +23,7 @@
 #include "model/state.h"
 #include "model/target.h"
 #include "schemes/search.h"
+#include "transform/adapters/for_gguf.h"
 #include "transform/cast.h"
 #include "transform/reshape.h"
 #include "transform/salvage.h"
@@ -144,6 +145,13 @@ class WeightsWriter {
 
   ConvertReport run(Checkpoint model) {
     model.require_weights();
+    const bool is_adapter =
+        llm::is_gguf(*target_.format) && adapters::becomes_gguf_adapter(model, options_);
+    if (!is_adapter && !options_.base.empty()) {
+      throw misuse(option("base") + " is for a merge, and for an adapter that is written as GGUF",
+                   {"option_does_not_apply",
+                    "to merge an adapter, convert its base with " + option("lora") + "."});
+    }
     if (target_.format->true_shapes == nullptr) model = with_true_shapes(std::move(model));
     model = select(with_reals_if_needed(std::move(model)), options_.selection);
     std::vector<std::string> lost;
@@ -153,8 +161,9 @@ class WeightsWriter {
     for (const Error& fault : model.faults) model.notes.add("damage", fault.what());
     if (model.tensors.empty()) model.notes.add("no_tensors", "there are no tensors to write.");
 
-    ConvertReport report = llm::is_gguf(*target_.format) ? as_gguf(std::move(model))
-                                                         : as_plain_format(std::move(model));
+    ConvertReport report = is_adapter                      ? as_gguf_adapter(std::move(model))
+                           : llm::is_gguf(*target_.format) ? as_gguf(std::move(model))
+                                                           : as_plain_format(std::move(model));
     report.lost = std::move(lost);
     return report;
   }
@@ -185,6 +194,12 @@ class WeightsWriter {
     if (options_.dtype || !rules.empty())
       model = cast_.apply(std::move(model), options_.dtype, rules);
     if (writes_scheme_) model.notes.drop("scales_not_applied");
+    return write_files(std::move(model));
+  }
+
+  ConvertReport as_gguf_adapter(Checkpoint model) {
+    model = adapters::as_gguf_adapter(std::move(model), options_);
+    if (options_.dtype) model = cast_.apply(std::move(model), options_.dtype);
     return write_files(std::move(model));
   }
 

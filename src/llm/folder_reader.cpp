@@ -1,12 +1,12 @@
 #include "llm/folder_reader.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "core/errors.h"
 #include "core/limits.h"
 #include "core/text.h"
 #include "io/file_system.h"
+#include "model/provenance.h"
 
 namespace anyweights::llm {
 
@@ -80,14 +80,7 @@ std::string FolderReader::title() const {
     const std::string name = base_name(url.substr(0, url.size() - 1));
     return as_utf8(name.substr(0, name.find('@')));
   }
-  std::error_code error;
-  const auto path = std::filesystem::absolute(path_of("."), error).lexically_normal().parent_path();
-  // In a Hugging Face cache: models--OWNER--NAME/snapshots/COMMIT.
-  const std::string repository = path.parent_path().parent_path().filename();
-  if (path.parent_path().filename() == "snapshots" && repository.starts_with("models--")) {
-    return as_utf8(repository.substr(repository.rfind("--") + 2));
-  }
-  return as_utf8(path.filename().string());
+  return public_name(path_of("."));
 }
 
 }  // namespace anyweights::llm

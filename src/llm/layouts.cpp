@@ -79,15 +79,7 @@ std::uint64_t value_of(Size size, const Config& config) {
 
 void check_shape(const Tensor& tensor, const TensorRule& rule, bool is_bias, const Config& config,
                  Direction direction) {
-  const auto all = expectations();
-  const auto found =
-      std::ranges::find(all, rule.gguf.substr(rule.gguf.rfind('.') + 1), &Expected::ending);
-  Shape shape;
-  for (const Size size : found == all.end() ? std::vector{Size::width} : found->sizes) {
-    shape.push_back(size == Size::any && !tensor.shape.empty() ? tensor.shape[0]
-                                                               : value_of(size, config));
-  }
-  if (rule.change == Change::fused) shape[0] *= 2;
+  Shape shape = expected_shape(rule, config, tensor.shape.empty() ? 0 : tensor.shape[0]);
   if (is_bias) shape.resize(1);
   if (rule.change == Change::transpose && direction == Direction::to_gguf)
     std::ranges::reverse(shape);
@@ -120,6 +112,25 @@ Tensor shifted(const Tensor& tensor, float amount) {
 
 }  // namespace
 
+Shape expected_shape(const TensorRule& rule, const Config& config, std::uint64_t tokens) {
+  const auto all = expectations();
+  const auto found =
+      std::ranges::find(all, rule.gguf.substr(rule.gguf.rfind('.') + 1), &Expected::ending);
+  Shape shape;
+  for (const Size size : found == all.end() ? std::vector{Size::width} : found->sizes) {
+    shape.push_back(size == Size::any ? tokens : value_of(size, config));
+  }
+  if (rule.change == Change::fused) shape[0] *= 2;
+  return shape;
+}
+
+BytesPtr interleaved(const Tensor& tensor, const Config& config, Direction direction) {
+  const std::uint64_t half = config.count("head_dim") / 2;
+  if (config.count("head_dim") != 2 * half) throw config.refusal("head_dim", config["head_dim"]);
+  return direction == Direction::to_gguf ? with_rows_regrouped(tensor, 2, half)
+                                         : with_rows_regrouped(tensor, half, 2);
+}
+
 Tensor rearranged(Tensor tensor, const TensorRule& rule, bool is_bias, const Config& config,
                   Direction direction) {
   const bool forwards = direction == Direction::to_gguf;
@@ -133,12 +144,7 @@ Tensor rearranged(Tensor tensor, const TensorRule& rule, bool is_bias, const Con
   }
   check_shape(tensor, rule, is_bias, config, direction);
   if (rule.change == Change::add_one) return shifted(tensor, forwards ? 1 : -1);
-  if (rule.change == Change::interleave) {
-    const std::uint64_t half = config.count("head_dim") / 2;
-    if (config.count("head_dim") != 2 * half) throw config.refusal("head_dim", config["head_dim"]);
-    tensor.data =
-        forwards ? with_rows_regrouped(tensor, 2, half) : with_rows_regrouped(tensor, half, 2);
-  }
+  if (rule.change == Change::interleave) tensor.data = interleaved(tensor, config, direction);
   if (rule.change == Change::transpose && !is_bias) {
     std::ranges::reverse(tensor.shape);
     tensor.data =

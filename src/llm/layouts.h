@@ -11,6 +11,12 @@ namespace anyweights::llm {
 
 enum class Direction : std::uint8_t { to_gguf, to_hub };
 
+/// That of the weight in GGUF. A table that may have any number of rows gets `tokens`.
+Shape expected_shape(const TensorRule& rule, const Config& config, std::uint64_t tokens);
+
+/// `Change::interleave`, for any tensor with the rows of the queries or the keys.
+BytesPtr interleaved(const Tensor& tensor, const Config& config, Direction direction);
+
 /// Applies or undoes the change of `rule`, other than stacking. Throws unless the tensor is
 /// floating, and has the shape that `config` implies.
 Tensor rearranged(Tensor tensor, const TensorRule& rule, bool is_bias, const Config& config,

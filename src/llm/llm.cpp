@@ -13,6 +13,7 @@
 #include "llm/tensors.h"
 #include "llm/tokenizer.h"
 #include "model/folder.h"
+#include "model/provenance.h"
 
 namespace anyweights::llm {
 namespace {
@@ -130,6 +131,8 @@ Checkpoint to_gguf(Checkpoint weights, const std::string& pre_tokenizer) {
   model.notes = std::move(weights.notes);
   if (!translation.left_out.empty()) model.notes.add(left_out_note(translation));
   write_table_sizes(model);
+  if (const std::string* steps = weights.metadata.find(kProvenanceKey))
+    model.metadata.set(kProvenanceKey, *steps);
   if (pooling) set_own(model.metadata, "pooling_type", DType::U32, *pooling);
   write_tokenizer(folder, config, model.at(kEmbedding).shape[0], pre_tokenizer, model);
   return model;

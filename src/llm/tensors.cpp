@@ -7,6 +7,7 @@
 #include <map>
 
 #include "core/errors.h"
+#include "core/limits.h"
 #include "core/text.h"
 #include "io/pump.h"
 #include "llm/keys.h"
@@ -190,6 +191,22 @@ void Translation::require_whole(const std::string& model, const Architecture& ar
                                   architecture.model_type, quote_some(missing)),
                       "the settings and the weights may be of different models.");
   }
+}
+
+std::vector<Place> places_of(const Config& config) {
+  std::vector<Place> places;
+  for (const Slot& slot : slots_of(config)) {
+    if (slot.is_bias) continue;
+    Shape shape = expected_shape(slot.rule, config, config.count("vocab_size"));
+    if (slot.rule.change == Change::transpose) std::ranges::reverse(shape);
+    const std::uint64_t experts = slot.rule.change == Change::stack ? shape[0] : 1;
+    if (slot.rule.change == Change::stack) shape.erase(shape.begin());
+    check_tensor_limit(config.name(), places.size() + experts, {});
+    const std::string prefix(slot.gguf() == kOutput ? "" : config.architecture().prefix);
+    for (std::uint64_t i = 0; i < experts; ++i)
+      places.push_back({prefix + slot.hub(i), slot.gguf(), slot.rule.change, shape});
+  }
+  return places;
 }
 
 Translation to_gguf_tensors(std::span<const Tensor> tensors, const Config& config) {

@@ -25,6 +25,16 @@ struct Translation {
   void require_whole(const std::string& model, const Architecture& architecture) const;
 };
 
+/// A weight that a config implies. The experts of a stack follow each other.
+struct Place {
+  std::string hub;
+  std::string gguf;
+  Change change;
+  Shape shape;  ///< In Hugging Face.
+};
+
+std::vector<Place> places_of(const Config& config);
+
 /// Both throw if a tensor does not have the shape that `config` implies. Block types are decoded on
 /// the way to Hugging Face, and where they must be.
 Translation to_gguf_tensors(std::span<const Tensor> tensors, const Config& config);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "anyweights/remote.h"
 #include "codecs/json.h"
 #include "core/errors.h"
 #include "core/names.h"
@@ -106,7 +107,8 @@ void note_passed_over(Checkpoint& model) {
     model.notes.add_loss(
         "adapter_not_applied",
         quote(*adapter) +
-            " is an adapter, and it is not applied: these are the weights of its base.");
+            " is an adapter, and it is not applied: these are the weights of its base. " +
+            option("lora", printable(without_secrets(model.path))) + " merges it.");
   }
   const std::vector<std::string> variants = variants_among(names);
   if (!variants.empty() && model.origin.kind == Origin::Kind::folder) {

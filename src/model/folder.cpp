@@ -163,6 +163,40 @@ Json json_in(const ModelFolder& folder, const std::string& name, const Limits& l
   }
 }
 
+Json config_field(const Json& config, std::string_view key) {
+  const Json own = config["text_config"][key];
+  return own ? own : config[key];
+}
+
+void set_config_field(ModelFolder& folder, std::string_view key, std::string_view value) {
+  const BytesPtr config = folder.find(kConfigFile);
+  const std::string text = to_plain_utf8(read_string(*config, 0, config->size()));
+  folder.set(kConfigFile, own_bytes(with_json_value(text, key, value)));
+}
+
+bool take_tokenizer(const ModelFolder& from, ModelFolder& into) {
+  // The first of these hold a vocabulary. The others would override what came along without them.
+  constexpr auto kFiles = std::to_array<const char*>(
+      {"tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt", "merges.txt",
+       "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+       "chat_template.jinja"});
+  constexpr std::size_t kVocabularies = 5;
+  const auto has = [&](const char* name) { return from.find(name) != nullptr; };
+  if (std::ranges::none_of(std::span(kFiles).first(kVocabularies), has)) return false;
+  for (const std::string name : kFiles) {
+    const Folder* source = from.source();
+    if (const BytesPtr content = from.find(name); !content) {
+      if (into.find(name)) into.erase(name);
+    } else if (source != nullptr && !from.changes().contains(name) && source->leads_outside(name)) {
+      throw unsupported(join_path(source->name(), name), "is a link out of its folder",
+                        "if you trust it, put a copy of the file in the place of the link.");
+    } else {
+      into.set(name, content);
+    }
+  }
+  return true;
+}
+
 ModelFolder pin_folder(const FileSystem& files, const std::string& path) {
   if (is_url(path)) return ModelFolder(files.folder(path));
   try {

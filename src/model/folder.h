@@ -22,6 +22,16 @@ bool is_sidecar(const std::string& name);
 Json json_in(const ModelFolder& folder, const std::string& name, const Limits& limits,
              std::optional<Error>* damage = nullptr);
 
+/// A field of the model's config, or of that of its text model.
+Json config_field(const Json& config, std::string_view key);
+
+/// Sets one, to JSON text. The folder has a config that can be read.
+void set_config_field(ModelFolder& folder, std::string_view key, std::string_view value);
+
+/// Puts the files of the tokenizer that `from` has in the place of those of `model`. Returns
+/// whether it has one.
+bool take_tokenizer(const ModelFolder& from, ModelFolder& into);
+
 /// On a disk, the sidecars at the top of the folder are opened now, so that they stay those of the
 /// weights. On a server, the session sees to that.
 ModelFolder pin_folder(const FileSystem& files, const std::string& path);

@@ -198,9 +198,11 @@ bool have_same_layout(const Checkpoint& a, const Checkpoint& b) {
     return layout;
   };
   if (layout_of(a) != layout_of(b)) return false;
-  const Settings first(folder_of(a), "", a.origin.limits);
-  const Settings second(folder_of(b), "", b.origin.limits);
-  return first.method().empty() || second.method().empty() || first.agrees_with(second);
+  return std::ranges::all_of(parts_of(a), [&](const std::string& part) {
+    const Settings first(folder_of(a), part, a.origin.limits);
+    const Settings second(folder_of(b), part, b.origin.limits);
+    return first.method().empty() || second.method().empty() || first.agrees_with(second);
+  });
 }
 
 void round_like(Checkpoint& model, const Checkpoint& other) {

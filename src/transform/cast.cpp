@@ -66,6 +66,24 @@ Tensor cast(const Tensor& tensor, DType dtype) {
   return as_floats(tensor, dtype);
 }
 
+// A cast to a type that may overflow has to see the values, to count those that do.
+DType precision_for(DType own, std::optional<DType> dtype) {
+  if (dtype) return dtype == DType::BF16 ? DType::BF16 : DType::F32;
+  return own == DType::BF16 || own == DType::F16 ? own : DType::F32;
+}
+
+Note note_on_widening(std::span<const std::string> names) {
+  return {"changed_as_f32",
+          fmt::format(
+              "{} had too few bits to hold the change, and became F32: {}. {} makes them smaller.",
+              counted(names.size(), "tensor"), quote_some(names), option("quantize"))};
+}
+
+Checkpoint decode_for(Checkpoint model, std::optional<DType> dtype) {
+  if (dtype && !schemes::computes_in(model, *dtype)) dtype = precision_for(DType::F32, dtype);
+  return schemes::decode(std::move(model), dtype);
+}
+
 bool is_cast_target(DType dtype) { return kernels::is_castable(dtype); }
 
 Checkpoint CountedCast::apply(Checkpoint model, std::optional<DType> dtype,

@@ -27,6 +27,16 @@ class CountedCast {
 /// For a report that has its tensors and its counts.
 void note_underflows(ConvertReport& report);
 
+/// The type for a tensor that was `own` and has been worked on in F32, in a model that will be cast
+/// to any `dtype`. It is F32 unless that cast has nothing left to do, and for the narrowest types.
+DType precision_for(DType own, std::optional<DType> dtype);
+
+/// For tensors that became F32 because their own type cannot hold a change.
+Note note_on_widening(std::span<const std::string> names);
+
+/// Decodes the weights of a scheme, in such a precision.
+Checkpoint decode_for(Checkpoint model, std::optional<DType> dtype);
+
 /// Throws unless tensors can be cast to `dtype`.
 void require_cast_target(DType dtype);
 

@@ -10,6 +10,7 @@
 #include "llm/type_plan.h"
 #include "schemes/scheme.h"
 #include "schemes/search.h"
+#include "transform/cast.h"
 #include "transform/reshape.h"
 #include "views/blocks.h"
 
@@ -63,11 +64,8 @@ Checkpoint dequantize(Checkpoint checkpoint) {
   return with_real_tensors(schemes::decode(std::move(checkpoint)));
 }
 
-// A cast to a type that may overflow has to see the values, to count those that do.
 Checkpoint dequantize_for(Checkpoint checkpoint, DType dtype) {
-  const bool is_models_own = schemes::computes_in(checkpoint, dtype);
-  const DType first = dtype == DType::BF16 || is_models_own ? dtype : DType::F32;
-  return with_real_tensors(schemes::decode(std::move(checkpoint), first));
+  return with_real_tensors(decode_for(std::move(checkpoint), dtype));
 }
 
 Checkpoint plain_tensors(Checkpoint checkpoint, const Selection& selection, bool as_reals) {

@@ -17,6 +17,10 @@
 #include "kernels/quantize.h"
 #include "kernels/statistics.h"
 #include "kernels/widen.h"
+#include "transform/scheme_plan.h"
+#include "views/combined.h"
+#include "views/mixtures.h"
+#include "views/products.h"
 
 namespace anyweights::kernels {
 namespace {
@@ -131,6 +135,38 @@ void print_arithmetic() {
   print("accumulate", "F32", a);
 }
 
+void print_merges() {
+  const auto matrix = [](unsigned seed, const Shape& shape) {
+    const std::vector<float> values = weights(seed);
+    return Tensor{{}, DType::F32, shape, bytes_of(std::span(values).first(shape[0] * shape[1]))};
+  };
+  const BytesPtr a = matrix(5, {201, 77}).data;
+  const BytesPtr b = product(matrix(6, {201, 9}), matrix(7, {9, 77}), 0.3F, a);
+  const std::vector<TaskVector> vectors = {{b, 0.5, 0.3, 1},
+                                           {matrix(8, {201, 77}).data, 1, 0.9, 2}};
+  print("product", "F32", all_floats(*b));
+  print("norms", "F32", all_floats(*with_norms(b, matrix(9, {201, 1}).data, 77)));
+  print("slerp", "F32", all_floats(*slerp(a, vectors[1].model, 0.3)));
+  print("ties", "F32",
+        all_floats(*with_task_vectors(a, vectors, {.elects = true, .normalizes = true})));
+  print("dare", "F32",
+        all_floats(*with_task_vectors(a, vectors, {.drops_by_lot = true, .rescales = true})));
+}
+
+void print_schemes() {
+  const std::vector<float> values = weights(10);
+  Checkpoint model;
+  model.tensors = {{"model.layers.0.mlp.up_proj.weight",
+                    DType::F32,
+                    {256, kCount / 256},
+                    bytes_of<float>(values)}};
+  model.folder.emplace().set("config.json", own_bytes("{}"));
+  for (const std::string& scheme : scheme_names()) {
+    const Checkpoint encoded = encode_in_scheme(model, {.gguf = {.quantize = scheme}});
+    print("scheme", scheme, all_floats(*dequantize_for(encoded, DType::F32).tensors[0].data));
+  }
+}
+
 // The moments too end in `long double`.
 void print_statistics(const DTypeInfo& type, const Memory& bits) {
   const Summary found = summarize({type.dtype, bits.data()}, kCount);
@@ -160,6 +196,8 @@ void print_all() {
   }
   print_layouts(bits);
   print_arithmetic();
+  print_merges();
+  print_schemes();
 }
 
 }  // namespace

@@ -44,8 +44,11 @@ TEST(Fuzzers, GetAllTheWayThroughTheirJobs) {
       pack += "\n==> " + entry.path().lexically_relative(folder).string() + "\n" +
               content_of(open_file(entry.path()).bytes);
     }
-    const auto run = name.starts_with("scheme-") ? fuzz::run_schemes : fuzz::run_folder;
-    EXPECT_TRUE(run(pack.substr(1), scratch.path())) << name;
+    // The sample "adapter-dora" is for the target "adapters".
+    const fuzz::Target* target = fuzz::find_target(name.substr(0, name.find('-')) + "s");
+    EXPECT_TRUE(
+        (target != nullptr ? target->run_job : fuzz::run_folder)(pack.substr(1), scratch.path()))
+        << name;
     EXPECT_FALSE(is_missing(scratch / "job/out.gguf")) << name;
   }
   for (const char* name : {"frozen.pb", "keras.h5", "model.gguf", "model.keras", "model.onnx",

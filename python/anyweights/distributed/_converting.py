@@ -1,5 +1,6 @@
 """One conversion, shared out among the ranks of a process group."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch.distributed as dist
@@ -37,4 +38,19 @@ def convert(
     """
     return _operations.convert(
         source, target, team=team_of(group), threads=threads or default_threads(), **options
+    )
+
+
+def merge(
+    models: Path | Iterable[Path],
+    output: Path,
+    method: str = "",
+    *,
+    group: Any = None,
+    threads: int = 0,
+    **options: Any,
+) -> ConvertReport:
+    """`anyweights.merge`, shared out as `convert` is."""
+    return _operations.merge(
+        models, output, method, team=team_of(group), threads=threads or default_threads(), **options
     )

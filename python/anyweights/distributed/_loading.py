@@ -12,7 +12,7 @@ from torch.distributed.tensor import DTensor
 
 from anyweights import _core, _frameworks, _model
 from anyweights._errors import LossWarning, UnsupportedError, UsageError
-from anyweights._options import Globs, Limits, Path, Renames
+from anyweights._options import Globs, Limits, Loras, Path, Renames, adapters
 from anyweights.distributed._shares import default_threads, local_part, share_of
 
 _TORCH = _frameworks.named("torch")
@@ -148,6 +148,7 @@ def load_into(
     strict: bool = True,
     device: Any = None,
     dequantize: bool = True,
+    lora: Loras = None,
     root: str = "",
     select: Globs = (),
     exclude: Globs = (),
@@ -174,6 +175,7 @@ def load_into(
         "select": select,
         "exclude": exclude,
         "rename": rename,
+        "lora": adapters(lora),
     }
     slots, report = _match_best(model, partial(_model._open, path, limits, **selection), dequantize)
     _check(slots, report, strict)

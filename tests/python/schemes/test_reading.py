@@ -171,13 +171,22 @@ def test_deepseeks_fp4_experts(tmp_path):
     assert_decodes(*in_folder(tmp_path, (parts, {"quant_method": "fp8"}, real)))
 
 
-def test_modelopt_multiplies_where_compressed_tensors_divides(tmp_path):
-    theirs, _, real = compressed(uneven(20, 48), "nvfp4-pack-quantized", **NVFP4)
-    parts = {"weight": theirs["weight_packed"], "weight_scale": theirs["weight_scale"]}
-    parts["weight_scale_2"] = 1 / theirs["weight_global_scale"].squeeze()
-    folder = folder_of(tmp_path, parts)
-    (folder / "hf_quant_config.json").write_text('{"quantization": {"quant_algo": "NVFP4"}}')
-    assert_decodes(folder, real, ONE_BF16_ROUNDING)
+@pytest.mark.parametrize("kind", ["NVFP4", "FP8"])
+def test_modelopt(tmp_path, kind):
+    from modelopt.torch.quantization import qtensor
+
+    if kind == "FP8":
+        codes, scale = qtensor.FP8QTensor.quantize(uneven(20, 48))
+        parts, real = {}, codes.dequantize(torch.float32, scale=scale)
+    else:
+        codes, scale, second = qtensor.NVFP4QTensor.quantize(uneven(20, 48), 16)
+        parts = {"weight_scale_2": second}
+        real = codes.dequantize(
+            torch.float32, scale=scale, double_scale=second, block_sizes={-1: 16}
+        )
+    folder = folder_of(tmp_path, {"weight": codes._quantized_data, "weight_scale": scale} | parts)
+    (folder / "hf_quant_config.json").write_text(json.dumps({"quantization": {"quant_algo": kind}}))
+    assert_decodes(folder, real)
 
 
 def test_gpt_oss(tmp_path):
@@ -229,6 +238,17 @@ def test_comfyui_fp8(tmp_path, manner):
     assert_decodes(path, real, name="m.a.weight")
     run("convert", path, tmp_path / "out.safetensors", "--dequantize")
     assert run_json("inspect", tmp_path / "out.safetensors")["metadata"] == {}
+
+
+@pytest.mark.parametrize("manner", ["tensorwise", "rowwise"])
+def test_comfyui_int8(tmp_path, manner):
+    import comfy_kitchen
+
+    codes, scale = getattr(comfy_kitchen, f"quantize_int8_{manner}")(uneven(8, 24))
+    described = json.dumps({"layers": {NAME: {"format": "int8_tensorwise"}}})
+    parts = {"weight": codes, "weight_scale": scale}
+    folder = folder_of(tmp_path, parts, metadata={"_quantization_metadata": described})
+    assert_decodes(folder, comfy_kitchen.dequantize_int8_simple(codes, scale))
 
 
 def test_comfyui_nvfp4_has_its_high_bits_first_and_its_scales_in_tiles(tmp_path):
