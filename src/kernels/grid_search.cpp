@@ -160,6 +160,7 @@ void fit_near(const Groups* __restrict groups, const Trial& trial, Leader* __res
 
 // Each trial takes the weight that reaches furthest to its end of the levels times a stretch,
 // rounds, and solves for the scale by least squares. Integers then try each side of the best.
+// A negative scale would often fit better, but vLLM's kernel for 8-bit activations misreads one.
 template <Codes codes>
 void fit_scale(const Groups* __restrict groups, Leader* __restrict best) {
   constexpr bool kIsNf4 = codes == Codes::nf4;
@@ -275,8 +276,10 @@ void pick_scale(const Groups* __restrict groups, float divisor, Leader* __restri
 template <Codes codes>
 void search(const Rounding* rounding, Groups* __restrict groups, bool has_importance,
             Leader* __restrict best) {
-  // The next smaller power of two clips a large weight by much, which seldom pays.
-  prepare<codes>(groups, !has_importance && rounding->scale_type == DType::F8_E8M0);
+  // These two can only clip a large weight by much, which seldom pays unless it is known to count
+  // little.
+  const bool clips = codes == Codes::centred || rounding->scale_type == DType::F8_E8M0;
+  prepare<codes>(groups, clips && !has_importance);
   if constexpr (codes == Codes::fp4) {
     rounding->scale_type == DType::F8_E8M0 ? pick_scale<E8M0>(groups, rounding->divisor, best)
                                            : pick_scale<E4M3>(groups, rounding->divisor, best);

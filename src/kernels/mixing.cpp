@@ -67,12 +67,13 @@ void sift_all(const float* __restrict model, const float* __restrict base, std::
               const Sieve sieve, std::uint64_t first, float* __restrict out) {
   const auto low_key = static_cast<std::uint32_t>(sieve.key);
   const auto high_key = static_cast<std::uint32_t>((sieve.key >> 32) + (first >> 32));
-  const auto start = static_cast<std::uint32_t>(first);
-  for (std::uint32_t i = 0; i < count; ++i) {
+  const std::int32_t if_drawn = sieve.lowest - 1;
+  auto index = static_cast<std::uint32_t>(first);
+  for (std::size_t i = 0; i < count; ++i, ++index) {
     const float delta = difference(model[i], base[i]);
     const std::int32_t magnitude = std::bit_cast<std::int32_t>(delta) & Sieve::kLargest;
-    const std::uint32_t lot = scrambled(scrambled((start + i) ^ low_key) + high_key);
-    const std::int32_t least = lot < sieve.chance ? sieve.lowest - 1 : sieve.highest;
+    const std::uint32_t lot = scrambled(scrambled(index ^ low_key) + high_key);
+    const std::int32_t least = lot < sieve.chance ? if_drawn : sieve.highest;
     out[i] = delta * either(magnitude > least, sieve.factor, 0);
   }
 }
@@ -100,8 +101,8 @@ void tally_run(const float* __restrict base, const float* __restrict deltas, con
     for (std::size_t i = 0; i < count; ++i) {
       const float term = weight * deltas[(model * kRun) + i];
       const bool agrees = term * signs[i] > 0;
-      sums[i] += either(agrees, term, 0);
-      weights[i] += either(agrees, weight, 0);
+      sums[i] += agrees ? term : 0;
+      weights[i] += agrees ? weight : 0;
     }
   }
   for (std::size_t i = 0; i < count && tally.normalizes; ++i) {
