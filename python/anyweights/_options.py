@@ -62,6 +62,7 @@ def adapters(lora: Loras) -> list[bytes]:
     """As they would follow `--lora`."""
     is_pair = isinstance(lora, tuple) and len(lora) == 2 and isinstance(lora[1], int | float)
     given = [lora] if is_pair else lora.items() if isinstance(lora, Mapping) else paths(lora or ())
+    given = [(each, 1) if isinstance(each, os.PathLike) else each for each in given]
     return [
         os.fsencode(each[0]) + b":%r" % float(each[1])
         if isinstance(each, tuple)

@@ -27,6 +27,14 @@ void sum_run(Sources sources, const double* weights, std::size_t at, std::size_t
   for (std::size_t i = 0; i < count; ++i) out[i] = static_cast<float>(sums[i]);
 }
 
+void sum_two(const float* __restrict a, const float* __restrict b, const double* weights,
+             std::size_t count, float* __restrict out) {
+  const double of_a = weights[0];
+  const double of_b = weights[1];
+  for (std::size_t i = 0; i < count; ++i)
+    out[i] = static_cast<float>((of_a * a[i]) + (of_b * b[i]));
+}
+
 // There are as many lanes on every CPU.
 template <class Term>
 double sum_in_lanes(std::size_t count, const Term& term) {
@@ -114,6 +122,10 @@ void tally_run(const float* __restrict base, const float* __restrict deltas, con
 }  // namespace
 
 void weighted_sum(Sources sources, std::span<const double> weights, std::span<float> out, Isa isa) {
+  if (sources.size() == 2) {
+    return dispatch<sum_two>(isa, sources[0].data(), sources[1].data(), weights.data(), out.size(),
+                             out.data());
+  }
   for (std::size_t at = 0; at < out.size(); at += kRun) {
     dispatch<sum_run>(isa, sources, weights.data(), at, std::min(kRun, out.size() - at), &out[at]);
   }

@@ -86,7 +86,7 @@ BytesPtr combined(std::vector<BytesPtr> floats, Combine combine, const BytesPtr&
 
 void for_each_run(std::span<const BytesPtr> floats, std::uint64_t first, std::uint64_t count,
                   const std::function<void(std::uint64_t, FloatRuns)>& take) {
-  constexpr std::uint64_t kRun = 16 << 10;
+  constexpr std::uint64_t kRun = 32 << 10;
   constexpr std::uint64_t kBulkOfAll = 2 << 20;
   const std::uint64_t step = std::ranges::any_of(floats, wants_bulk)
                                  ? std::max(kRun, std::bit_floor(kBulkOfAll / floats.size()))

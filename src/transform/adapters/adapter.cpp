@@ -127,6 +127,11 @@ const Tensor* Module::find(std::string_view role) const {
 
 Adapter::Adapter(Checkpoint opened) : file(std::move(opened)) {
   file.require_weights();
+  for (const std::string& extra : file.extras) {
+    if (extra.find("alpha") == std::string::npos) continue;
+    throw unsupported(file.path, "has " + quote(extra) + " as a plain value, which is not followed",
+                      {"unknown_adapter", "save each alpha as a tensor beside its factors."});
+  }
   std::map<std::string, std::size_t> places;
   for (const Tensor& tensor : file.tensors) {
     const auto [path, role] = split_key(tensor.name);

@@ -1,6 +1,7 @@
 // A base with its adapters: which tensors change, which stay tied, and what the folder then says.
 
 #include <fmt/core.h>
+#include <re2/re2.h>
 
 #include <algorithm>
 #include <array>
@@ -10,6 +11,7 @@
 #include "anyweights/json_writer.h"
 #include "anyweights/merge.h"
 #include "core/errors.h"
+#include "core/names.h"
 #include "core/numbers.h"
 #include "core/text.h"
 #include "io/pump.h"
@@ -36,6 +38,12 @@ struct Applied {
   Settings settings;
   double strength;
 };
+
+// What the base lacks there is no new head: the adapter is for another model.
+bool is_inside_a_layer(const std::string& name) {
+  static const RE2 numbered(R"(\.\d+\.[^.]+\.)");
+  return RE2::PartialMatch(name, numbered);
+}
 
 class AdaptedModel {
  public:
@@ -97,6 +105,14 @@ class AdaptedModel {
  private:
   bool is_gguf() const { return llm::is_llama_cpp_model(model_); }
 
+  std::string usual_head() const {
+    if (is_gguf()) return std::string(llm::kOutput);
+    const std::string_view type = config_["model_type"].text().value_or("");
+    if (has_word("whisper moonshine", type)) return "proj_out.weight";
+    if (type == "gpt_neox") return "embed_out.weight";
+    return type == "biogpt" ? "output_projection.weight" : "lm_head.weight";
+  }
+
   // A file leaves out a head that is tied, but an adapter may change it, or the embedding alone.
   void find_vocabulary() {
     std::vector<Tensor>& tensors = model_.tensors;
@@ -107,8 +123,9 @@ class AdaptedModel {
     embedding_ = only([](const Tensor& tensor) {
       return is_token_embedding(tensor.name) && tensor.shape.size() == 2;
     });
+    const std::string usual = usual_head();
     const auto is_head = [&](const Tensor& tensor) {
-      return is_gguf() ? tensor.name == llm::kOutput : is_language_head(tensor.name);
+      return tensor.name == usual || is_language_head(tensor.name);
     };
     head_ = only(is_head);
     const std::string classes = config_["architectures"].to_json();
@@ -123,8 +140,7 @@ class AdaptedModel {
     head_ = tensors.size();
     tensors.push_back(tensors[*embedding_]);
     const bool is_nested = tensors.back().name.starts_with("language_model.model.");
-    tensors.back().name = is_nested ? "language_model.lm_head.weight" : "lm_head.weight";
-    if (is_gguf()) tensors.back().name = llm::kOutput;
+    tensors.back().name = (is_nested ? "language_model." : "") + usual;
     head_is_implied_ = true;
   }
 
@@ -167,7 +183,7 @@ class AdaptedModel {
       const std::optional<std::size_t> i = names.find(whole.name);
       if (i && named.insert(*i).second) {
         matched.emplace_back(*i, &whole);
-      } else if (!i && settings.saves(whole.name)) {
+      } else if (!i && settings.saves(whole.name) && !is_inside_a_layer(whole.name)) {
         add_new(whole);
       } else {
         unmatched.push_back(whole.name);
@@ -362,6 +378,11 @@ Checkpoint apply_adapters(Checkpoint base, std::span<const Lora> loras, const Op
   }
   for (const auto& [adapter, settings, strength] : all) {
     take_folder(base, adapter.file);
+    if (settings.guesses_alpha()) {
+      base.notes.add("alpha_assumed", printable(adapter.file.path) +
+                                          " has PEFT's names but no adapter_config.json beside it, "
+                                          "so its alpha is taken to be its rank.");
+    }
     base.notes.add(
         "adapter_applied",
         fmt::format("merged {} of {}{}.",

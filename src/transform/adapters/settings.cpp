@@ -62,13 +62,15 @@ Settings::Settings(const Checkpoint& adapter) : name_(adapter.path) {
   const std::string file = adapter.files.empty() ? "" : base_name(adapter.files.front());
   const bool needs_config = is_mlx || file.starts_with("adapter_model.");
   // A config that merely lies beside a file of another kind is not its own.
-  if (needs_config || file.ends_with("adapters.safetensors") ||
-      has_key(adapter, [](std::string_view key) { return key.starts_with(kPeftPrefix); })) {
+  const bool has_peft_keys =
+      has_key(adapter, [](std::string_view key) { return key.starts_with(kPeftPrefix); });
+  if (needs_config || has_peft_keys || file.ends_with("adapters.safetensors")) {
     const llm::FolderReader folder(adapter);
     config_ = folder.json(kAdapterConfig);
     if (config_.exists()) name_ = folder.path_of(kAdapterConfig);
   }
   lacks_config_ = needs_config && !config_.exists();
+  guesses_alpha_ = has_peft_keys && !config_.exists();
   if (!config_.exists()) return;
   writer_ = is_mlx || config_["fine_tune_type"] ? Writer::mlx : Writer::peft;
   base_ = config_[writer_ == Writer::mlx ? "model" : "base_model_name_or_path"].text().value_or("");

@@ -40,6 +40,9 @@ class Settings {
   /// `module` is the path that the adapter has for it.
   std::optional<double> scale_of(const std::string& module, std::uint64_t rank) const;
 
+  /// Whether its keys are PEFT's, though it has no config. Some trainers write such files.
+  bool guesses_alpha() const { return guesses_alpha_; }
+
   /// Whether the tensor of this key lies in one of PEFT's `modules_to_save`.
   bool saves(std::string_view key) const;
 
@@ -61,6 +64,7 @@ class Settings {
   Json config_;
   Writer writer_ = Writer::other;
   bool is_in_metadata_ = false;
+  bool guesses_alpha_ = false;
   bool lacks_config_ = false;
   double gguf_alpha_ = 0;
   std::string base_;

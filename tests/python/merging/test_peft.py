@@ -292,6 +292,36 @@ def test_the_config_must_be_there_and_be_the_adapters(pair):
     assert "is no adapter" in refusal(pair[0], pair[0])
 
 
+def test_a_saved_module_in_a_layer_that_the_base_lacks_is_no_new_head(pair):
+    edit_json(pair[1] / "adapter_config.json", modules_to_save=["input_layernorm"])
+    name = "base_model.model.model.layers.9.input_layernorm.weight"
+    rewrite(pair[1], lambda tensors: tensors | {name: torch.ones(64)})
+    assert name in refusal(*pair)
+
+
+def test_an_alpha_that_is_not_known_is_named(pair, tmp_path):
+    alone = shutil.copy(pair[1] / "adapter_model.safetensors", tmp_path / "style.safetensors")
+    assert "alpha_assumed" in notes_of("convert", pair[0], f"{tmp_path}/out/", "--lora", alone)
+    pickle = saved(tmp_path, anyweights.load(alone) | {"lora_alpha": 12})
+    assert "'lora_alpha'" in refusal(pair[0], pickle)
+
+
+def test_whispers_tied_head_has_another_name(tmp_path):
+    sizes = {
+        f"{side}_{size}": 2
+        for side in ("encoder", "decoder")
+        for size in ("layers", "attention_heads")
+    }
+    model = transformers.WhisperForConditionalGeneration(
+        transformers.WhisperConfig(d_model=8, **sizes)
+    )
+    model.save_pretrained(tmp_path / "base")
+    adapted(model, tmp_path / "adapter", target_modules=["embed_tokens"])
+    ours = loaded(merged(tmp_path), transformers.WhisperForConditionalGeneration)
+    assert torch.equal(ours.proj_out.weight, model.proj_out.weight)
+    assert not torch.equal(ours.get_input_embeddings().weight, model.proj_out.weight)
+
+
 def test_a_result_too_large_for_f16_is_an_error(tmp_path):
     adapted(base_in(tmp_path, dtype=torch.float16), tmp_path / "adapter")
     assert "too large for F16" in refusal(tmp_path / "base", f"{tmp_path}/adapter:1e8")

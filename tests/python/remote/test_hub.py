@@ -276,3 +276,21 @@ def test_a_file_of_another_size_than_its_commit_lists_is_an_error(hub, state, ng
     for blob in nginx.root.glob("?" * 64):
         blob.write_bytes(blob.read_bytes() + b" ")
     assert "changed on the server" in failure("inspect", MODEL)
+
+
+def test_a_base_an_adapter_and_the_models_of_a_recipe_may_be_on_the_hub(hub, state, tmp_path):
+    import peft
+
+    model = transformers.LlamaForCausalLM.from_pretrained(tmp_path / "model")
+    config = peft.LoraConfig(target_modules="all-linear", init_lora_weights=False)
+    peft.get_peft_model(model, config).save_pretrained(tmp_path / "adapter")
+    hub.push(tmp_path / "adapter", "tuned")
+    expected = anyweights.load(tmp_path / "model", lora=f"{tmp_path}/adapter:0.5")
+    assert not torch.equal(*(t["model.layers.0.mlp.up_proj.weight"] for t in (expected, state)))
+    run("convert", MODEL, f"{tmp_path}/out/", "--lora", f"{MODEL}@tuned:0.5")
+    assert_same(anyweights.load(tmp_path / "out"), expected)
+
+    recipe = "models: [{model: org/model}, {model: org/model+org/model@tuned}]\n"
+    (tmp_path / "r.yml").write_text(recipe + "merge_method: linear\nparameters: {weight: 1}")
+    run("merge", tmp_path / "r.yml", "--output", f"{tmp_path}/mean/")
+    run("diff", tmp_path / "mean", tmp_path / "out", "--atol", "1e-6")
