@@ -27,7 +27,7 @@ std::optional<AdapterInfo> describe_adapter(const Checkpoint& model);
 
 /// Opens each adapter, and adds it to the weights of `base`, whose scheme is decoded. Throws if a
 /// key of an adapter matches no weight, or if it is of a kind that is not known.
-Checkpoint apply_adapters(Checkpoint base, std::span<const Lora> adapters,
+Checkpoint apply_adapters(Checkpoint base, std::span<const Lora> loras,
                           const OpenOptions& options = {}, std::optional<DType> dtype = {});
 
 /// The same for a model that `selection` is for. Unless the model has parts, the adapters' names

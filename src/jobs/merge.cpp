@@ -76,6 +76,7 @@ class MergeJob {
   // The model to write, and the options that are left for that.
   std::pair<Checkpoint, ConvertOptions> run() {
     std::vector<Checkpoint> models;
+    models.reserve(recipe_.models.size());
     for (const std::string& name : recipe_.models) models.push_back(open_named(name));
     if (std::optional<Team>& team = options_.save.team) {
       const std::string files = resume_key_for(models, adapters_, options_, opened_);

@@ -15,20 +15,14 @@
 #include "llm/settings.h"
 #include "llm/tensors.h"
 #include "model/folder.h"
-#include "schemes/layer.h"
 #include "views/blocks.h"
 #include "views/mixtures.h"
+#include "views/products.h"
 
 namespace anyweights::llm {
 namespace {
 
 constexpr std::string_view kAlphaKey = "adapter.lora.alpha";
-
-Tensor transposed_matrix(Tensor matrix) {
-  matrix.data = schemes::transposed(matrix.data, sizeof(float), matrix.shape);
-  std::ranges::reverse(matrix.shape);
-  return matrix;
-}
 
 // As `lora_a` and `lora_b`. llama.cpp multiplies by alpha over the rank, and B gets the rest.
 std::pair<Tensor, Tensor> factors_for_gguf(const LowRank& product, const Place& place,

@@ -58,7 +58,7 @@ class Rounded final : public BlockView {
  private:
   void fetch_blocks(std::uint64_t first, std::span<std::byte> out) const override {
     // A product is faster for having many rows at once.
-    const std::size_t step = wants_bulk(shared_source()) ? 2 << 20 : 64 << 10;
+    const std::size_t step = wants_bulk(shared_source()) ? 1 << 20 : 64 << 10;
     Scratch scratch;
     while (!out.empty()) {
       const std::size_t count = std::min(step, out.size() / block_bytes());

@@ -9,6 +9,7 @@
 #include "kernels/product.h"
 #include "views/block_view.h"
 #include "views/combined.h"
+#include "views/strided.h"
 #include "views/survey.h"
 
 namespace anyweights {
@@ -194,6 +195,12 @@ class Norms {
 
 BytesPtr product(const Tensor& left, const Tensor& right, float scale, const BytesPtr& base) {
   return std::make_shared<Product>(left, right, scale, base);
+}
+
+Tensor transposed_matrix(Tensor matrix) {
+  std::ranges::reverse(matrix.shape);
+  matrix.data = strided(matrix.data, sizeof(float), Layout::column_major(matrix.shape));
+  return matrix;
 }
 
 BytesPtr kronecker(const Tensor& a, const Tensor& b) { return std::make_shared<Kronecker>(a, b); }

@@ -12,6 +12,8 @@ namespace anyweights {
 BytesPtr product(const Tensor& left, const Tensor& right, float scale = 1,
                  const BytesPtr& base = {});
 
+Tensor transposed_matrix(Tensor matrix);
+
 /// The Kronecker product of two matrices.
 BytesPtr kronecker(const Tensor& a, const Tensor& b);
 

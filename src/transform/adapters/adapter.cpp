@@ -95,13 +95,13 @@ std::string in_usual_form(std::string key) {
 
 // The module and the role, which is empty for a whole tensor.
 std::pair<std::string, std::string_view> split_key(const std::string& name) {
-  std::string key = in_usual_form(name);
+  const std::string key = in_usual_form(name);
   for (const auto& [ending, role] : kRoles) {
     if (key.size() <= ending.size() + 1 || !key.ends_with(ending)) continue;
     const std::size_t dot = key.size() - ending.size() - 1;
     if (key[dot] == '.') return {key.substr(0, dot), role};
   }
-  return {std::move(key), {}};
+  return {key, {}};
 }
 
 const Kind* kind_of(const Module& module) {

@@ -320,6 +320,11 @@ void take_folder(Checkpoint& model, const Checkpoint& adapter) {
     model.notes.drop("other_variants");
     note_passed_over(model);
   }
+  const bool is_one_folder =
+      model.folder && adapter.folder && model.folder->source() != nullptr &&
+      adapter.folder->source() != nullptr &&
+      is_same_file(model.folder->source()->name(), adapter.folder->source()->name());
+  if (is_one_folder) return;
   ModelFolder unused;
   const bool has_folder = model.folder && !llm::has_hub_names_for(model);
   if (!adapter.folder || !take_tokenizer(*adapter.folder, has_folder ? *model.folder : unused))

@@ -244,6 +244,7 @@ class ModuleChanges {
     add(tensor, [experts, scale](const BytesPtr& values) {
       const std::uint64_t size = values->size() / experts.size();
       std::vector<BytesPtr> pieces;
+      pieces.reserve(experts.size());
       for (const auto& [left, right] : experts) {
         pieces.push_back(product(left, right, static_cast<float>(scale),
                                  subrange(values, pieces.size() * size, size)));
@@ -263,6 +264,7 @@ class ModuleChanges {
     // It is read once, and not once for each expert.
     const BytesPtr left = bytes_of<float>(all_floats(*all.left.data));
     std::vector<Factors> experts;
+    experts.reserve(count);
     for (std::uint64_t i = 0; i < count; ++i) {
       experts.push_back(
           {{all.left.name, DType::F32, shape, strided(left, sizeof(float), {shape, strides, i})},

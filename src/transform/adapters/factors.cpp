@@ -19,15 +19,9 @@ namespace {
 // A factor is held in memory, and a pickle can make a huge one of a few bytes.
 constexpr std::uint64_t kLargestRank = 1 << 16;
 
-Tensor turned(Tensor matrix) {
-  matrix.data = schemes::transposed(matrix.data, sizeof(float), matrix.shape);
-  std::ranges::reverse(matrix.shape);
-  return matrix;
-}
-
 }  // namespace
 
-Factors Factors::transposed() const { return {turned(right), turned(left)}; }
+Factors Factors::transposed() const { return {transposed_matrix(right), transposed_matrix(left)}; }
 
 Tensor rows_of(const Tensor& matrix, std::uint64_t first, std::uint64_t count) {
   const std::uint64_t row = matrix.shape[1] * sizeof(float);
@@ -98,7 +92,7 @@ Factors Parts::around_core(std::string_view up, std::string_view core, std::stri
   const std::uint64_t inputs = right.shape[1];
   const BytesPtr folded =
       schemes::transposed(product(inner.left, inner.right), sizeof(float), {rank, kernel, inputs});
-  return checked({up_is_transposed ? turned(matrix(up)) : matrix(up),
+  return checked({up_is_transposed ? transposed_matrix(matrix(up)) : matrix(up),
                   {{}, DType::F32, {rank, inputs * kernel}, folded}});
 }
 

@@ -187,6 +187,7 @@ std::vector<Tensor> mix_all(std::span<const Checkpoint> models, const Recipe& re
   std::vector<std::string> widened;
   for (const Group& group : pair_tensors(models, recipe)) {
     std::vector<std::pair<BytesPtr, Shape>> sources;
+    sources.reserve(group.tensors.size());
     for (const Tensor* tensor : group.tensors) sources.emplace_back(tensor->data, tensor->shape);
     // A layer that a recipe repeats is a layer of its own.
     const std::size_t first = group.is_in_slice

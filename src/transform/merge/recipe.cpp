@@ -137,7 +137,7 @@ std::string Recipe::to_json() const {
     json.key("models").begin_array();
     for (const auto& [model, own, first] : slice.inputs) {
       json.begin_object().key("model").text(public_name(models[model]));
-      if (slice.layers) json.key("layers").integers({first, first + *slice.layers});
+      if (slice.layers) json.key("layers").integers({first, first + slice.layers.value_or(0)});
       write_parameters(json, own);
       json.end_object();
     }

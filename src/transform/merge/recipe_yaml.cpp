@@ -2,11 +2,14 @@
 // counted.
 
 #include <fmt/core.h>
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
 #include <cmath>
+#include <sstream>
 
+#include "anyweights/suggest.h"
 #include "core/errors.h"
 #include "core/names.h"
 #include "core/numbers.h"
@@ -32,7 +35,8 @@ class RecipeReader {
     if (std::ranges::count(all_methods(), method, &Method::name) == 0) {
       throw unsupported(
           name_, "asks for the method " + quote(method) + ", which this version does not have",
-          {"unknown_recipe_key", "mergekit itself may have it."});
+          {"unknown_recipe_key",
+           did_you_mean(method, merge_methods(), "mergekit itself may have it.")});
     }
     recipe_.method = &find_method(method);
     if (top.contains("models") == top.contains("slices"))
@@ -60,7 +64,8 @@ class RecipeReader {
   }
 
   void count(const YAML::Node& node, std::uint64_t cost) {
-    if ((cost_ += cost) > kLargestRecipe) throw fault(node, "its aliases make it too large");
+    cost_ += cost;
+    if (cost_ > kLargestRecipe) throw fault(node, "its aliases make it too large");
   }
 
   // A key whose value is null is not there.
@@ -221,17 +226,41 @@ class RecipeReader {
   std::uint64_t cost_ = 0;
 };
 
+// NOLINTBEGIN(readability-named-parameter)
+class IgnoredEvents final : public YAML::EventHandler {
+  using Mark = const YAML::Mark&;
+  using Text = const std::string&;
+
+  void OnDocumentStart(Mark) override {}
+  void OnDocumentEnd() override {}
+  void OnNull(Mark, YAML::anchor_t) override {}
+  void OnAlias(Mark, YAML::anchor_t) override {}
+  void OnScalar(Mark, Text, YAML::anchor_t, Text) override {}
+  void OnSequenceStart(Mark, Text, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(Mark, Text, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnMapEnd() override {}
+};
+// NOLINTEND(readability-named-parameter)
+
+// `YAML::Load` passes over a second one, and `YAML::LoadAll` never ends after a stray comma.
+bool is_one_document(const std::string& text) {
+  std::istringstream stream(text);
+  YAML::Parser parser(stream);
+  IgnoredEvents handler;
+  return parser.HandleNextDocument(handler) && !parser.HandleNextDocument(handler);
+}
+
 }  // namespace
 
 Recipe read_recipe(const Source& yaml) {
   if (yaml.bytes->size() > kLargestRecipe) throw damaged(yaml.name, "it is too large for a recipe");
   try {
-    // mergekit reads one document, so what lies in a second would be passed over.
     const std::string text = read_string(*yaml.bytes, 0, kLargestRecipe);
-    const std::vector<YAML::Node> documents = YAML::LoadAll(text);
-    if (documents.size() != 1)
-      throw damaged(yaml.name, "a recipe is one YAML document", "keep one recipe in each file.");
-    return RecipeReader(yaml.name).read(documents[0]);
+    if (!is_one_document(text)) {
+      throw damaged(yaml.name, "it is not one YAML document", "keep one recipe in each file.");
+    }
+    return RecipeReader(yaml.name).read(YAML::Load(text));
   } catch (const YAML::Exception& error) {
     throw damaged(
         yaml.name,

@@ -317,6 +317,7 @@ LAUGHS += (
         (TWO + "merge_method: ties", "base_model"),
         (STACKED.replace("[2, 4]", "[2, 4000000000]"), "has no layer 4"),
         ("models: [", "not YAML"),
+        (",", "one YAML document"),
         ("[" * 100_000, "not YAML"),
         (LAUGHS, "aliases"),
     ],
