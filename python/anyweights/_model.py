@@ -261,7 +261,7 @@ def load(
         flat: give one dict of tensors under their dotted names. `dequantize`, `lora`, `root`,
             `select`, `exclude` and `rename` imply it.
         dequantize: give integers that have scales as the floats that they stand for.
-        lora: adapters to merge into the weights: a path, several, or a dict from paths to strengths.
+        lora: adapters to merge: a path, several, or a dict from paths to strengths.
         variant: of a folder, the weights with this word in their names, such as "fp16".
         root: take only what lies under this key, and strip the key from the names.
         select: take only the names that match these globs.

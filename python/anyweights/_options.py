@@ -61,7 +61,9 @@ def paths(given: Path | Iterable[Any]) -> list[Any]:
 def adapters(lora: Loras) -> list[bytes]:
     """As they would follow `--lora`."""
     is_pair = isinstance(lora, tuple) and len(lora) == 2 and isinstance(lora[1], int | float)
-    given = [lora] if is_pair else lora.items() if isinstance(lora, Mapping) else paths(lora or ())
+    given: Iterable[Any] = [lora] if is_pair else paths(lora or ())
+    if isinstance(lora, Mapping):
+        given = lora.items()
     given = [(each, 1) if isinstance(each, os.PathLike) else each for each in given]
     return [
         os.fsencode(each[0]) + b":%r" % float(each[1])
