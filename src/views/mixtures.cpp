@@ -59,10 +59,13 @@ std::array<double, 2> weights_on_arc(double aa, double ab, double bb, double t) 
   const auto length = [](double square) { return square > 1e-16 ? std::sqrt(square) : 1; };
   const double cosine = ab / length(aa) / length(bb);
   if (std::isnan(cosine) || std::fabs(cosine) > kNearlyParallel) return {1 - t, t};
-  // As F32, so that the last bits of one machine's sine seldom matter.
+  // Rounded, so that the last bits of one machine's sine seldom matter. g++ 12 would drop a cast to
+  // float and back.
   const double angle = std::acos(cosine);
-  return {static_cast<float>(std::sin((1 - t) * angle) / std::sin(angle)),
-          static_cast<float>(std::sin(t * angle) / std::sin(angle))};
+  const auto weight = [&](double share) {
+    return std::round(std::sin(share * angle) / std::sin(angle) * 0x1p26) * 0x1p-26;
+  };
+  return {weight(1 - t), weight(t)};
 }
 
 std::uint32_t chance_of(double share) {
