@@ -111,6 +111,7 @@ def test_a_single_file_and_one_that_lacks_the_text_encoder(base, tmp_path):
         {"algo": "lokr", "decompose_both": True},
         {"algo": "lokr", "full_matrix": True},
         {"algo": "locon", "train_norm": True},
+        {"algo": "full"},
     ],
     ids=str,
 )
