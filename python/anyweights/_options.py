@@ -61,7 +61,7 @@ def paths(given: Path | Iterable[Any]) -> list[Any]:
 def adapters(lora: Loras) -> list[bytes]:
     """As they would follow `--lora`."""
     is_pair = isinstance(lora, tuple) and len(lora) == 2 and isinstance(lora[1], int | float)
-    given: Iterable[Any] = [lora] if is_pair else paths(lora or ())
+    given: Iterable[Any] = [lora] if is_pair else paths(() if lora is None else lora)
     if isinstance(lora, Mapping):
         given = lora.items()
     given = [(each, 1) if isinstance(each, os.PathLike) else each for each in given]

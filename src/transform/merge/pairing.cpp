@@ -75,6 +75,7 @@ class Catalog {
   std::map<std::string, std::uint64_t> depths;  // Of each stack of layers.
   std::map<std::uint64_t, std::vector<const Tensor*>> by_layer;
   const Tensor* embedding = nullptr;
+  bool is_input = false;  // A recipe may name a model for its tokenizer alone.
   std::set<std::size_t> used;
   std::set<std::uint64_t> used_layers;
 };
@@ -156,6 +157,7 @@ class Pairing {
     const Catalog* first = nullptr;
     for (const Input& input : group.slice->inputs) {
       Catalog& catalog = catalogs_[input.model];
+      catalog.is_input = true;
       const std::string name = name_in(input);
       const Tensor* tensor = find_or_tied(catalog, name);
       if (tensor == nullptr) {
@@ -204,7 +206,7 @@ class Pairing {
   }
 
   void list_unused(const Catalog& catalog) {
-    if (catalog.used.empty()) return;
+    if (!catalog.is_input) return;
     const Catalog& lead = catalogs_[recipe_.lead];
     for (const Tensor& tensor : catalog.model.tensors) {
       if (catalog.used.contains(catalog.identity_of(tensor))) continue;

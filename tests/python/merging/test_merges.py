@@ -260,6 +260,13 @@ def test_every_difference_is_listed_before_anything_is_written(tmp_path):
     assert not (tmp_path / "out.pt").exists()
 
 
+def test_both_sides_are_listed_where_no_name_is_shared(tmp_path):
+    paths = [saved(tmp_path, {name: torch.ones(2)}, f"{name}.pt") for name in ("left", "right")]
+    said = failure("merge", *paths, "-o", tmp_path / "out.pt")
+    assert "'left'" in said
+    assert "'right'" in said
+
+
 def test_other_tokens_are_named_or_refused(tmp_path):
     run("convert", "b", f"{tmp_path}/b/")
     tokenizer = transformers.AutoTokenizer.from_pretrained("b")

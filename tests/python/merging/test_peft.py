@@ -142,6 +142,19 @@ def test_experts_stacked_or_one_by_one(tmp_path, model_type, sizes, as_in_memory
     assert_close(loaded(merged(tmp_path)).state_dict(), tuned.merge_and_unload().state_dict())
 
 
+def test_peft_before_0_19_1_had_the_factors_of_experts_swapped(tmp_path):
+    model = base_in(tmp_path, "qwen3_moe")
+    stack = model.model.layers[0].mlp.experts
+    assert stack.gate_up_proj.shape[1:] == (64, 64)
+    # With this, PEFT takes the stacks as its earlier versions took all.
+    for layer in model.model.layers:
+        layer.mlp.experts.is_transposed = True
+    targets = ["mlp.experts.gate_up_proj", "mlp.experts.down_proj"]
+    tuned = adapted(model, tmp_path / "adapter", target_modules=[], target_parameters=targets)
+    edit_json(tmp_path / "adapter/adapter_config.json", peft_version="0.18.0")
+    assert_close(loaded(merged(tmp_path)).state_dict(), tuned.merge_and_unload().state_dict())
+
+
 def test_the_square_and_transposed_experts_of_gpt_oss(tmp_path):
     sizes = {"hidden_size": 32, "intermediate_size": 32, "head_dim": 8, "num_local_experts": 4}
     config = transformers.GptOssConfig(
@@ -325,6 +338,13 @@ def test_whispers_tied_head_has_another_name(tmp_path):
 def test_a_result_too_large_for_f16_is_an_error(tmp_path):
     adapted(base_in(tmp_path, dtype=torch.float16), tmp_path / "adapter")
     assert "too large for F16" in refusal(tmp_path / "base", f"{tmp_path}/adapter:1e8")
+
+
+def test_an_empty_path_is_an_error_and_not_the_base(pair, tmp_path):
+    with pytest.raises(FileNotFoundError):
+        anyweights.load(pair[0], lora="")
+    with pytest.raises(FileNotFoundError):
+        anyweights.convert(pair[0], tmp_path / "out", lora="")
 
 
 def test_an_adapter_beside_its_base(pair, tmp_path):
