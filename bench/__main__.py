@@ -9,6 +9,7 @@ from bench import (
     command_line,
     distributed,
     formats,
+    gpu,
     into,
     limits,
     linear,
@@ -25,6 +26,7 @@ from bench.measure import ROOT, Report
 SUITES = {
     "cli": command_line.run,
     "python": package.run,
+    "gpu": gpu.run,
     "gguf": llama.run,
     "schemes": schemes.run,
     "divergence": schemes.run_divergence,

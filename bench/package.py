@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
-import torch
 
 from bench import contenders, workloads
 from bench.measure import Report, race
@@ -115,14 +114,3 @@ def run(report: Report, folder: Path, rounds: int) -> None:
         "no copy",
         ours < 16,
     )
-
-    if torch.cuda.is_available():
-        contest(
-            "load to CUDA",
-            "to_gpu",
-            model,
-            "anyweights",
-            dict.fromkeys(["safetensors mmap", "safetensors pread", *LOADERS], 1),
-        )
-    else:
-        print("\nThere is no CUDA device, so loading to one was not measured.")

@@ -17,7 +17,30 @@ int run(const Formats& /*command*/, const Common& common) {
     table.add({std::string(format.name), "yes", format.writable ? "yes" : "no", extensions,
                std::string(format.description)});
   }
-  common.json ? print_json(json.end_array().end_object()) : table.print();
+  json.end_array().key("gguf_families").begin_array();
+  Table families({"model_type", "in GGUF", "vision tower"});
+  for (const GgufFamily& family : gguf_families()) {
+    json.begin_object()
+        .key("model_type")
+        .text(family.model_type)
+        .key("architectures")
+        .texts(family.architectures);
+    (family.projector.empty() ? json.key("projector").null()
+                              : json.key("projector").text(family.projector))
+        .end_object();
+
+    std::string names;
+    for (const std::string& name : family.architectures)
+      names.append(names.empty() ? "" : ", ").append(name);
+    families.add({family.model_type, names, family.projector});
+  }
+  if (common.json) {
+    print_json(json.end_array().end_object());
+  } else {
+    table.print();
+    print_line("\nThese models convert to a GGUF that llama.cpp runs, and back:\n");
+    families.print();
+  }
   return kFine;
 }
 

@@ -86,6 +86,15 @@ Tensor quantize(const Tensor& tensor, DType dtype, std::vector<float> importance
 std::vector<std::string> mix_names();
 std::vector<std::string> scheme_names();
 
+/// A kind of model whose folder converts to a GGUF that llama.cpp runs, and back.
+struct GgufFamily {
+  std::string model_type;                  ///< In config.json.
+  std::vector<std::string> architectures;  ///< In GGUF. The config decides which.
+  std::string projector{};  ///< The type of its vision tower, if that can be written.
+};
+
+std::vector<GgufFamily> gguf_families();
+
 /// Reads "5GB" (powers of 1000), "512MiB" (powers of 1024) or a plain number of bytes.
 std::uint64_t parse_size(std::string_view text);
 
@@ -111,6 +120,9 @@ struct GgufOptions {
   std::string imatrix{};
   /// The value of `tokenizer.ggml.pre`, in place of the one that tokenizer.json implies.
   std::string pre_tokenizer{};
+  /// The path of the vision tower's own GGUF. It is written on the way to GGUF, and read on the way
+  /// back to a folder.
+  std::string mmproj{};
 };
 
 /// For output that is an existing model with other weights.

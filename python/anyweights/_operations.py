@@ -169,6 +169,7 @@ def convert(
     tensor_types: Mapping[str, str] | None = None,
     imatrix: Path | None = None,
     pre_tokenizer: str | None = None,
+    mmproj: Path | None = None,
     variant: str = "",
     root: str = "",
     select: Globs = (),

@@ -108,7 +108,7 @@ Checkpoint prepare_weights(Checkpoint weights, Patch& patch) {
   if (llm::is_llama_cpp_model(patch.model) && llm::is_hub_model(weights) &&
       weights.folder.value_or(ModelFolder()).find(kConfigFile)) {
     const std::string* pre_tokenizer = patch.model.metadata.find(llm::kPreTokenizerKey);
-    weights = llm::to_gguf(std::move(weights), pre_tokenizer != nullptr ? *pre_tokenizer : "");
+    weights = llm::to_gguf(std::move(weights), pre_tokenizer != nullptr ? *pre_tokenizer : "").text;
     patch.notes.add("names_translated", "the tensors were given the names and layouts of GGUF.");
   }
   if (weights.tensors.empty()) {

@@ -203,6 +203,10 @@ std::vector<OptionRow> make_option_table() {
           {"pre-tokenizer", "NAME", "Set tokenizer.ggml.pre, if none is found or it is wrong", {},
            kForGguf},
           kWeights),
+      row<&C::gguf, &GgufOptions::mmproj>(
+          {"mmproj", "FILE", "Write the vision tower here; from GGUF to a folder, read it", {},
+           kForGguf},
+          kWeights),
 
       row<&C::into, &IntoOptions::model>(
           {"into", "MODEL", "Make OUT a copy of MODEL that has the weights of IN", {}, kForModel},

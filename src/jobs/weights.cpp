@@ -152,6 +152,7 @@ class WeightsWriter {
                    {"option_does_not_apply",
                     "to merge an adapter, convert its base with " + option("lora") + "."});
     }
+    check_mmproj(model, is_adapter);
     if (target_.format->true_shapes == nullptr) model = with_true_shapes(std::move(model));
     model = select(with_reals_if_needed(std::move(model)), options_.selection);
     std::vector<std::string> lost;
@@ -169,6 +170,20 @@ class WeightsWriter {
   }
 
  private:
+  void check_mmproj(const Checkpoint& model, bool is_adapter) const {
+    const std::string& path = options_.gguf.mmproj;
+    if (path.empty()) return;
+    const bool writes_gguf = llm::is_gguf(*target_.format);
+    if (writes_gguf ? is_adapter || !llm::is_hub_model(model) || options_.weights_alone
+                    : !writes_folder_ || !llm::is_llama_cpp_model(model)) {
+      throw misuse(
+          option("mmproj") + " is for a model's folder that becomes GGUF, and for the way back",
+          {"option_does_not_apply", "leave it out."});
+    }
+    if (writes_gguf && (path.ends_with('/') || is_folder(path) || is_stream_path(path)))
+      throw misuse(option("mmproj") + " takes the name of a file", "give one such as mmproj.gguf.");
+  }
+
   // GGUF has no place for a scheme, and no other format has one for the second scale of its NVFP4.
   Checkpoint with_reals_if_needed(Checkpoint model) const {
     if (options_.dequantize) {
@@ -186,7 +201,11 @@ class WeightsWriter {
   ConvertReport as_plain_format(Checkpoint model) {
     model = decode_blocks(std::move(model), options_.dtype.value_or(DType::F32));
     if (writes_folder_) {
-      if (llm::is_llama_cpp_model(model)) model = llm::from_gguf(std::move(model), options_.dtype);
+      if (llm::is_llama_cpp_model(model)) {
+        llm::GgufModel gguf{std::move(model)};
+        if (!options_.gguf.mmproj.empty()) gguf.tower = open(options_.gguf.mmproj, options_.open);
+        model = llm::from_gguf(std::move(gguf), options_.dtype);
+      }
       if (!model.files.empty()) keep_special_stem(model.files.front(), target_.destination);
     }
     if (writes_scheme_) model = encode_in_scheme(std::move(model), options_);
@@ -206,9 +225,13 @@ class WeightsWriter {
   ConvertReport as_gguf(Checkpoint model) {
     const bool is_fresh = llm::is_hub_model(model) && !options_.weights_alone;
     const std::string& pre_tokenizer = options_.gguf.pre_tokenizer;
-    model = llm::repack_for_gguf(std::move(model), options_);
+    model = llm::repack_for_gguf(std::move(model), options_, is_fresh);
+    std::optional<Checkpoint> tower;
     if (is_fresh) {
-      model = llm::to_gguf(std::move(model), pre_tokenizer);
+      llm::GgufModel made =
+          llm::to_gguf(std::move(model), pre_tokenizer, !options_.gguf.mmproj.empty());
+      model = std::move(made.text);
+      tower = std::move(made.tower);
     } else if (!pre_tokenizer.empty()) {
       model.metadata.set(llm::kPreTokenizerKey, pre_tokenizer);
     }
@@ -224,18 +247,42 @@ class WeightsWriter {
       if (options_.dtype) model = cast_.apply(std::move(model), options_.dtype, rules);
     }
     llm::TypePlan plan(model, options_, is_fresh);
+    std::optional<llm::TypePlan> of_tower;
+    if (tower) of_tower.emplace(*tower, llm::options_for_tower(options_), true);
+    const auto write_both = [&] {
+      return write_files(plan.applied(),
+                         of_tower ? std::optional(of_tower->applied()) : std::nullopt);
+    };
     // Values too large for a block type are so rare that they are only looked for once one has
     // been met, unless what has been written could not be taken back.
-    if (is_stream_path(path_) && !options_.save.dry_run) plan.widen(options_.save.execution);
+    const Execution& execution = options_.save.execution;
+    if (is_stream_path(path_) && !options_.save.dry_run) plan.widen(execution);
     try {
-      return write_files(plan.applied());
+      return write_both();
     } catch (const Error& error) {
-      if (error.code() != kTooLargeForType || !plan.widen(options_.save.execution)) throw;
+      if (error.code() != kTooLargeForType) throw;
+      const bool has_widened = plan.widen(execution);
+      if (!(of_tower && of_tower->widen(execution)) && !has_widened) throw;
     }
-    return write_files(plan.applied());
+    return write_both();
   }
 
-  ConvertReport write_files(Checkpoint model) const {
+  // Its file is published with the others, and before them.
+  void add_tower(Checkpoint tower, Checkpoint& model, Output& output) const {
+    const std::string& path = options_.gguf.mmproj;
+    if (std::ranges::any_of(output.files, [&](const OutputFile& file) {
+          return full_path(file.path) == full_path(path);
+        }))
+      throw misuse(option("mmproj") + " names the output itself", "give it a file of its own.");
+    const ConvertOptions options = llm::options_for_tower(options_);
+    const Output own =
+        lay_out_weights(tower, resolve_target(path, options.save, false), options, false);
+    output.files.insert(output.files.begin(), own.files.begin(), own.files.end());
+    model.notes.append(tower.notes);
+    std::ranges::move(tower.tensors, std::back_inserter(model.tensors));
+  }
+
+  ConvertReport write_files(Checkpoint model, std::optional<Checkpoint> tower = {}) const {
     const WriteHooks& writer = target_.format->write;
     if (options_.skip_unsupported || !options_.weights_alone) {
       drop_unsupported(model, *target_.format, options_.skip_unsupported);
@@ -248,6 +295,7 @@ class WeightsWriter {
                         ? lay_out_folder(model, target_, path_, options_)
                         : lay_out_weights(model, target_, options_, writes_folder_);
     output.named = path_;
+    if (tower) add_tower(std::move(*tower), model, output);
     // The note on what was not copied names the same files.
     if (Notes(output.notes).drop("files_not_copied")) model.notes.drop(kFilesNotRead);
 

@@ -8,11 +8,11 @@
 #include <set>
 
 #include "core/errors.h"
+#include "core/limits.h"
 #include "core/text.h"
+#include "llm/header.h"
 #include "llm/keys.h"
-#include "llm/layouts.h"
 #include "llm/llm.h"
-#include "llm/settings.h"
 #include "llm/tensors.h"
 #include "model/folder.h"
 #include "views/blocks.h"
@@ -24,55 +24,113 @@ namespace {
 
 constexpr std::string_view kAlphaKey = "adapter.lora.alpha";
 
-// As `lora_a` and `lora_b`. llama.cpp multiplies by alpha over the rank, and B gets the rest.
-std::pair<Tensor, Tensor> factors_for_gguf(const LowRank& product, const Place& place,
-                                           const Config& config, float alpha) {
-  Tensor a = product.right;
-  Tensor b = product.left;
-  if (place.change == Change::transpose || place.gguf == kEmbedding) {
-    a = place.gguf == kEmbedding ? product.left : transposed_matrix(product.left);
-    b = transposed_matrix(product.right);
-  }
-  if (place.change == Change::interleave) b.data = interleaved(b, config, Direction::to_gguf);
-  const auto rest = static_cast<float>(product.scale * static_cast<double>(b.shape[1]) / alpha);
-  if (rest != 1) b.data = weighted_sum({b.data}, {rest});
-  return {a, b};
+Error not_for_gguf(const std::string& reason) {
+  return unsupported(
+      "the adapter", reason,
+      {"adapter_not_for_gguf", "merge it: convert the base with " + option("lora") + "."});
 }
+
+// The product is `left` times `right`.
+struct Factors {
+  Tensor left;
+  Tensor right;
+
+  void take(const Changes& changes, const std::string& weight) {
+    for (const Change& change : changes) {
+      if (change.factor == Change::Factor::neither)
+        throw not_for_gguf("changes " + quote(weight) + ", which llama.cpp keeps in another form");
+      if (change.factor == Change::Factor::left) left = change.apply(left);
+      if (change.factor == Change::Factor::right) right = change.apply(right);
+      if (change.factor == Change::Factor::both_transposed)
+        *this = {transposed_matrix(right), transposed_matrix(left)};
+    }
+  }
+};
+
+// For each part of the rule. llama.cpp multiplies by alpha over the rank, and `left` gets the rest.
+std::vector<Factors> factors_for_gguf(const LowRank& product, const Rule& rule, float alpha) {
+  if (rule.shape.size() != (rule.is_stack() ? 3 : 2))
+    throw not_for_gguf("changes " + quote(product.weight) + ", which is not one matrix");
+  Factors whole{product.left, product.right};
+  whole.take(rule.changes, product.weight);
+  std::vector<Factors> parts;
+  for (const Tensor& rows :
+       rule.parts.size() > 1 ? split(whole.left, 0, rule.lengths()) : std::vector{whole.left}) {
+    const Rule::Part& part = rule.parts[parts.size()];
+    Factors& factors = parts.emplace_back(Factors{rows, whole.right});
+    factors.take(part.changes, product.weight);
+    if (part.gguf == kEmbedding) factors = {transposed_matrix(factors.right), factors.left};
+    const auto rest =
+        static_cast<float>(product.scale * static_cast<double>(factors.left.shape[1]) / alpha);
+    if (rest != 1) factors.left.data = weighted_sum({factors.left.data}, {rest});
+  }
+  return parts;
+}
+
+// `products` has one for each tensor of the rule.
+void add_factors(const Rule& rule, const std::vector<const LowRank*>& products, float alpha,
+                 Checkpoint& adapter) {
+  std::vector<std::vector<Tensor>> a(rule.parts.size());
+  std::vector<std::vector<Tensor>> b(rule.parts.size());
+  for (const LowRank* product : products) {
+    const std::vector<Factors> parts = factors_for_gguf(*product, rule, alpha);
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      a[i].push_back(parts[i].right);
+      b[i].push_back(parts[i].left);
+    }
+  }
+  for (std::size_t i = 0; i < rule.parts.size(); ++i) {
+    for (const auto& [factors, ending] : {std::pair(&a[i], ".lora_a"), {&b[i], ".lora_b"}}) {
+      adapter.tensors.push_back(rule.is_stack() ? stacked(*factors) : factors->front());
+      adapter.tensors.back().name = rule.parts[i].gguf + ending;
+    }
+  }
+}
+
+std::uint64_t tensors_of(const Rule& rule) { return rule.is_stack() ? rule.shape[0] : 1; }
 
 }  // namespace
 
 bool has_hub_names_for(const Checkpoint& model) {
-  return is_llama_cpp_model(model) && find_architecture(model.metadata) != nullptr;
+  return is_llama_cpp_model(model) && find_architecture(model) != nullptr;
 }
 
 Config config_of_gguf(const Checkpoint& model) {
+  const Architecture& architecture = *find_architecture(model);
   return {model.path,
-          Json::parse(restore_config(model, *find_architecture(model.metadata)).to_json())};
+          architecture,
+          {restore_fields(without_draft_layers(model), architecture).parsed()}};
 }
 
 Checkpoint changed_under_hub_names(Checkpoint model,
                                    const std::function<Checkpoint(Checkpoint)>& change) {
   const Config config = config_of_gguf(model);
-  const Translation before = to_hub_tensors(model.tensors, config);
+  const Plan plan = plan_of(config);
+  const Translation before = to_hub_tensors(model.tensors, plan, config);
   Checkpoint hub;
   hub.path = model.path;
   hub.tensors = before.tensors;
-  hub.folder.emplace().set(kConfigFile,
-                           own_bytes(restore_config(model, config.architecture()).to_json()));
+  hub.folder.emplace().set(kConfigFile, own_bytes(config.levels().front().to_json()));
   hub = change(std::move(hub));
   if (hub.notes.drop("vocabulary_resized")) {
     throw unsupported(model.path,
                       "has a tokenizer of its own, and the adapter changes the vocabulary",
                       {"adapter_does_not_fit", "give the folder that the GGUF was made from."});
   }
-  std::set<std::string> changed = {std::string(kOutput)};
-  std::map<std::string, BytesPtr> now;
-  for (const Tensor& tensor : hub.tensors) now[tensor.name] = tensor.data;
-  for (std::size_t i = 0; i < before.tensors.size(); ++i) {
-    if (before.origins[i] == kOutput) changed.erase(before.origins[i]);
-    if (now[before.tensors[i].name] != before.tensors[i].data) changed.insert(before.origins[i]);
+  std::map<std::string, BytesPtr> was;
+  for (const Tensor& tensor : before.tensors) was[tensor.name] = tensor.data;
+  std::set<std::string> changed_in_hub;
+  for (const Tensor& tensor : hub.tensors) {
+    if (was[tensor.name] != tensor.data) changed_in_hub.insert(tensor.name);
   }
-  Translation after = to_gguf_tensors(hub.tensors, config);
+  std::set<std::string> changed;
+  for (const Rule* rule : first_forms(plan)) {
+    for (std::uint64_t i = 0; i < tensors_of(*rule) && was.contains(rule->hub_at(i)); ++i) {
+      if (!changed_in_hub.contains(rule->hub_at(i))) continue;
+      for (const Rule::Part& part : rule->parts) changed.insert(part.gguf);
+    }
+  }
+  Translation after = to_gguf_tensors(hub.tensors, plan, config);
   after.missing.clear();
   after.require_whole(model.path, config.architecture());
   std::uint64_t widened = 0;
@@ -95,12 +153,18 @@ Checkpoint changed_under_hub_names(Checkpoint model,
 }
 
 std::vector<Tensor> hub_weights_of(const Config& config) {
+  const Plan plan = plan_of(config);
   std::vector<Tensor> weights;
-  for (const Place& place : places_of(config)) {
-    const auto size = byte_count(DType::F32, place.shape);
+  for (const Rule* rule : first_forms(plan)) {
+    if (rule->hub.ends_with(".bias")) continue;
+    Shape shape(rule->shape.begin() + (rule->is_stack() ? 1 : 0), rule->shape.end());
+    if (!shape.empty() && shape[0] == kAnyRows) shape[0] = config.count("vocab_size");
+    const auto size = byte_count(DType::F32, shape);
     if (!size) throw damaged(config.name(), "its sizes are too large");
-    weights.push_back(
-        {place.hub, DType::F32, place.shape, absent_bytes(*size, misuse("it has no values"))});
+    check_tensor_limit(config.name(), weights.size() + tensors_of(*rule), {});
+    for (std::uint64_t i = 0; i < tensors_of(*rule); ++i)
+      weights.push_back(
+          {rule->hub_at(i), DType::F32, shape, absent_bytes(*size, misuse("it has no values"))});
   }
   return weights;
 }
@@ -118,33 +182,20 @@ Checkpoint adapter_for_gguf(std::span<const LowRank> products, const Config& con
   adapter.metadata.set("general.type", "adapter");
   adapter.metadata.set("adapter.type", "lora");
   adapter.metadata.set(gguf::number_entry(kAlphaKey, DType::F32, alpha));
-  const std::vector<Place> places = places_of(config);
-  for (auto first = places.begin(); first != places.end();) {
-    const auto end = std::find_if(first, places.end(),
-                                  [&](const Place& place) { return place.gguf != first->gguf; });
-    std::vector<Tensor> a;
-    std::vector<Tensor> b;
-    for (const Place& place : std::span(first, end)) {
-      const auto found = by_weight.find(place.hub);
-      if (found == by_weight.end()) continue;
-      std::tie(a.emplace_back(), b.emplace_back()) =
-          factors_for_gguf(*found->second, place, config, alpha);
+  const Plan plan = plan_of(config);
+  for (const Rule* rule : first_forms(plan)) {
+    std::vector<const LowRank*> own;
+    for (std::uint64_t i = 0; i < tensors_of(*rule); ++i) {
+      if (const auto found = by_weight.find(rule->hub_at(i)); found != by_weight.end())
+        own.push_back(found->second);
     }
-    const bool is_absent = first->gguf == kOutput && config.is_on("tie_word_embeddings");
-    if (!a.empty() && (std::ssize(a) != end - first || is_absent)) {
-      throw unsupported(
-          "the adapter",
-          is_absent ? "changes a tied head, which llama.cpp's model does not have"
-                    : "changes only some of the experts of " + quote(first->gguf),
-          {"adapter_not_for_gguf", "merge it: convert the base with " + option("lora") + "."});
-    }
-    for (const auto& [factors, ending] : {std::pair(&a, ".lora_a"), {&b, ".lora_b"}}) {
-      if (factors->empty()) continue;
-      adapter.tensors.push_back(first->change == Change::stack ? stacked(*factors)
-                                                               : factors->front());
-      adapter.tensors.back().name = first->gguf + ending;
-    }
-    first = end;
+    if (own.empty()) continue;
+    const std::string& name = rule->parts.front().gguf;
+    if (name == kOutput && config.is_tied())
+      throw not_for_gguf("changes a tied head, which llama.cpp's model does not have");
+    if (own.size() != tensors_of(*rule))
+      throw not_for_gguf("changes only some of the experts of " + quote(name));
+    add_factors(*rule, own, alpha, adapter);
   }
   return adapter;
 }

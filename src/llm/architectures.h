@@ -1,72 +1,90 @@
-// What each architecture is called, and holds, in transformers and in llama.cpp.
+// What each family of models is called, and holds, in transformers and in llama.cpp. Each has a
+// file in architectures/.
 #pragma once
 
-#include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
 
-#include "anyweights/dtype.h"
+#include "llm/rules.h"
+#include "llm/settings.h"
 
 namespace anyweights::llm {
 
-/// What is done to a tensor on its way into GGUF.
-enum class Change : std::uint8_t {
-  none,
-  interleave,  ///< Within each head, the two halves of the rows come to alternate.
-  transpose,
-  add_one,
-  stack,  ///< The experts' matrices become one tensor. The name has a second {} for the expert.
-  fused,  ///< Nothing, but it has the rows of the gate as well as those of the up projection.
-};
-
-/// The `bias` of a tensor that always has one.
-constexpr std::string_view kAlways = "always";
-
-/// Names lack ".weight" and ".bias", and have {} for the layer.
-struct TensorRule {
-  std::string_view gguf;
-  std::string_view hub;  ///< Without `Architecture::prefix`.
-  Change change = Change::none;
-  /// Empty for none, `kAlways`, or the field of config.json that turns it on.
-  std::string_view bias{};
-};
-
-/// A number under `key` of the GGUF, after the architecture's name, and `field` of config.json.
-struct Setting {
-  std::string_view key;
-  std::string_view field;
-  DType dtype = DType::U32;
-};
-
+/// A text model or a vision tower.
 struct Architecture {
   std::string_view model_type;
-  std::string_view class_name;
+  /// How its classes start: "Llama".
+  std::string_view stem{};
+  /// For a tower, the type of its projector.
   std::string_view gguf_name;
-  std::string_view prefix = "model.";
-  std::vector<TensorRule> tensors;
-  std::vector<Setting> settings;
+  Settings settings;
+  void (*rules)(const Config&, const Rules&) = nullptr;
 
   // The next three are JSON objects, keyed by the fields of config.json.
   /// What transformers takes for a field that is not there.
-  std::string_view defaults = "{}";
+  std::string defaults = "{}";
   /// For what llama.cpp has built in: the values that agree with it, the usual one first.
-  std::string_view assumed = "{}";
+  std::string assumed = "{}";
   /// What this architecture calls a field, if not what the others do.
-  std::string_view aliases = "{}";
+  std::string aliases = "{}";
+  /// The fields, apart from those of any model, that change nothing in what it computes.
+  std::string_view harmless{};
 
-  /// The kinds of rope that llama.cpp has for it. None if its positions are learned.
-  std::vector<std::string_view> ropes{};
-  /// If llama.cpp slides a window: how many layers there usually are to each that sees everything.
-  std::uint64_t window_period = 0;
-  /// llama.cpp takes a Gemma of this many layers for the largest, whose queries scale differently.
-  std::uint64_t layers_of_largest = 0;
-  bool causal = true;
+  /// What the classes with a head put before the names of the rest.
+  std::string_view prefix = "model.";
+  /// How the class ends that the way back names, unless the GGUF says.
+  std::string_view usual_class = "ForCausalLM";
+  /// If transformers has no class for this text model alone: the type that computes the same.
+  std::string_view alone_as{};
+  /// Further values of `model_type`.
+  std::string_view other_types{};
 
-  bool has_experts() const;
+  /// Where several have one `model_type`, or one `gguf_name`, these tell the unusual ones.
+  bool (*fits_config)(const Json&) = nullptr;
+  bool (*fits_gguf)(const Stored&) = nullptr;
+
+  /// Whether llama.cpp applies NVFP4's second scale to the plain matrices. Elsewhere it loads the
+  /// scale and ignores it.
+  bool takes_second_scales = false;
+  /// How many dense layers of sentence-transformers llama.cpp runs after the pooling.
+  std::size_t most_projections = 0;
+  /// Whether llama.cpp wants its SentencePiece tokenizer as a list of merges.
+  bool tokenizes_by_merges = false;
+  /// Special tokens that llama.cpp must print, since it parses its own output for them.
+  std::string_view visible_tokens{};
 };
 
-/// Of those with one `gguf_name`, the usual one is first.
-std::span<const Architecture> architectures();
+/// A model that holds a text model and a vision tower. Lists are of words.
+struct Multimodal {
+  std::string_view model_type;
+  std::string_view stem;
+  std::string_view text_types;  ///< The usual one is first.
+  /// In the place of `Architecture::prefix`, and before the head.
+  std::string_view text_prefix = "model.language_model.";
+  std::string_view head_prefix{};
+  /// How the names of the other tensors start.
+  std::string_view vision_parts;
+  std::string_view audio_parts{};
+  /// Those of the config's own fields that are no concern of the text model.
+  std::string_view fields{};
+  bool usually_ties = false;
+  /// Its config has `vision_config`, and under "model:FIELD", "processor:FIELD" and "token:TEXT"
+  /// the rest of config.json, the image processor's settings, and the ids of special tokens.
+  std::optional<Architecture> tower{};
+  /// If there is none: the reason.
+  std::string_view obstacle{};
+};
+
+struct Families {
+  std::vector<Architecture> texts;
+  std::vector<Multimodal> multimodals;
+};
+
+const Families& families();
+
+/// Null if there is none. `fields` are those of the text model.
+const Architecture* architecture_of_type(std::string_view model_type, const Json& fields = {});
 
 }  // namespace anyweights::llm

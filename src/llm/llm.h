@@ -15,18 +15,23 @@ bool is_gguf(const Format& format);
 /// Whether `model` has a folder, and is not GGUF already.
 bool is_hub_model(const Checkpoint& model);
 
+struct GgufModel {
+  Checkpoint text;
+  std::optional<Checkpoint> tower{};
+};
+
 /// Gives such a model GGUF's names, layouts and metadata. Its tensors are floats or blocks, and no
 /// scheme's. Throws if llama.cpp would not compute what transformers does.
-Checkpoint to_gguf(Checkpoint weights, const std::string& pre_tokenizer);
+GgufModel to_gguf(Checkpoint weights, const std::string& pre_tokenizer, bool with_tower = false);
 
 constexpr std::string_view kPreTokenizerKey = "tokenizer.ggml.pre";
 
 /// Whether `model` is a GGUF that names an architecture, known or not.
 bool is_llama_cpp_model(const Checkpoint& model);
 
-/// Gives such a model the names and layouts of Hugging Face, and a folder with its config.json.
-/// That names `dtype`, or else the dtype of the matrices.
-Checkpoint from_gguf(Checkpoint model, std::optional<DType> dtype);
+/// Gives such a model the names and layouts of Hugging Face, and a folder with its config and its
+/// tokenizer. The config names `dtype`, or else the dtype of the matrices.
+Checkpoint from_gguf(GgufModel gguf, std::optional<DType> dtype);
 
 /// The tensors of a Hugging Face model in GGUF's layouts, to be compared with those of a GGUF.
 struct Alignment {

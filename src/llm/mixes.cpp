@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <set>
 
 #include "anyweights/suggest.h"
 #include "core/errors.h"
+#include "core/names.h"
 #include "core/text.h"
 #include "kernels/cast.h"
 #include "llm/keys.h"
@@ -77,6 +77,7 @@ constexpr auto kKeptWhole = std::to_array<std::string_view>({
     ".rel_pos",
     ".patch_embd",
     ".patch_merger",
+    "mm.input_projection",
 });
 
 bool has(std::string_view name, std::string_view part) {
@@ -88,54 +89,66 @@ bool holds_values(std::string_view name) {
          has(name, "attn_kv_b.weight");
 }
 
-std::uint64_t layer_of(std::string_view name) {
-  std::uint64_t layer = 0;
-  if (name.starts_with("blk.")) std::from_chars(name.data() + 4, name.data() + name.size(), layer);
-  return layer;
-}
-
 class Mixer {
  public:
   Mixer(const Checkpoint& model, const Mix& mix, bool weighted)
       : mix_(mix),
         weighted_(weighted),
         layers_(own_count(model.metadata, "block_count").value_or(0)),
-        eight_experts_(own_count(model.metadata, "expert_count") == 8),
+        experts_(own_count(model.metadata, "expert_count").value_or(0)),
         tied_(std::ranges::count(model.tensors, kOutput, &Tensor::name) == 0) {
-    const std::uint64_t heads = own_count(model.metadata, "attention.head_count").value_or(1);
-    sharing_ = heads / std::max<std::uint64_t>(
-                           own_count(model.metadata, "attention.head_count_kv").value_or(heads), 1);
+    // Of a list, llama.cpp looks at the first layer.
+    const auto first = [&](std::string_view key, double usual) {
+      const std::vector<double> numbers =
+          gguf::find_numbers(model.metadata, own_key(model.metadata, key));
+      return numbers.empty() ? usual : numbers.front();
+    };
+    const double heads = first("attention.head_count", 1);
+    const double key_heads = first("attention.head_count_kv", heads);
+    sharing_ = key_heads > 0 ? heads / key_heads : 0;
+    const std::string_view architecture = architecture_name(model.metadata);
+    is_70b_ = layers_ == kLayersOf70B &&
+              (architecture == "llama" ? sharing_ > 1 : has_word("qwen2 olmo deci", architecture));
     // Not every layer of every architecture has attention, so these are counted among themselves.
     for (const Tensor& tensor : model.tensors) {
       if (holds_values(tensor.name)) values_.emplace(layer_of(tensor.name), tensor.name);
+      if (has(tensor.name, "ffn_down") && may_be_narrowed(tensor, model.metadata))
+        downs_.emplace(layer_of(tensor.name), tensor.name);
     }
   }
 
   DType type_of(const Tensor& tensor) const {
     const std::string& name = tensor.name;
     if (!is_block_type(mix_.main)) return mix_.main;
-    if (name == kOutput || (tied_ && name == kEmbedding)) {
+    if (name == kOutput ||
+        (tied_ && (name == kEmbedding || name == "per_layer_token_embd.weight"))) {
       return mix_.main == Q8_0 || tensor.shape.back() % info(mix_.main).block_elements != 0 ? Q8_0
                                                                                             : Q6_K;
     }
     if (holds_values(name)) return type_of_values(name);
-    if (has(name, "attn_k.weight") && eight_experts_) return Q8_0;
-    if (has(name, "ffn_down")) return choose(mix_.down, layer_of(name), layers_);
+    if (has(name, "attn_k.weight") && experts_ == 8) return Q8_0;
+    if (has(name, "ffn_down"))
+      return choose(mix_.down, experts_ > 1 ? layer_of(name) : index_in(downs_, name), layers_);
     if (!has(name, "attn_output.weight")) return mix_.main;
-    if (!eight_experts_) return choose(mix_.attention_output, 0, 0);
+    if (experts_ != 8) return choose(mix_.attention_output, 0, 0);
     const bool small =
         std::ranges::count(std::array{Q2_K, Q3_K, Q4_K, IQ4_NL, IQ4_XS}, mix_.main) > 0;
     return small && mix_.name != "Q2_K_S" && mix_.name != "Q3_K_L" ? Q5_K : mix_.main;
   }
 
  private:
+  using InOrder = std::set<std::pair<std::uint64_t, std::string>>;
+  static constexpr std::uint64_t kLayersOf70B = 80;
+
+  static std::uint64_t index_in(const InOrder& names, const std::string& name) {
+    return static_cast<std::uint64_t>(
+        std::distance(names.begin(), names.find({layer_of(name), name})));
+  }
+
   DType type_of_values(const std::string& name) const {
-    constexpr std::uint64_t kLayersOf70B = 80;
-    if (eight_experts_) return Q8_0;
-    const auto index = std::distance(values_.begin(), values_.find({layer_of(name), name}));
-    const DType dtype = choose(mix_.values, static_cast<std::uint64_t>(index), values_.size());
-    return layers_ == kLayersOf70B && sharing_ > 1 && (dtype == Q3_K || dtype == Q4_K) ? Q5_K
-                                                                                       : dtype;
+    if (experts_ == 8) return Q8_0;
+    const DType dtype = choose(mix_.values, index_in(values_, name), values_.size());
+    return is_70b_ && (dtype == Q3_K || dtype == Q4_K) ? Q5_K : dtype;
   }
 
   DType choose(const Choice& choice, std::uint64_t index, std::uint64_t count) const {
@@ -162,10 +175,12 @@ class Mixer {
   const Mix& mix_;
   bool weighted_;
   std::uint64_t layers_;
-  bool eight_experts_;
+  std::uint64_t experts_;
   bool tied_;
-  std::uint64_t sharing_ = 1;
-  std::set<std::pair<std::uint64_t, std::string>> values_;
+  double sharing_ = 1;
+  bool is_70b_ = false;
+  InOrder values_;
+  InOrder downs_;
 };
 
 }  // namespace

@@ -5,7 +5,7 @@
 
 #include "anyweights/text.h"
 #include "core/errors.h"
-#include "core/names.h"
+#include "llm/architectures.h"
 #include "llm/mixes.h"
 #include "schemes/search.h"
 #include "views/repacked.h"
@@ -13,11 +13,12 @@
 namespace anyweights::llm {
 namespace {
 
-// For other architectures and matrices, llama.cpp loads the second scale and then ignores it.
 bool applies_second_scales(const Checkpoint& model) {
   if (!model.folder) return false;
   const schemes::Settings settings(*model.folder, "", model.origin.limits);
-  return has_word("llama mistral qwen3", settings.of_model("model_type").text().value_or(""));
+  const Architecture* architecture =
+      architecture_of_type(settings.of_model("model_type").text().value_or(""));
+  return architecture != nullptr && architecture->takes_second_scales;
 }
 
 bool may_have_second_scale(const std::string& name) {
@@ -27,7 +28,7 @@ bool may_have_second_scale(const std::string& name) {
 
 }  // namespace
 
-Checkpoint repack_for_gguf(Checkpoint model, const ConvertOptions& options) {
+Checkpoint repack_for_gguf(Checkpoint model, const ConvertOptions& options, bool is_translated) {
   if (!model.schemes || model.schemes->decoded.empty()) return model;
   const bool takes_factors = applies_second_scales(model);
   const GgufOptions& gguf = options.gguf;
@@ -42,15 +43,21 @@ Checkpoint repack_for_gguf(Checkpoint model, const ConvertOptions& options) {
       model.tensors.push_back(std::move(tensor));
       continue;
     }
-    const ScaledCodes& codes = origin->codes;
-    std::optional<Tensor> blocks =
-        may_repack && codes.shape == tensor.shape ? as_ggml_blocks(codes) : std::nullopt;
-    if (blocks && !keeps_types && blocks->dtype != asked) blocks.reset();
+    const bool is_turned = is_translated && origin->untransposed;
+    const ScaledCodes& codes = is_turned ? *origin->untransposed : origin->codes;
+    if (is_turned) tensor.name += "_blocks";
+    std::optional<Tensor> blocks = is_turned || (may_repack && codes.shape == tensor.shape)
+                                       ? as_ggml_blocks(codes)
+                                       : std::nullopt;
+    if (blocks && !keeps_types && !is_turned && blocks->dtype != asked) blocks.reset();
     if (codes.factor && (!takes_factors || !may_have_second_scale(tensor.name) ||
                          element_count(codes.factor->shape) != 1))
       blocks.reset();
-    (blocks ? repacked : widened).push_back(tensor.name);
-    model.tensors.push_back(blocks ? *blocks : origin->real(DType::F32));
+    // Which type a turned weight ends in is for the plan of types to say.
+    if (!is_turned || keeps_types) (blocks ? repacked : widened).push_back(tensor.name);
+    const Tensor floats = is_turned ? Tensor{{}, DType::F32, codes.shape, real_values(codes)}
+                                    : origin->real(DType::F32);
+    model.tensors.push_back(blocks && !(is_turned && options.dequantize) ? *blocks : floats);
     model.tensors.back().name = tensor.name;
     if (blocks && codes.factor) {
       model.tensors.push_back({tensor.name.substr(0, tensor.name.rfind('.')) + ".scale",

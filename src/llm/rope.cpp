@@ -2,103 +2,77 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <cmath>
-#include <numbers>
+#include <set>
 
 #include "core/errors.h"
-#include "llm/keys.h"
+#include "core/names.h"
+#include "formats/gguf/metadata.h"
+#include "llm/architectures.h"
+#include "llm/rope_scaling.h"
 
 namespace anyweights::llm {
+namespace rotary {
 namespace {
 
-constexpr std::string_view kFrequencies = "rope_freqs.weight";
-constexpr std::string_view kLongFactors = "rope_factors_long.weight";
-constexpr std::string_view kShortFactors = "rope_factors_short.weight";
-// The tensor does not give back the four numbers that it was made from, so they are kept here.
-constexpr std::string_view kLlama3Key = "anyweights.llama3_rope.v1";
-
-constexpr std::string_view kOriginalField = "original_max_position_embeddings";
-constexpr std::string_view kOriginalKey = "rope.scaling.original_context_length";
-constexpr double kUsualTheta = 10000;
-constexpr std::uint64_t kMostDimensions = 1 << 16;
-
-struct Llama3 {
-  double factor;
-  double low;
-  double high;
-  double context;
-
-  std::vector<float> divisors(double theta, std::uint64_t dimensions) const {
-    std::vector<float> out;
-    for (std::uint64_t i = 0; i + 1 < dimensions; i += 2) {
-      const double exponent = static_cast<double>(i) / static_cast<double>(dimensions);
-      const double turns = context / (2 * std::numbers::pi * std::pow(theta, exponent));
-      const double kept = turns >= high ? 1 : std::max(0.0, turns - low) / (high - low);
-      out.push_back(static_cast<float>(1 / (((1 - kept) / factor) + kept)));
-    }
-    return out;
-  }
-};
-
-double yarn_magnitude(double factor, double strength = 1) {
-  return factor <= 1 ? 1 : (0.1 * strength * std::log(factor)) + 1;
-}
-
-Tensor vector_of(std::string_view name, const std::vector<float>& values) {
-  return {std::string(name), DType::F32, {values.size()}, bytes_of<float>(values)};
-}
-
-class RopeWriter {
+class Writer {
  public:
-  RopeWriter(const Config& config, Checkpoint& model) : config_(config), model_(model) {
-    const Json parameters = config["rope_parameters"];
+  Writer(const Rope& support, const Config& config, Header& header)
+      : support_(support), config_(config), header_(header) {
+    Json parameters = config["rope_parameters"];
+    if (!parameters) parameters = Json::parse(config.architecture().defaults)["rope_parameters"];
     const bool by_layer = parameters["full_attention"].is_object();
-    if (by_layer && !config["rope_local_base_freq"])
-      throw config.refusal("rope_parameters", parameters);
-    parameters_ = by_layer ? parameters["full_attention"] : parameters;
+    config.require(!by_layer || support.local != Rope::Local::like_others, "rope_parameters");
     local_ = parameters["sliding_attention"];
-    scaling_ = config["rope_scaling"] ? config["rope_scaling"] : parameters_;
+    scaling_ = config["rope_scaling"];
+    if (by_layer) shared_ = parameters["full_attention"];
+    if (scaling_.members().empty() && (!scaling_ || scaling_.is_object()))
+      scaling_ = by_layer ? shared_ : parameters;
     if (scaling_ && !scaling_.is_object()) throw config.refusal("rope_scaling", scaling_);
   }
 
   void write() {
-    const Json given_theta = anywhere("rope_theta");
-    const double theta = given_theta ? config_.positive(given_theta, "rope_theta") : kUsualTheta;
-    set("rope.freq_base", DType::F32, theta);
-    set("rope.dimension_count", DType::U32, dimensions());
-    write_local();
-
+    const Json given = anywhere("rope_theta");
+    const double theta = given.exists() ? config_.positive(given, "rope_theta") : kUsualTheta;
     const std::string_view kind = checked_kind();
+    header_.set_real("rope.freq_base", theta);
+    header_.set_count("rope.dimension_count", allows("proportional") ? head() : dimensions());
+    if (support_.local != Rope::Local::like_others) write_local(theta);
+    if (support_.has_sections) write_sections();
+
     if (kind == "linear" || kind == "yarn") {
-      model_.metadata.set(own_key(model_.metadata, "rope.scaling.type"), std::string(kind));
-      set("rope.scaling.factor", DType::F32, needed("factor"));
+      header_.set_text("rope.scaling.type", kind);
+      header_.set_real("rope.scaling.factor", needed("factor"));
     }
     if (kind == "yarn") write_yarn();
     if (kind == "llama3") write_llama3(theta);
-    if (allows("longrope")) set(kOriginalKey, DType::U32, original_context());
+    if (allows("longrope")) header_.set_count(kOriginalKey, original_context());
     if (kind == "longrope") write_longrope();
+    if (allows("proportional")) write_proportional(kind == "proportional");
+    if (support_.yarn == Rope::Yarn::mistral &&
+        own("llama_4_scaling_beta").number().value_or(0) != 0) {
+      header_.set_count(kOriginalKey, original_context());
+      header_.set_real("attention.temperature_scale", needed("llama_4_scaling_beta"));
+    }
+    pass_over_the_rest();
   }
 
  private:
-  template <class Number>
-  void set(std::string_view key, DType dtype, Number value) {
-    set_own(model_.metadata, key, dtype, value);
+  Json own(std::string_view field) {
+    asked_.emplace(field);
+    return scaling_[field];
   }
 
-  Json anywhere(std::string_view field) const {
-    if (scaling_[field]) return scaling_[field];
-    return parameters_[field] ? parameters_[field] : config_[field];
+  Json anywhere(std::string_view field) {
+    Json outer = config_[field];
+    if (own(field).exists()) return own(field);
+    return shared_[field].exists() ? shared_[field] : outer;
   }
 
-  double needed(std::string_view field) const { return config_.positive(scaling_[field], field); }
-  double given_or(std::string_view field, double usual) const {
-    return scaling_[field] ? needed(field) : usual;
+  double needed(std::string_view field) { return config_.positive(own(field), field); }
+  double given_or(std::string_view field, double usual) {
+    return own(field) ? needed(field) : usual;
   }
-
-  bool allows(std::string_view kind) const {
-    return std::ranges::count(config_.architecture().ropes, kind) > 0;
-  }
+  bool allows(std::string_view kind) const { return has_word(support_.kinds, kind); }
 
   static Json kind_of(const Json& rope) {
     return rope["rope_type"] ? rope["rope_type"] : rope["type"];
@@ -107,67 +81,117 @@ class RopeWriter {
   std::string_view checked_kind() const {
     const Json given = kind_of(scaling_);
     std::string_view kind = given ? given.text().value_or("") : "default";
-    // The first releases of Phi-3 had other names for it.
+    // The first releases of Phi-3 and of Qwen-VL had other names.
     if ((kind == "su" || kind == "yarn") && scaling_["long_factor"]) kind = "longrope";
+    if (kind == "mrope" && support_.has_sections) kind = "default";
     if (!allows(kind)) throw config_.refusal("rope_type", given);
     return kind;
   }
 
-  std::uint64_t dimensions() const {
+  std::uint64_t head() const {
+    const std::uint64_t size =
+        support_.head != nullptr ? support_.head(config_) : config_.count("head_dim");
+    config_.require(size <= kMostDimensions && size % 2 == 0, "head_dim");
+    return size;
+  }
+
+  std::uint64_t dimensions() {
     const Json given = anywhere("partial_rotary_factor");
-    const double part = given ? config_.positive(given, "partial_rotary_factor") : 1;
-    if (part > 1 || (part < 1 && !allows("longrope")))
+    const auto size = static_cast<double>(head());
+    double part = given ? config_.positive(given, "partial_rotary_factor") : 1;
+    if (!given && support_.may_be_partial && config_["rotary_dim"])
+      part = static_cast<double>(config_.count("rotary_dim")) / size;
+    if (part > 1 || (part < 1 && !support_.may_be_partial) || size * part < 2)
       throw config_.refusal("partial_rotary_factor", given, "1");
-    const std::uint64_t head = config_.count("head_dim");
-    if (head > kMostDimensions || head % 2 != 0)
-      throw config_.refusal("head_dim", config_["head_dim"]);
-    return static_cast<std::uint64_t>(static_cast<double>(head) * part);
+    return static_cast<std::uint64_t>(size * part);
   }
 
-  std::uint64_t original_context() const {
-    if (config_[kOriginalField]) return config_.count(kOriginalField);
+  std::uint64_t original_context() {
     const auto context = static_cast<double>(config_.count("max_position_embeddings"));
-    return static_cast<std::uint64_t>(std::clamp(given_or(kOriginalField, context), 2.0, 0x1p31));
+    const double given = given_or(kOriginalField, context);
+    if (config_[kOriginalField]) return config_.count(kOriginalField);
+    return static_cast<std::uint64_t>(std::clamp(given, 2.0, 0x1p30));
   }
 
-  // The layers that slide a window may have a base of their own, and are never scaled.
-  void write_local() {
-    if (config_.architecture().window_period == 0 || !config_["rope_local_base_freq"]) return;
-    if (kind_of(local_).text().value_or("default") != "default") {
+  void write_local(double theta) {
+    if (kind_of(local_).text().value_or("default") != "default")
       throw config_.refusal("rope_type of sliding_attention", kind_of(local_), "default");
+    if (const Json part = local_["partial_rotary_factor"]; part && part.number() != 1)
+      throw config_.refusal("partial_rotary_factor of sliding_attention", part, "1");
+    const Json outer = config_["rope_local_base_freq"];
+    const Json given = local_["rope_theta"].exists() ? local_["rope_theta"] : outer;
+    const double base = config_.positive(given, "rope_theta of sliding_attention");
+    if (support_.local == Rope::Local::own_base) {
+      header_.set_real("rope.freq_base_swa", base);
+    } else if (base != theta) {
+      throw config_.refusal("rope_theta of sliding_attention", given, "that of the other layers");
     }
-    const Json theta =
-        local_["rope_theta"] ? local_["rope_theta"] : config_["rope_local_base_freq"];
-    set("rope.freq_base_swa", DType::F32, config_.positive(theta, "rope_local_base_freq"));
+  }
+
+  void write_sections() {
+    const Json given = anywhere("mrope_section");
+    Counts sections;
+    for (const Json& section : given.items()) sections.push_back(section.count().value_or(0));
+    if (sections.size() != 3 || std::ranges::count(sections, 0) > 0)
+      throw config_.refusal("mrope_section", given);
+    sections.push_back(0);
+    header_.set_counts("rope.dimension_sections", sections);
+  }
+
+  void write_ramp() {
+    for (const auto& [field, usual] : {std::pair("beta_fast", 32.0), {"beta_slow", 1.0}}) {
+      const double beta = given_or(field, usual);
+      if (beta == usual) continue;
+      if (support_.yarn != Rope::Yarn::mistral && support_.yarn != Rope::Yarn::deepseek)
+        throw config_.refusal(field, own(field), fmt::format("{}", usual));
+      header_.set_real(fmt::format("rope.scaling.yarn_{}", field), beta);
+      if (support_.yarn == Rope::Yarn::mistral) continue;
+      header_.model.notes.add(
+          "engine_needs_flag",
+          fmt::format("llama.cpp ignores this model's {} unless it is run with --yarn-beta-{} {}.",
+                      field, std::string_view(field).substr(5), beta));
+    }
+    if (own("truncate").flag() != false) return;
+    if (support_.yarn != Rope::Yarn::openai)
+      throw config_.refusal("truncate", own("truncate"), "true");
+    header_.kept.set_flag("truncate", false);
+    header_.model.notes.add(
+        "rope_differs",
+        "llama.cpp rounds the ends of YaRN's ramp, as it does for every GGUF of "
+        "this model, so its results differ a little from transformers'.");
   }
 
   void write_yarn() {
-    for (const auto& [field, usual] : {std::pair("beta_fast", 32.0), {"beta_slow", 1.0}}) {
-      if (given_or(field, usual) != usual)
-        throw config_.refusal(field, scaling_[field], fmt::format("{}", usual));
-    }
-    if (scaling_["truncate"].flag() == false)
-      throw config_.refusal("truncate", scaling_["truncate"], "true");
-    set(kOriginalKey, DType::U32, original_context());
-
+    write_ramp();
+    header_.set_count(kOriginalKey, original_context());
     const double factor = needed("factor");
-    const double strength = scaling_["mscale"].number().value_or(0);
-    const double overall = scaling_["mscale_all_dim"].number().value_or(0);
-    const double implied = strength > 0 && overall > 0
-                               ? yarn_magnitude(factor, strength) / yarn_magnitude(factor, overall)
-                               : yarn_magnitude(factor);
-    // llama.cpp multiplies this with the usual magnitude.
-    const double ratio = given_or("attention_factor", implied) / yarn_magnitude(factor);
-    if (ratio != 1) set("rope.scaling.attn_factor", DType::F32, ratio);
+    const double strength = own("mscale").number().value_or(0);
+    const double overall = own("mscale_all_dim").number().value_or(0);
+    const double wanted = given_or(
+        "attention_factor", strength > 0 && overall > 0
+                                ? yarn_magnitude(factor, strength) / yarn_magnitude(factor, overall)
+                                : yarn_magnitude(factor));
+    if (support_.yarn == Rope::Yarn::deepseek) {
+      // llama.cpp would scale all of each head by a magnitude that is for the part that turns.
+      if (wanted != 1 || overall <= 0)
+        throw config_.refusal("mscale", own("mscale"), "mscale_all_dim");
+      header_.set_real(kLogMultiplierKey, 0.1 * overall);
+      return;
+    }
+    const bool divides = support_.yarn == Rope::Yarn::mistral && overall > 0;
+    if (divides) header_.set_real(kLogMultiplierKey, overall);
+    // llama.cpp multiplies this with the magnitude that it works out.
+    const double ratio =
+        wanted / (yarn_magnitude(factor) / (divides ? yarn_magnitude(factor, overall) : 1));
+    if (ratio != 1) header_.set_real(kMagnitudeKey, ratio);
   }
 
   void write_llama3(double theta) {
     const Llama3 rope{needed("factor"), needed("low_freq_factor"), needed("high_freq_factor"),
                       static_cast<double>(original_context())};
-    if (rope.high < rope.low)
-      throw config_.refusal("high_freq_factor", scaling_["high_freq_factor"]);
-    model_.tensors.push_back(vector_of(kFrequencies, rope.divisors(theta, dimensions())));
-    model_.metadata.set(gguf::list_entry(
+    if (rope.high < rope.low) throw config_.refusal("high_freq_factor", own("high_freq_factor"));
+    header_.add_vector(kFrequencies, rope.divisors(theta, dimensions()));
+    header_.model.metadata.set(gguf::list_entry(
         kLlama3Key, DType::F64, std::vector{rope.factor, rope.low, rope.high, rope.context}));
   }
 
@@ -175,112 +199,62 @@ class RopeWriter {
     for (const auto& [name, field] :
          {std::pair(kLongFactors, "long_factor"), {kShortFactors, "short_factor"}}) {
       std::vector<float> factors;
-      for (const Json& item : scaling_[field].items()) {
+      for (const Json& item : own(field).items()) {
         factors.push_back(static_cast<float>(config_.positive(item, field)));
       }
       if (factors.size() != dimensions() / 2) {
         throw damaged(config_.name(), fmt::format("{} has {} numbers and not {}", field,
                                                   factors.size(), dimensions() / 2));
       }
-      model_.tensors.push_back(vector_of(name, factors));
+      header_.add_vector(name, factors);
     }
     const auto original = static_cast<double>(original_context());
     const double factor = given_or(
         "factor", static_cast<double>(config_.count("max_position_embeddings")) / original);
     const double implied = factor <= 1 ? 1 : std::sqrt(1 + (std::log(factor) / std::log(original)));
-    set("rope.scaling.attn_factor", DType::F32, given_or("attention_factor", implied));
+    header_.set_real(kMagnitudeKey, given_or("attention_factor", implied));
   }
 
+  // The first pairs turn as those of a whole head would, and the rest stand still.
+  void write_proportional(bool is_asked_for) {
+    std::vector<float> divisors(is_asked_for ? dimensions() / 2 : head() / 2,
+                                static_cast<float>(is_asked_for ? given_or("factor", 1) : 1));
+    divisors.resize(head() / 2, kStill);
+    header_.add_vector(kFrequencies, divisors);
+  }
+
+  void pass_over_the_rest() const {
+    for (const auto& [field, value] : scaling_.members()) {
+      if (value && !asked_.contains(field) &&
+          !has_word("type rope_type mrope_interleaved max_position_embeddings", field))
+        config_.pass_over(fmt::format("rope_parameters.{}", field));
+    }
+  }
+
+  const Rope& support_;
   const Config& config_;
-  Checkpoint& model_;
-  Json parameters_;
-  Json local_;
+  Header& header_;
   Json scaling_;
+  Json shared_;  // Of the layers that see everything, if the kinds differ.
+  Json local_;
+  std::set<std::string, std::less<>> asked_;
 };
 
-// Empty if there is no such tensor.
-std::vector<float> read_vector(const Checkpoint& model, std::string_view name) {
-  const auto tensor = std::ranges::find(model.tensors, name, &Tensor::name);
-  if (tensor == model.tensors.end()) return {};
-  if (tensor->dtype != DType::F32 || tensor->data->size() > kMostDimensions * sizeof(float)) {
-    throw damaged(model.path, fmt::format("its {} is not a short vector of F32", name));
-  }
-  std::vector<float> values(tensor->data->size() / sizeof(float));
-  tensor->data->read(0, std::as_writable_bytes(std::span(values)));
-  return values;
-}
-
-void restore_llama3(const Checkpoint& model, const std::vector<float>& divisors, double theta,
-                    Fields& scaling) {
-  std::vector<Llama3> guesses;
-  if (const TypedValue* kept = gguf::find_typed(model.metadata, kLlama3Key)) {
-    const auto* numbers = std::get_if<std::vector<double>>(&kept->items);
-    if (numbers != nullptr && numbers->size() == 4) {
-      guesses.push_back({(*numbers)[0], (*numbers)[1], (*numbers)[2], (*numbers)[3]});
-    }
-  }
-  guesses.push_back({divisors.back(), 1, 4, 8192});  // Llama 3.1 to 3.3.
-  const auto close = [](float a, float b) { return std::fabs(a - b) <= 1e-4F * a; };
-  for (const Llama3& guess : guesses) {
-    if (!std::ranges::equal(guess.divisors(theta, 2 * divisors.size()), divisors, close)) continue;
-    scaling.set_text("rope_type", "llama3");
-    scaling.set_real("factor", guess.factor, false);
-    scaling.set_real("low_freq_factor", guess.low, false);
-    scaling.set_real("high_freq_factor", guess.high, false);
-    scaling.set(kOriginalField, fmt::format("{:.0f}", guess.context));
-    return;
-  }
-  throw unsupported(model.path, "has rope frequencies that no config.json is known to give",
-                    "convert it to one .safetensors file, which keeps GGUF's names.");
-}
-
-std::string list_text(const std::vector<float>& values) {
-  return gguf::list_entry({}, DType::F32, std::vector<double>(values.begin(), values.end())).text;
-}
-
 }  // namespace
+}  // namespace rotary
 
-void write_rope(const Config& config, Checkpoint& model) {
-  if (!config.architecture().ropes.empty()) RopeWriter(config, model).write();
-}
-
-void restore_rope(const Checkpoint& model, const Architecture& architecture, Fields& config) {
-  if (architecture.ropes.empty()) return;
-  const Metadata& metadata = model.metadata;
-  const double theta = own_number(metadata, "rope.freq_base").value_or(kUsualTheta);
-  config.set_real("rope_theta", theta);
-  if (const auto local = own_number(metadata, "rope.freq_base_swa"))
-    config.set_real("rope_local_base_freq", *local);
-  const auto original = own_count(metadata, kOriginalKey);
-  const auto magnitude = own_number(metadata, "rope.scaling.attn_factor");
-  if (original && std::ranges::count(architecture.ropes, "longrope") > 0) {
-    config.set(kOriginalField, std::to_string(*original));
-  }
-
-  Fields scaling;
-  const std::string* kind = metadata.find(own_key(metadata, "rope.scaling.type"));
-  const double factor = own_number(metadata, "rope.scaling.factor")
-                            .value_or(own_number(metadata, "rope.scale_linear").value_or(0));
-  if (const std::vector<float> divisors = read_vector(model, kFrequencies); !divisors.empty()) {
-    restore_llama3(model, divisors, theta, scaling);
-  } else if (const std::vector<float> longer = read_vector(model, kLongFactors); !longer.empty()) {
-    scaling.set_text("rope_type", "longrope");
-    scaling.set("long_factor", list_text(longer));
-    scaling.set("short_factor", list_text(read_vector(model, kShortFactors)));
-    scaling.set_real("attention_factor", magnitude.value_or(1));
-  } else if (factor != 0 && (kind == nullptr || *kind != "none")) {
-    scaling.set_text("rope_type", kind != nullptr ? *kind : "linear");
-    scaling.set_real("factor", factor);
-    if (kind != nullptr && *kind == "yarn") {
-      if (original) scaling.set(kOriginalField, std::to_string(*original));
-      if (magnitude) scaling.set_real("attention_factor", *magnitude * yarn_magnitude(factor));
-    }
-  }
-  if (!scaling.empty()) config.set("rope_scaling", scaling.to_json());
+Setting rope(const Rope& support) {
+  return {[support](const Config& config, Header& header) {
+            rotary::Writer(support, config, header).write();
+          },
+          [support](const Stored& stored, Fields& fields) {
+            rotary::restore(support, stored, fields);
+          }};
 }
 
 bool is_rope_tensor(std::string_view name) {
-  return name == kFrequencies || name == kLongFactors || name == kShortFactors;
+  return name == rotary::kFrequencies || name == rotary::kLongFactors ||
+         name == rotary::kShortFactors;
 }
 
 }  // namespace anyweights::llm

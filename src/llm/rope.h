@@ -1,17 +1,31 @@
 // Rotary positions, which config.json has in three forms, and GGUF partly as tensors.
 #pragma once
 
+#include <cstdint>
 #include <string_view>
 
-#include "anyweights/checkpoint.h"
-#include "llm/config.h"
+#include "llm/settings.h"
 
 namespace anyweights::llm {
 
-/// Adds the keys and tensors to `model`, or throws if llama.cpp has no such rope.
-void write_rope(const Config& config, Checkpoint& model);
+/// What llama.cpp can do for an architecture.
+struct Rope {
+  /// Of the layers that slide a window, which are never scaled.
+  enum class Local : std::uint8_t { like_others, own_base, same_base };
+  /// Whose variant of YaRN it is.
+  enum class Yarn : std::uint8_t { usual, deepseek, mistral, openai };
 
-void restore_rope(const Checkpoint& model, const Architecture& architecture, Fields& config);
+  std::string_view kinds = "default linear yarn";
+  bool may_be_partial = false;
+  /// Whether time, height and width each turn some of the pairs.
+  bool has_sections = false;
+  Local local = Local::like_others;
+  Yarn yarn = Yarn::usual;
+  /// The size of what turns, if it is not `head_dim`.
+  std::uint64_t (*head)(const Config&) = nullptr;
+};
+
+Setting rope(const Rope& support = {});
 
 /// Whether a GGUF tensor is one of those that stand for settings.
 bool is_rope_tensor(std::string_view name);

@@ -1,25 +1,99 @@
-// The fields of config.json as GGUF metadata, and back.
+// A setting takes fields of config.json to keys of GGUF, and back. Keys lack the name of the
+// architecture.
 #pragma once
 
+#include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "anyweights/checkpoint.h"
 #include "llm/config.h"
+#include "llm/fields.h"
 
 namespace anyweights::llm {
 
-/// A model with the metadata that `config` implies, and with only such tensors as stand for
-/// settings. Throws if llama.cpp would not compute what transformers does.
-Checkpoint settings_of(const Config& config);
+using Counts = std::vector<std::uint64_t>;
+using Flags = std::vector<bool>;
 
-/// Null if the table does not have the architecture of a GGUF.
-const Architecture* find_architecture(const Metadata& metadata);
+/// The settings of a GGUF that is being made.
+struct Header {
+  std::string prefix;
+  /// Of tensors, it has only those that stand for settings.
+  Checkpoint model{};
+  /// The fields that the way back needs, and that llama.cpp has no key for.
+  Fields kept{};
 
-/// The fields of config.json for a GGUF of that architecture.
-Fields restore_config(const Checkpoint& model, const Architecture& architecture);
+  void set_count(std::string_view key, std::uint64_t value);
+  void set_real(std::string_view key, double value);
+  void set_flag(std::string_view key, bool value);
+  void set_text(std::string_view key, std::string_view text);
+  void set_counts(std::string_view key, const Counts& values);
+  void set_flags(std::string_view key, const Flags& values);
+  /// One number if all layers agree.
+  void set_by_layer(std::string_view key, const Counts& values);
+  void add_vector(std::string_view name, const std::vector<float>& values);
+};
 
-/// Throws unless `restored` leads back to the settings of `model`. Notes the keys that it lacks.
-void check_restored(const Config& restored, Checkpoint& model);
+/// The settings of a GGUF that is being read, which must outlive this.
+class Stored {
+ public:
+  explicit Stored(const Checkpoint& model);
+
+  const Checkpoint& model() const { return model_; }
+  std::string whole_key(std::string_view key) const { return prefix_ + std::string(key); }
+
+  /// These throw if there is such a key, and it holds something else.
+  std::optional<std::uint64_t> count(std::string_view key) const;
+  std::optional<double> number(std::string_view key) const;
+  std::string_view text(std::string_view key) const;
+  /// Of a list, or else of one number. None if there is no such key.
+  Counts counts(std::string_view key) const;
+  /// A number for each layer, which is zero if there is no such key.
+  Counts by_layer(std::string_view key) const;
+  std::uint64_t layers() const;
+
+  bool has_tensor(std::string_view name) const { return tensor(name) != nullptr; }
+  const Tensor* tensor(std::string_view name) const;
+  /// Zero if there is no such tensor.
+  std::uint64_t rows(std::string_view name) const;
+  /// What `Header::kept` had.
+  Json kept(std::string_view field) const { return kept_[field]; }
+
+ private:
+  const Checkpoint& model_;
+  std::string prefix_;
+  Json kept_;
+};
+
+struct Setting {
+  /// Throws if llama.cpp would not compute what transformers does. Either of the two may be absent.
+  std::function<void(const Config&, Header&)> write;
+  std::function<void(const Stored&, Fields&)> restore{};
+};
+
+using Settings = std::vector<Setting>;
+
+Settings operator+(Settings first, const Settings& second);
+
+// Each of these is one key for one field.
+Setting count(std::string_view key, std::string_view field);
+Setting count_or_zero(std::string_view key, std::string_view field);
+Setting count_or_null(std::string_view key, std::string_view field);
+/// `usual` is what llama.cpp takes if the key is absent.
+Setting real(std::string_view key, std::string_view field, std::optional<double> usual = {});
+Setting real_or_null(std::string_view key, std::string_view field);
+Setting flag(std::string_view key, std::string_view field);
+
+Setting fixed_count(std::string_view key, std::uint64_t value);
+Setting fixed_flag(std::string_view key, bool value);
+
+/// Fields that only the way back needs, as a list of words.
+Setting kept(std::string_view fields);
+
+/// A field that says whether some layer has a tensor whose name ends so.
+Setting shown_by(std::string_view field, std::string_view ending);
 
 }  // namespace anyweights::llm

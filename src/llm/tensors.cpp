@@ -5,171 +5,198 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <set>
 
 #include "core/errors.h"
 #include "core/limits.h"
+#include "core/names.h"
 #include "core/text.h"
 #include "io/pump.h"
-#include "llm/keys.h"
-#include "llm/layouts.h"
 #include "llm/rope.h"
+#include "views/blocks.h"
 
 namespace anyweights::llm {
 namespace {
 
-template <std::size_t size>
-using Words = std::array<std::string_view, size>;
+using Names = std::set<std::string, std::less<>>;
 
-// What the classes that wrap a model put before its names.
-constexpr Words<4> kPrefixes = {"language_model.", "model.", "transformer.", "bert."};
-// Weights of parts that llama.cpp does not run.
-constexpr Words<4> kUnusedParts = {"vision_tower.", "multi_modal_projector.", "pooler.", "cls."};
 // Constants that old versions of transformers saved.
-constexpr Words<5> kBuffers = {".inv_freq", ".attn.bias", ".attn.masked_bias", ".position_ids",
-                               ".token_type_ids"};
-
-std::string plain_name(std::string_view name) {
-  for (std::size_t before = 0; before != name.size();) {
-    before = name.size();
-    for (const std::string_view prefix : kPrefixes) {
-      if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
-    }
-  }
-  const std::string stem(name.substr(0, name.rfind('.')));
-  if (name.ends_with("LayerNorm.gamma")) return stem + ".weight";
-  return name.ends_with("LayerNorm.beta") ? stem + ".bias" : std::string(name);
-}
+constexpr auto kBuffers = std::to_array<std::string_view>(
+    {".inv_freq", ".attn.bias", ".attn.masked_bias", ".position_ids", ".token_type_ids"});
 
 bool same_values(const Tensor& a, const Tensor& b) {
   return a.dtype == b.dtype && a.shape == b.shape && same_bytes(*a.data, *b.data);
 }
 
-// One weight or bias that the table asks for.
-struct Slot {
-  const TensorRule& rule;
-  std::uint64_t layer;
-  bool is_bias;
-
-  std::string gguf() const { return fmt::format(fmt::runtime(rule.gguf), layer) + suffix(); }
-  template <class Expert = int>
-  std::string hub(Expert expert = 0) const {
-    return fmt::format(fmt::runtime(rule.hub), layer, expert) + suffix();
+void require_real(const Tensor& tensor) {
+  if (const Error* absence = tensor.data->absence()) throw about_tensor(tensor.name, *absence);
+  if (!is_real(tensor.dtype) || tensor.quantization) {
+    throw unsupported("tensor " + quote(tensor.name),
+                      fmt::format("is {}, and not floating", info(tensor.dtype).name),
+                      "convert the model that it was quantized from.");
   }
-  const char* suffix() const { return is_bias ? ".bias" : ".weight"; }
-};
+}
 
-// Those of the whole model, and then layer by layer.
-std::vector<Slot> slots_of(const Config& config) {
-  std::vector<Slot> slots;
-  const auto add = [&](bool layered, std::uint64_t layer) {
-    for (const TensorRule& rule : config.architecture().tensors) {
-      if (rule.gguf.starts_with("blk.") != layered) continue;
-      slots.push_back({rule, layer, false});
-      if (rule.bias == kAlways || (!rule.bias.empty() && config.is_on(rule.bias))) {
-        slots.push_back({rule, layer, true});
-      }
-    }
-  };
-  add(false, 0);
-  const std::uint64_t layers = std::min(config.count("num_hidden_layers"), kMostLayers);
-  for (std::uint64_t layer = 0; layer < layers; ++layer) add(true, layer);
-  return slots;
+std::optional<Error> misfit_of(const Tensor& tensor, const Rule& rule, const Config& config) {
+  Shape shape = rule.shape;
+  if (!shape.empty() && shape[0] == kAnyRows) shape[0] = tensor.shape.empty() ? 0 : tensor.shape[0];
+  if (tensor.shape == shape) return std::nullopt;
+  return damaged(config.name(),
+                 fmt::format("its sizes make tensor {} {}, but that is {}", quote(tensor.name),
+                             shape_text(shape), shape_text(tensor.shape)),
+                 "the settings and the weights may be of different models.");
+}
+
+// The rules that are neither optional nor met by another, each for another tensor of GGUF.
+std::vector<const Rule*> unmet(const Plan& plan, Names met) {
+  std::vector<const Rule*> rules;
+  for (const Rule& rule : plan.rules) {
+    if (rule.is_optional || met.contains(rule.parts.front().gguf)) continue;
+    rules.push_back(&rule);
+    for (const Rule::Part& part : rule.parts) met.insert(part.gguf);
+  }
+  return rules;
 }
 
 class ToGguf {
  public:
-  ToGguf(std::span<const Tensor> tensors, const Config& config) : config_(config) {
+  ToGguf(std::span<const Tensor> tensors, const Plan& plan, const Config& config)
+      : plan_(plan), config_(config) {
     for (const Tensor& tensor : tensors) {
-      const std::string name = plain_name(tensor.name);
+      std::string name = plain(tensor.name);
       if (std::ranges::any_of(kBuffers, [&](auto end) { return name.ends_with(end); })) continue;
-      if (std::ranges::any_of(kUnusedParts, [&](auto part) { return name.starts_with(part); })) {
-        result_.left_out.push_back(tensor.name);
-      } else if (!waiting_.try_emplace(name, tensor).second) {
-        result_.unmapped.push_back(tensor);
+      for (const auto& [found, as] : plan.spellings) {
+        if (const std::size_t at = name.find(found); at != std::string::npos)
+          name.replace(at, found.size(), as);
       }
+      if (!waiting_.try_emplace(std::move(name), &tensor).second)
+        result_.unmapped.push_back(tensor);
     }
   }
 
   Translation translate() {
-    const bool tied = config_.is_on("tie_word_embeddings");
-    if (tied) tie_head();
-    for (const Slot& slot : slots_of(config_)) {
-      std::optional<Tensor> tensor =
-          slot.rule.change == Change::stack ? take_experts(slot) : take(slot.hub());
-      // Experts that come stacked have the router under the same name in every architecture.
-      if (!tensor && slot.rule.gguf.ends_with("ffn_gate_inp")) {
-        tensor = take(fmt::format("layers.{}.mlp.gate.weight", slot.layer));
-      }
-      if (!tensor) {
-        if (!tied || slot.gguf() != kOutput) result_.missing.push_back(slot.hub('*'));
-        continue;
-      }
-      result_.origins.push_back(tensor->name);
-      result_.tensors.push_back(
-          rearranged(*tensor, slot.rule, slot.is_bias, config_, Direction::to_gguf));
-      result_.tensors.back().name = slot.gguf();
-      if (tensor->dtype == DType::NVFP4) add_second_scale(slot);
+    for (const auto& [name, to] : plan_.ties) tie(plain(name), plain(to));
+    for (const Rule& rule : plan_.rules) {
+      if (!made_.contains(rule.parts.front().gguf)) follow(rule);
     }
-    for (const auto& entry : waiting_) result_.unmapped.push_back(entry.second);
+    for (const Rule* rule : unmet(plan_, made_)) result_.missing.push_back(plain(rule->hub));
+    std::vector<std::string> unused;
+    std::ranges::transform(plan_.unused, std::back_inserter(unused),
+                           [this](const std::string& start) { return plain(start); });
+    for (const auto& entry : waiting_) {
+      const Waiting& waiting = entry.second;
+      if (waiting.is_used) continue;
+      if (waiting.misfit) throw Error(*waiting.misfit);
+      if (std::ranges::any_of(unused,
+                              [&](const auto& start) { return entry.first.starts_with(start); })) {
+        result_.left_out.push_back(waiting.tensor->name);
+      } else {
+        result_.unmapped.push_back(*waiting.tensor);
+      }
+    }
     return std::move(result_);
   }
 
  private:
-  std::optional<Tensor> take(const std::string& name) {
-    auto node = waiting_.extract(name);
-    return node ? std::optional(std::move(node.mapped())) : std::nullopt;
+  struct Waiting {
+    explicit Waiting(const Tensor* given) : tensor(given) {}
+
+    const Tensor* tensor;
+    bool is_used = false;
+    std::shared_ptr<Error> misfit;  // It is thrown unless a later rule fits.
+  };
+
+  std::string plain(std::string_view name) const {
+    return std::string(plain_name(name, config_.architecture().prefix));
   }
 
-  void add_second_scale(const Slot& slot) {
+  Waiting* find(const std::string& hub) {
+    const auto found = waiting_.find(plain(hub));
+    return found == waiting_.end() ? nullptr : &found->second;
+  }
+
+  // As in transformers, a copy that is stored and differs is used whatever the config says.
+  void tie(const std::string& name, const std::string& to) {
+    const auto copy = waiting_.find(name);
+    if (copy == waiting_.end()) return;
+    const auto [original, was_absent] = waiting_.try_emplace(to, copy->second);
+    if (was_absent || same_values(*original->second.tensor, *copy->second.tensor))
+      waiting_.erase(copy);
+  }
+
+  void follow(const Rule& rule) {
+    if (rule.hub.empty()) {
+      add(rule, zeros(rule.shape, DType::F16));
+      return;
+    }
+    std::vector<Waiting*> sources;
+    std::vector<Tensor> tensors;
+    while (Waiting* source = find(rule.hub_at(sources.size()))) {
+      sources.push_back(source);
+      require_real(tensors.emplace_back(*source->tensor));
+      if (!rule.is_stack()) break;
+    }
+    if (sources.empty()) return;
+    Tensor tensor = rule.is_stack() ? stacked(tensors) : tensors.front();
+    if (const std::size_t index = tensor.name.rfind(".0.");
+        rule.is_stack() && index != std::string::npos)
+      tensor.name.replace(index, 3, ".*.");
+    if (const auto misfit = misfit_of(tensor, rule, config_)) {
+      if (!sources[0]->misfit) sources[0]->misfit = std::make_shared<Error>(*misfit);
+      return;
+    }
+    for (Waiting* source : sources) source->is_used = true;
+    add(rule, tensor);
+    if (tensor.dtype == DType::NVFP4) add_second_scale(rule);
+  }
+
+  void add(const Rule& rule, const Tensor& source) {
+    const Tensor whole = apply_all(rule.changes, source);
+    const bool is_split = rule.parts.size() > 1;
+    const std::vector<Tensor> parts =
+        is_split ? split(whole, rule.axis, rule.lengths()) : std::vector{whole};
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      const std::string& name = rule.parts[i].gguf;
+      result_.tensors.push_back(apply_all(rule.parts[i].changes, parts[i]));
+      result_.tensors.back().name = name;
+      const bool is_one_of_several = is_split || rule.is_one_way;
+      result_.origins.push_back(rule.hub.empty()    ? name
+                                : is_one_of_several ? fmt::format("{}[{}]", source.name, name)
+                                                    : source.name);
+      made_.insert(name);
+    }
+  }
+
+  void add_second_scale(const Rule& rule) {
     const auto beside = [](const std::string& name) {
       return name.substr(0, name.rfind('.')) + ".scale";
     };
-    std::optional<Tensor> scale = take(beside(slot.hub()));
-    if (!scale) return;
-    result_.origins.push_back(std::exchange(scale->name, beside(slot.gguf())));
-    result_.tensors.push_back(std::move(*scale));
+    Waiting* scale = find(beside(rule.hub));
+    if (scale == nullptr) return;
+    scale->is_used = true;
+    result_.origins.push_back(scale->tensor->name);
+    result_.tensors.push_back(*scale->tensor);
+    result_.tensors.back().name = beside(rule.parts.front().gguf);
   }
 
-  // As in transformers, a head that is stored and differs is used whatever the config says.
-  void tie_head() {
-    const auto& rules = config_.architecture().tensors;
-    const std::string name =
-        Slot{*std::ranges::find(rules, "token_embd", &TensorRule::gguf), 0, false}.hub();
-    const auto head = waiting_.find("lm_head.weight");
-    if (head == waiting_.end()) return;
-    const auto [embedding, was_absent] = waiting_.try_emplace(name, head->second);
-    if (was_absent || same_values(embedding->second, head->second)) waiting_.erase(head);
-  }
-
-  std::optional<Tensor> take_experts(const Slot& slot) {
-    std::vector<Tensor> experts;
-    while (auto expert = take(slot.hub(experts.size()))) experts.push_back(std::move(*expert));
-    if (experts.empty()) return take_stack(slot);
-    Tensor stack = stacked(experts);
-    stack.name.replace(stack.name.rfind(".0."), 3, ".*.");
-    return stack;
-  }
-
-  // The gate is the first half of each expert's rows, and is asked for first.
-  std::optional<Tensor> take_stack(const Slot& slot) {
-    const std::string experts = fmt::format("layers.{}.mlp.experts.", slot.layer);
-    if (slot.rule.gguf.ends_with("down_exps")) return take(experts + "down_proj");
-    const auto found = waiting_.find(experts + "gate_up_proj");
-    if (found == waiting_.end()) return std::nullopt;
-    const Tensor both = found->second;
-    if (both.shape.size() != 3 || both.shape[1] % 2 != 0) return std::nullopt;
-    const bool is_up = slot.rule.gguf.ends_with("up_exps");
-    if (is_up) waiting_.erase(found);
-    const std::uint64_t rows = both.shape[1] / 2;
-    Tensor half = slice(both, std::array{Range{0, both.shape[0]}, Range{is_up ? rows : 0, rows}});
-    half.name += is_up ? "[up]" : "[gate]";
-    return half;
-  }
-
+  const Plan& plan_;
   const Config& config_;
-  std::map<std::string, Tensor> waiting_;
+  std::map<std::string, Waiting> waiting_;
+  Names made_;
   Translation result_;
 };
+
+Tensor restored(const Rule& rule, std::vector<Tensor> parts, const Config& config) {
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    parts[i] = decoded(std::move(parts[i]));
+    require_real(parts[i]);
+    parts[i] = undo_all(rule.parts[i].changes, parts[i]);
+  }
+  Tensor tensor = parts.size() > 1 ? unsplit(parts, rule.axis, rule.lengths()) : parts.front();
+  tensor = undo_all(rule.changes, std::move(tensor));
+  if (const auto misfit = misfit_of(tensor, rule, config)) throw Error(*misfit);
+  return tensor;
+}
 
 }  // namespace
 
@@ -193,48 +220,86 @@ void Translation::require_whole(const std::string& model, const Architecture& ar
   }
 }
 
-std::vector<Place> places_of(const Config& config) {
-  std::vector<Place> places;
-  for (const Slot& slot : slots_of(config)) {
-    if (slot.is_bias) continue;
-    Shape shape = expected_shape(slot.rule, config, config.count("vocab_size"));
-    if (slot.rule.change == Change::transpose) std::ranges::reverse(shape);
-    const std::uint64_t experts = slot.rule.change == Change::stack ? shape[0] : 1;
-    if (slot.rule.change == Change::stack) shape.erase(shape.begin());
-    check_tensor_limit(config.name(), places.size() + experts, {});
-    const std::string prefix(slot.gguf() == kOutput ? "" : config.architecture().prefix);
-    for (std::uint64_t i = 0; i < experts; ++i)
-      places.push_back({prefix + slot.hub(i), slot.gguf(), slot.rule.change, shape});
+void Translation::note_left_out(Notes& notes) const {
+  if (left_out.empty()) return;
+  notes.add_loss("tensors_left_out",
+                 fmt::format("left out {} that llama.cpp does not use: {}.",
+                             counted(left_out.size(), "tensor"), quote_some(left_out)));
+}
+
+Plan plan_of(const Config& config) {
+  Plan plan;
+  const Rules rules(plan);
+  config.architecture().rules(config, rules);
+  // A config that was restored, or cut down to the text model, does not say what held it.
+  for (const Multimodal& whole : families().multimodals) {
+    if (!has_word(whole.text_types, config.architecture().model_type)) continue;
+    for (const std::string_view parts : {whole.vision_parts, whole.audio_parts}) {
+      for (const std::string_view start : words_of(parts)) rules.leave_out(start);
+    }
   }
-  return places;
+  return plan;
 }
 
-Translation to_gguf_tensors(std::span<const Tensor> tensors, const Config& config) {
-  return ToGguf(tensors, config).translate();
+std::string_view plain_name(std::string_view name, std::string_view own_prefix) {
+  const std::array<std::string_view, 4> prefixes = {"model.", "language_model.", "text_model.",
+                                                    own_prefix};
+  for (std::size_t before = 0; before != name.size();) {
+    before = name.size();
+    for (const std::string_view prefix : prefixes) {
+      if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
+    }
+  }
+  return name;
 }
 
-Translation to_hub_tensors(std::span<const Tensor> tensors, const Config& config) {
+std::vector<const Rule*> first_forms(const Plan& plan) {
+  std::vector<const Rule*> rules;
+  Names made;
+  for (const Rule& rule : plan.rules) {
+    if (rule.is_one_way || made.contains(rule.parts.front().gguf)) continue;
+    rules.push_back(&rule);
+    for (const Rule::Part& part : rule.parts) made.insert(part.gguf);
+  }
+  return rules;
+}
+
+Translation to_gguf_tensors(std::span<const Tensor> tensors, const Plan& plan,
+                            const Config& config) {
+  return ToGguf(tensors, plan, config).translate();
+}
+
+Translation to_hub_tensors(std::span<const Tensor> tensors, const Plan& plan,
+                           const Config& config) {
   std::map<std::string, const Tensor*> waiting;
   for (const Tensor& tensor : tensors) {
     if (!is_rope_tensor(tensor.name)) waiting[tensor.name] = &tensor;
   }
   Translation result;
-  for (const Slot& slot : slots_of(config)) {
-    const std::string origin = slot.gguf();
-    const auto node = waiting.extract(origin);
-    if (!node) {
-      if (origin != kOutput) result.missing.push_back(origin);
+  Names taken;
+  for (const Rule& rule : plan.rules) {
+    const auto is_there = [&](const Rule::Part& part) { return waiting.contains(part.gguf); };
+    if (!std::ranges::all_of(rule.parts, is_there)) continue;
+    std::vector<Tensor> parts;
+    for (const Rule::Part& part : rule.parts) {
+      parts.push_back(*waiting.extract(part.gguf).mapped());
+      taken.insert(part.gguf);
+    }
+    if (rule.is_one_way) {
+      if (rule.is_optional) result.left_out.push_back(parts.front().name);
       continue;
     }
-    const Tensor tensor =
-        rearranged(*node.mapped(), slot.rule, slot.is_bias, config, Direction::to_hub);
-    const std::string prefix(origin == kOutput ? "" : config.architecture().prefix);
-    const bool is_stack = slot.rule.change == Change::stack;
-    for (std::uint64_t i = 0; i < (is_stack ? tensor.shape[0] : 1); ++i) {
-      result.tensors.push_back(is_stack ? unstacked(tensor, i) : tensor);
-      result.tensors.back().name = prefix + slot.hub(i);
-      result.origins.push_back(origin);
+    const Tensor tensor = restored(rule, std::move(parts), config);
+    const std::uint64_t count = rule.is_stack() ? tensor.shape[0] : 1;
+    check_tensor_limit(config.name(), result.tensors.size() + count, {});
+    for (std::uint64_t i = 0; i < count; ++i) {
+      result.tensors.push_back(rule.is_stack() ? unstacked(tensor, i) : tensor);
+      result.tensors.back().name = rule.hub_at(i);
+      result.origins.push_back(rule.parts.front().gguf);
     }
+  }
+  for (const Rule* rule : unmet(plan, taken)) {
+    if (!rule->is_one_way) result.missing.push_back(rule->parts.front().gguf);
   }
   for (const auto& entry : waiting) result.unmapped.push_back(*entry.second);
   return result;

@@ -45,7 +45,7 @@ void require_makeable(DType dtype, std::string_view name) {
 }
 
 void check_gguf_options(const ConvertOptions& options, bool writes_gguf) {
-  const auto& [quantize, pure, tensor_types, imatrix, pre_tokenizer] = options.gguf;
+  const auto& [quantize, pure, tensor_types, imatrix, pre_tokenizer, mmproj] = options.gguf;
   if (!writes_gguf) {
     const bool has_blocks = std::ranges::any_of(tensor_types, is_block_type, &TensorType::dtype);
     if (quantize.empty() && !pure && !has_blocks && imatrix.empty() && pre_tokenizer.empty())
@@ -80,6 +80,15 @@ void check_gguf_options(const ConvertOptions& options, bool writes_gguf) {
   }
 }
 
+ConvertOptions options_for_tower(ConvertOptions options) {
+  if (!options.gguf.quantize.empty() && is_gguf_float(find_mix(options.gguf.quantize).main))
+    options.dtype = find_mix(options.gguf.quantize).main;
+  options.gguf = {};
+  options.save.format = "gguf";
+  options.save.max_shard_size = 0;
+  return options;
+}
+
 TypePlan::TypePlan(const Checkpoint& model, const ConvertOptions& options, bool is_fresh)
     : model_(model), mix_(mix_of(model, options)), is_fresh_(is_fresh) {
   if (!options.gguf.imatrix.empty()) importance_.emplace(options.gguf.imatrix, options.open);
@@ -111,7 +120,15 @@ void TypePlan::choose(std::size_t index, DType wanted) {
 void TypePlan::follow_mix(bool pure) {
   const auto types = types_in_mix(model_, *mix_, importance_.has_value());
   for (std::size_t i = 0; i < types.size(); ++i) {
-    if (const auto type = types[i]) choose(i, pure ? mix_->main : *type);
+    const auto type = types[i];
+    if (!type) continue;
+    choose(i, pure ? mix_->main : *type);
+    // A block type of more bits would only add bytes and error to weights that were trained in
+    // MXFP4.
+    const Tensor& tensor = model_.tensors[i];
+    if (!pure && tensor.dtype == DType::MXFP4 && is_block_type(mix_->main) &&
+        byte_count(steps_[i].dtype, tensor.shape) >= tensor.data->size())
+      steps_[i] = {tensor.dtype};
   }
 }
 
@@ -168,6 +185,8 @@ Checkpoint TypePlan::applied() const {
          return is_block_type(tensor.dtype) && is_block_type(step.dtype) &&
                 step.dtype != tensor.dtype;
        });
+  note("kept_as_mxfp4", "kept {} in MXFP4, which loses nothing and is no larger: {}.",
+       [&](const Tensor&, Step step) { return mix_ != nullptr && step.dtype == DType::MXFP4; });
   note("rounded_from_f64", "rounded {} from F64, which llama.cpp cannot run: {}.",
        [&](const Tensor& tensor, Step) { return is_fresh_ && tensor.dtype == DType::F64; });
   note("importance_missing", "the importance matrix has nothing for {}: {}.",
@@ -181,12 +200,12 @@ Checkpoint TypePlan::applied() const {
 void TypePlan::describe(Checkpoint& result) const {
   constexpr double kQuantizationVersion = 2;
   if (mix_ == nullptr && !is_fresh_) return;
+  const auto matrix = std::ranges::find_if(model_.tensors, [&](const Tensor& tensor) {
+    return may_be_narrowed(tensor, model_.metadata);
+  });
+  const bool is_float = matrix != model_.tensors.end() && is_gguf_float(matrix->dtype);
   const Mix& mix =
-      mix_ != nullptr
-          ? *mix_
-          : find_mix(info(is_gguf_float(model_.at(kEmbedding).dtype) ? model_.at(kEmbedding).dtype
-                                                                     : DType::F32)
-                         .name);
+      mix_ != nullptr ? *mix_ : find_mix(info(is_float ? matrix->dtype : DType::F32).name);
   result.metadata.set(
       gguf::number_entry("general.quantization_version", DType::U32, kQuantizationVersion));
   result.metadata.set(gguf::number_entry("general.file_type", DType::U32, mix.file_type));

@@ -15,6 +15,9 @@ void require_makeable(DType dtype, std::string_view name);
 /// Throws on options that contradict each other, or that only GGUF output can follow.
 void check_gguf_options(const ConvertOptions& options, bool writes_gguf);
 
+/// A tower is small and sensitive, so it takes only a floating type from the options of its model.
+ConvertOptions options_for_tower(ConvertOptions options);
+
 /// The type of each tensor of a GGUF that is about to be written.
 class TypePlan {
  public:

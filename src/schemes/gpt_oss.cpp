@@ -36,6 +36,7 @@ std::optional<Weight> recognize(Layer& layer) {
   weight.dtype = DType::BF16;
   // OpenAI's own files have NAME.blocks, and its own code does not transpose them.
   if (start.ends_with('.')) return weight;
+  weight.untransposed = weight.codes;
   ScaledCodes& codes = weight.codes;
   codes.shape = {experts, inputs, outputs};
   codes.codes = rows_of_nibbles(transposed(main.data, 1, {experts, outputs, inputs / 2}), outputs,

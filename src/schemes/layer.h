@@ -24,6 +24,8 @@ struct Weight {
   std::optional<DType> dtype{};
   /// What its codes are called, if their type does not say: "NF4".
   std::string kind{};
+  /// If the file stores the transpose of each matrix: its codes as they lie.
+  std::optional<ScaledCodes> untransposed{};
 
   // The search fills in these.
   std::string_view scheme{};

@@ -46,6 +46,20 @@ std::optional<double> find_number(const Metadata& metadata, std::string_view key
   return std::visit(first, value->items);
 }
 
+std::vector<double> find_numbers(const Metadata& metadata, std::string_view key) {
+  const auto all = []<class T>(const std::vector<T>& items) -> std::vector<double> {
+    if constexpr (std::is_arithmetic_v<T>) return {items.begin(), items.end()};
+    return {};
+  };
+  const TypedValue* value = find_typed(metadata, key);
+  return value != nullptr ? std::visit(all, value->items) : std::vector<double>();
+}
+
+const std::vector<std::string>* find_texts(const Metadata& metadata, std::string_view key) {
+  const TypedValue* value = find_typed(metadata, key);
+  return value != nullptr ? std::get_if<std::vector<std::string>>(&value->items) : nullptr;
+}
+
 std::optional<std::uint64_t> find_count(const Metadata& metadata, std::string_view key) {
   const double value = find_number(metadata, key).value_or(-1);
   if (!(value >= 0 && value < 0x1p32) || value != std::floor(value)) return std::nullopt;

@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "io/file_system.h"
 #include "llm/adapter.h"
+#include "llm/architectures.h"
 #include "llm/folder_reader.h"
 #include "llm/llm.h"
 #include "model/folder.h"
@@ -86,8 +87,7 @@ Checkpoint as_gguf_adapter(Checkpoint model, const ConvertOptions& options) {
   std::vector<llm::LowRank> products;
   for (const Change& change : found.changes) {
     const std::string& weight = base[change.tensor].name;
-    const bool needs_both =
-        change.keeps_ties && is_token_embedding(weight) && config.is_on("tie_word_embeddings");
+    const bool needs_both = change.keeps_ties && is_token_embedding(weight) && config.is_tied();
     if (!change.factors || needs_both) throw more_than_factors(adapter, change.key);
     products.push_back({weight, change.factors->left, change.factors->right, change.scale});
   }

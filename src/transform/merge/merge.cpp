@@ -38,7 +38,7 @@ void bring_into_line(std::vector<Checkpoint>& models, const Selection& selection
     model.require_weights();
     model = schemes::decode(with_true_shapes(std::move(model)));
     if (!are_all_gguf && llm::is_llama_cpp_model(model))
-      model = llm::from_gguf(std::move(model), {});
+      model = llm::from_gguf({std::move(model)}, {});
     model = select(std::move(model), selection);
     of_optimizer += std::erase_if(
         model.tensors, [](const Tensor& tensor) { return is_optimizer_state(tensor.name); });

@@ -1,18 +1,24 @@
 """The real llama.cpp, which scripts/install-llama-cpp puts in place."""
 
+import contextlib
 import ctypes
 import functools
 import json
 import os
 import subprocess
+import tempfile
+import time
 from pathlib import Path
 
 import gguf
+import httpx
 import numpy as np
 import pytest
 from support import ROOT
 
 PREFIX = Path(os.environ.get("LLAMA_CPP_PREFIX", ROOT / ".llama.cpp" / "programs"))
+EXACT = ("-ctk", "f32", "-ctv", "f32", "-fa", "off", "-t", 1, "--no-warmup", "-fit", "off")
+PICTURE = "<picture>"
 
 
 def installed(path):
@@ -31,9 +37,8 @@ def llama(program, *arguments, stream="stdout", **options):
 def evaluate(model, text, *flags):
     """The ids of `text`, and the logits after its last token or else its embeddings."""
     out = model.with_suffix(".out")
-    exact = ("-ctk", "f32", "-ctv", "f32", "-fa", "off", "-t", 1, "--no-warmup", "-fit", "off")
     saving = ("--save-logits", "--logits-output-dir", out)
-    llama("debug", "-m", model, "-p", text, *saving, *exact, *flags)
+    llama("debug", "-m", model, "-p", text, *saving, *EXACT, *flags)
     (tokens,) = out.glob("*-tokens.bin")
     values = tokens.with_name(tokens.name.replace("-tokens", ""))
     return np.fromfile(tokens, np.int32).tolist(), np.fromfile(values, np.float32)
@@ -80,3 +85,30 @@ def write_gguf(path, fill, architecture="test", **options):
     writer.write_tensors_to_file()
     writer.close()
     return path
+
+
+@contextlib.contextmanager
+def server(model, *flags):
+    """A function that posts to llama-server, which listens on a socket of its own."""
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
+        socket = f"{folder}/llama.sock"
+        command = [installed("bin/llama-server"), "-m", model, "--host", socket, *EXACT, *flags]
+        environment = os.environ | {"LLAMA_MEDIA_MARKER": PICTURE}
+        process = subprocess.Popen(map(str, command), stdout=log, stderr=log, env=environment)
+        client = httpx.Client(transport=httpx.HTTPTransport(uds=socket), base_url="http://llama")
+
+        def post(path, **fields):
+            while process.poll() is None:
+                with contextlib.suppress(httpx.TransportError):
+                    if (reply := client.post(path, json=fields, timeout=100)).status_code != 503:
+                        assert reply.is_success, reply.text
+                        return reply.json()
+                time.sleep(0.02)
+            log.seek(0)
+            pytest.fail(log.read()[-3000:])
+
+        try:
+            yield post
+        finally:
+            process.kill()
+            process.wait()

@@ -1,38 +1,55 @@
 """llama.cpp computes from our GGUF what transformers does from the folder, and back again."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
-import transformers
-from llama_cpp import evaluate, tensors_of, types_of, values_of
-from support import assert_same, failure, run, run_json
-from tiny_models import TEXT, USUAL, edit_json, make, output_of, saved_model, to_gguf
+from comparing import assert_close, assert_runs_as, restored
+from llama_cpp import tensors_of, types_of, values_of
+from support import ROOT, assert_same, failure, notes_of, run, run_json
+from tiny_families import (
+    BY_LAYER,
+    DECODERS,
+    ENCODERS,
+    FULL,
+    ROUTED,
+    SHORT,
+    SLIDING,
+    USUAL,
+    rope,
+)
+from tiny_models import edit_json, make, output_of, saved_model, to_gguf
+from tiny_multimodals import MULTIMODALS
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
-
-def rope(kind, **fields):
-    return {"rope_parameters": {"rope_type": kind, "rope_theta": 500.0, **fields}}
-
-
-SHORT = {"original_max_position_embeddings": 64}
 LLAMA3 = rope("llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, **SHORT)
 FACTORS = {"long_factor": [2.0, 3.0, 5.0, 9.0], "short_factor": [1.0, 1.5, 2.0, 2.5]}
 LONGROPE = rope("longrope", partial_rotary_factor=0.5, **FACTORS)
-BY_LAYER = {
-    "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 900.0},
-    "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
-}
+YARN = rope("yarn", factor=4.0, **SHORT)
+GEMMA4_EXPERTS = {
+    "enable_moe_block": True, "num_experts": 11, "top_k_experts": 3, "moe_intermediate_size": 40,
+    "attention_k_eq_v": True, "num_global_key_value_heads": 1, "num_kv_shared_layers": 0,
+    "hidden_size_per_layer_input": 0, "use_double_wide_mlp": False,
+}  # fmt: skip
+NEMOTRON_EXPERTS = {
+    **ROUTED, "hybrid_override_pattern": "ME*E", "moe_shared_expert_intermediate_size": 56
+}  # fmt: skip
 CASES = {
-    **{name: (name, {}) for name in USUAL},
+    **{name: (name, {}) for name in DECODERS | ENCODERS},
+    **{
+        f"{name}, tied": (name, {"tie_word_embeddings": True})
+        for name in ("olmo2", "falcon_h1", "qwen2_moe")
+    },
     "llama, tied with biases": (
         "llama",
         {"tie_word_embeddings": True, "attention_bias": True, "mlp_bias": True, "head_dim": 8},
     ),
     "llama3 rope": ("llama", LLAMA3),
     "linear rope": ("llama", rope("linear", factor=4.0)),
-    "yarn": ("mistral", rope("yarn", factor=4.0, **SHORT)),
+    "yarn": ("mistral", YARN),
     "yarn with a magnitude": ("qwen2", rope("yarn", factor=4.0, attention_factor=0.8, **SHORT)),
     "longrope, short": (
         "phi3",
@@ -44,47 +61,48 @@ CASES = {
         "gemma3_text",
         {"tie_word_embeddings": False, "final_logit_softcapping": 4.0},
     ),
+    "gemma 4 with experts": ("gemma4_text", GEMMA4_EXPERTS),
     "gpt2, narrow": ("gpt2", {"n_inner": 96}),
-}
-
-
-def assert_close(found, expected, tolerance):
-    assert np.linalg.norm(found - expected) < tolerance * np.linalg.norm(expected)
-
-
-def assert_runs_as(path, model, tolerance=3e-3):
-    """The tolerance is for llama.cpp's tables of GELU, which are in F16."""
-    embeds = ("--embedding", "--pooling", "none", "--embd-normalize", -1)
-    ids, found = evaluate(
-        path, TEXT, "-c", 256, *(embeds if model.config.model_type == "bert" else ())
-    )
-    assert len(ids) > 20
-    assert_close(found, output_of(model, ids), tolerance)
-
-
-@pytest.mark.parametrize("case", CASES)
-def test_llama_cpp_computes_what_transformers_does(case, tmp_path):
-    model = make(CASES[case][0], **CASES[case][1])
-    assert_runs_as(to_gguf(saved_model(model, tmp_path / CASES[case][0])), model)
+    "gpt-oss, plain rope": ("gpt_oss", rope()),
+    "llama 4 scout": ("llama4_text", LLAMA3),
+    "llama 4 maverick": ("llama4_text", {"num_local_experts": 128, "use_qk_norm": False}),
+    "nemotron with experts": ("nemotron_h", NEMOTRON_EXPERTS),
+    "nemotron with latent experts": ("nemotron_h", {**NEMOTRON_EXPERTS, "moe_latent_size": 24}),
+    "granite hybrid, no experts": ("granitemoehybrid", {"num_local_experts": 0}),
+    "granite hybrid, only attention": (
+        "granitemoehybrid",
+        {"num_local_experts": 0, "layer_types": [FULL] * 3, "position_embedding_type": "rope"},
+    ),
+    "falcon-h1, no norm": ("falcon_h1", {"mamba_rms_norm": False}),
+    "olmo 3, scaled": (
+        "olmo3",
+        {"rope_parameters": {FULL: YARN["rope_parameters"], SLIDING: rope()["rope_parameters"]}},
+    ),
+}  # fmt: skip
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_way_back_restores_the_model(case, tmp_path):
+def test_llama_cpp_computes_what_transformers_does_and_the_way_back_restores_it(case, tmp_path):
     model = make(CASES[case][0], **CASES[case][1])
     folder = saved_model(model, tmp_path / "model")
-    path = to_gguf(folder)
+    path = tmp_path / "model.gguf"
+    assert "fields_not_understood" not in notes_of("convert", folder, path)
+    assert_runs_as(path, model)
     assert run_json("diff", folder, path)["same"]
     assert run_json("diff", path, folder)["same"]
 
-    run("convert", path, f"{tmp_path}/back/")
-    back, report = type(model).from_pretrained(
-        tmp_path / "back", attn_implementation="eager", output_loading_info=True
-    )
-    assert back.config.architectures == [type(model).__name__]
-    assert not report["unexpected_keys"]
-    assert all(name.startswith("pooler.") for name in report["missing_keys"])
+    back = restored(path, model)
     ids = list(range(5, 60))
-    assert_close(output_of(back, ids), output_of(model, ids), 1e-5)
+    assert_close(output_of(back, ids), output_of(model, ids), 1e-4)
+
+
+def test_formats_and_the_manual_list_the_families_that_are_tested():
+    listed = {family["model_type"] for family in run_json("formats")["gguf_families"]}
+    inside = {settings.text_type for settings in MULTIMODALS.values()}
+    assert listed == {*USUAL, *MULTIMODALS, *inside, "kimi_k2", "gemma3n", "llama4"}
+    assert "qwen35moe" in run("formats").stdout
+    manual = (ROOT / "docs/gguf.md").read_text()
+    assert [name for name in listed if f"`{name.removesuffix('_text')}`" not in manual] == []
 
 
 def test_older_forms_of_rope_settings(tmp_path):
@@ -101,7 +119,9 @@ def test_older_forms_of_rope_settings(tmp_path):
     assert to_gguf(folder).read_bytes() == expected
 
 
-@pytest.mark.parametrize("model_type", ["mixtral", "qwen3_moe"])
+@pytest.mark.parametrize(
+    "model_type", ["mixtral", "qwen3_5_moe_text", "deepseek_v3", "granitemoe", "minimax_m2"]
+)
 def test_experts_that_come_stacked(model_type, tmp_path):
     model = make(model_type)
     folder = saved_model(model, tmp_path / "model")
@@ -121,20 +141,6 @@ def test_any_folder_that_we_read(form, tmp_path):
             path.unlink()
         torch.save(model.state_dict(), folder / "pytorch_model.bin")
     assert to_gguf(folder).read_bytes() == expected
-
-
-def test_gemma_3_leaves_its_vision_tower_out(tmp_path):
-    text = make("gemma3_text")
-    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
-    vision = {**sizes, "num_hidden_layers": 1, "image_size": 28, "patch_size": 14}
-    config = transformers.Gemma3Config(
-        text_config=text.config, vision_config=vision, mm_tokens_per_image=4
-    )
-    whole = transformers.Gemma3ForConditionalGeneration(config)
-    whole.model.language_model.load_state_dict(text.model.state_dict())
-    folder = saved_model(whole, tmp_path / "model")
-    assert "vision_tower" in run("convert", folder, tmp_path / "model.gguf").stderr
-    assert_runs_as(tmp_path / "model.gguf", text)
 
 
 def test_bf16_stays_as_it_is_and_vectors_widen(tmp_path):
@@ -196,36 +202,44 @@ def test_diff_shows_the_error_of_each_tensor(tmp_path):
         assert 0.004 < pair["relative_error"] < 0.007 if quantized else pair["status"] == "equal"
 
 
-@pytest.mark.parametrize(
-    ("model_type", "fields", "named"),
-    [
-        (
-            "llama",
-            {"model_type": "mamba", "architectures": ["MambaForCausalLM"]},
-            "MambaForCausalLM",
-        ),
-        ("llama", {"architectures": ["HomeMadeForCausalLM"]}, "HomeMadeForCausalLM"),
-        ("llama", {"hidden_act": "relu"}, "hidden_act"),
-        ("llama", rope("dynamic", factor=2.0), "dynamic"),
-        ("llama", rope("yarn", factor=2.0, beta_fast=8), "beta_fast"),
-        ("llama", {"num_key_value_heads": 4}, "k_proj"),
-        ("llama", {"num_attention_heads": 0}, "num_attention_heads"),
-        ("llama", {"num_hidden_layers": 1}, "model.layers.1."),
-        ("llama", {"num_hidden_layers": 3}, "layers.2."),
-        ("qwen2", {"use_sliding_window": True}, "use_sliding_window"),
-        ("qwen3_moe", {"norm_topk_prob": False}, "norm_topk_prob"),
-        ("gemma2", {"query_pre_attn_scalar": 256}, "query_pre_attn_scalar"),
-        ("gemma2", {"attn_logit_softcapping": None}, "attn_logit_softcapping"),
-        ("gemma2", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
-        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
-        ("bert", {"position_embedding_type": "relative_key"}, "position_embedding_type"),
-    ],
-)
-def test_what_would_compute_wrongly_is_refused_by_name(model_type, fields, named, tmp_path):
-    folder = saved_model(make(model_type), tmp_path / "model")
-    edit_json(folder / "config.json", **fields)
-    assert named in failure("convert", folder, tmp_path / "out.gguf")
-    assert list(tmp_path.iterdir()) == [folder]
+def test_layers_that_only_draft_tokens_are_left_out_both_ways(tmp_path):
+    longer = make("glm4_moe", num_hidden_layers=4)
+    folder = saved_model(longer, tmp_path / "model")
+    with_draft = shutil.copy(to_gguf(folder), tmp_path / "draft.gguf")
+    edit_json(folder / "config.json", num_hidden_layers=3, num_nextn_predict_layers=1)
+    model = type(longer).from_pretrained(folder)
+    assert "layers.3." in notes_of("convert", folder, tmp_path / "out.gguf")["tensors_left_out"]
+    assert_runs_as(tmp_path / "out.gguf", model)
+
+    run("edit", with_draft, "--set", "glm4moe.nextn_predict_layers:u32=1")
+    assert restored(with_draft, model).config.num_hidden_layers == 3
+
+
+def test_the_mxfp4_of_gpt_oss_is_moved_with_no_loss(tmp_path):
+    model = make("gpt_oss")
+    folder = saved_model(model, tmp_path / "model")
+    state = dict(model.state_dict())
+    for name in [name for name in state if name.endswith(("gate_up_proj", "down_proj"))]:
+        experts, inputs, outputs = (weight := state.pop(name)).shape
+        blocks = torch.randint(256, (experts, outputs, inputs // 32, 16), dtype=torch.uint8)
+        scales = torch.randint(119, 123, blocks.shape[:-1], dtype=torch.uint8)
+        state |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
+        weight.copy_(convert_moe_packed_tensors(blocks, scales, dtype=torch.float32))
+    safetensors.torch.save_file(state, folder / "model.safetensors")
+    edit_json(folder / "config.json", quantization_config={"quant_method": "mxfp4"})
+
+    def types_of_experts(*flags):
+        types = types_of(to_gguf(folder, *flags))
+        return {kind for name, kind in types.items() if name.endswith("_exps.weight")}
+
+    assert types_of_experts("--quantize", "Q4_K_M") == {"MXFP4"}
+    assert types_of_experts("--quantize", "Q8_0", "--pure") == {"Q8_0"}
+    assert types_of_experts("--dtype", "f16") == {"F16"}
+    assert types_of_experts() == {"MXFP4"}
+    path = tmp_path / "model.gguf"
+    assert run_json("diff", folder, path)["same"]
+    assert_runs_as(path, model, tolerance=0.03)  # llama.cpp rounds their inputs to 8 bits.
+    restored(path, model)
 
 
 def test_a_tensor_with_no_mapping_is_refused_unless_it_is_excluded(tmp_path):

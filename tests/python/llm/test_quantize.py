@@ -9,6 +9,7 @@ import gguf
 import numpy as np
 import pytest
 import safetensors.numpy
+from comparing import assert_runs_as
 from llama_cpp import evaluate, ggml_quantized, llama, tensors_of, types_of, values_of
 from support import PROGRAM, failure, run, run_json
 from tiny_models import TEXT, make, saved_model, to_gguf
@@ -164,8 +165,37 @@ MODELS = {
 
 @pytest.mark.parametrize("case", MODELS)
 def test_mixes_are_llama_quantizes(case, tmp_path):
-    path = to_gguf(saved_model(make(MODELS[case][0], **MODELS[case][1]), tmp_path / "model"))
-    for mix in MIXES:
+    assert_mixes_agree(make(MODELS[case][0], **MODELS[case][1]), MIXES, tmp_path)
+
+
+# Each has tensors, or an order of layers, that the others lack.
+FAMILIES = {
+    "qwen3_5_moe_text": {"moe_intermediate_size": 256, "shared_expert_intermediate_size": 256},
+    "qwen3_next": {},
+    "gemma3n_text": {},
+    "gemma4_text": {"enable_moe_block": True, "num_experts": 8, "top_k_experts": 2, "moe_intermediate_size": 32},
+    "gpt_oss": {},
+    "deepseek_v3": {"kv_lora_rank": 256},
+    "nemotron_h": {"hybrid_override_pattern": "MM-M*-" * 3, "num_hidden_layers": 18},
+    "lfm2": {"num_key_value_heads": 1, "block_multiple_of": 256},
+    "falcon_h1": {},
+    "modernbert": {},
+    "t5": {"d_model": 256, "d_ff": 256, "d_kv": 64, "num_layers": 11, "num_decoder_layers": 11},
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_mixes_of_each_family_are_llama_quantizes_and_run(family, tmp_path):
+    model = make(family, **(WIDE if family != "t5" else {}) | FAMILIES[family])
+    assert_mixes_agree(model, ["Q2_K", "Q3_K_M", "IQ4_XS", "Q4_K_M"], tmp_path)
+    if family != "t5":
+        for flags in (("--quantize", "Q8_0"), ("--dtype", "bf16")):
+            assert_runs_as(to_gguf(tmp_path / "model", *flags), model, tolerance=0.6)
+
+
+def assert_mixes_agree(model, mixes, tmp_path):
+    path = to_gguf(saved_model(model, tmp_path / "model"))
+    for mix in mixes:
         log = llama("quantize", "--dry-run", path, mix, stream="stderr")
         rows = re.findall(r"\] +(\S+) +- \[.*?type = +(\w+), size =[^-\n]*(?:-> .*\((\w+)\))?", log)
         expected = {name: (after or before).upper() for name, before, after in rows}

@@ -1,5 +1,6 @@
 """llama.cpp gets from our GGUF the token ids that the tokenizer's own library gives."""
 
+import base64
 import io
 import json
 import shutil
@@ -7,20 +8,22 @@ import shutil
 import numpy as np
 import pytest
 import sentencepiece
+import tiktoken
 import tokenizers
 import torch
 import transformers
-from huggingface_hub import snapshot_download
 from llama_cpp import evaluate, llama, token_ids
-from support import failure, run, run_json
+from real_models import AWKWARD, assert_same_ids, fetched, ids_after_the_way_back
+from support import failure, notes_of, run, run_json
 from tiny_models import TEXT, edit_json, make, saved_model, to_gguf
 from tokenizers import Regex, normalizers, pre_tokenizers, processors
+from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-AWKWARD = (
-    "Hello  world,   it's 3.14159 o'clock!!\n\n\tI'LL pay $1234567 for camelCaseWords/paths\r\n"
-    "naïve café — 你好，世界 こんにちは Привет 🦙🚀 \\n <b>x</b>  \n  end  "  # noqa: RUF001
-)
 CORPUS = [TEXT, AWKWARD, *map(str, range(0, 2000, 37))] * 3
+
+END = {"content": "</s>", "__type": "AddedToken"}
+# llama.cpp does not split at capitals for these. Their real vocabularies have no token across one.
+ONE_CASE = dict.fromkeys(["kimi-k2", "tiny_aya"], AWKWARD.replace("camelCaseWords", ""))
 
 CONTRACTIONS = "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 SPACES = r"|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -28,6 +31,14 @@ LLAMA = CONTRACTIONS + r"|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+
 UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 BY_CASE = [rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}{a}{LOWER}{b}" for a, b in ("*+", "+*")]
 SYMBOLS = r"| ?[^\s\p{L}\p{N}]+[\r\n/]*" + SPACES
+KIMI = (
+    r"[\p{Han}]+|"
+    + "".join(f"{word}{CONTRACTIONS}?|" for word in BY_CASE).replace(
+        r"\p{M}]", r"\p{M}&&[^\p{Han}]]"
+    )
+    + r"\p{N}{1,3}"
+    + SYMBOLS.replace("/", "")
+)
 SPLITS = {
     "llama-bpe": [LLAMA],
     "smaug-bpe": [LLAMA],
@@ -39,6 +50,11 @@ SPLITS = {
     ],
     "gpt-4o": ["".join(f"{word}{CONTRACTIONS}?|" for word in BY_CASE) + r"\p{N}{1,3}" + SYMBOLS],
     "tekken": ["|".join(BY_CASE) + r"|\p{N}" + SYMBOLS],
+    "tiny_aya": [
+        r"\d{1,3}(?=(?:\d{3})*\b)",
+        "".join(f"{word}{CONTRACTIONS}?|" for word in BY_CASE) + r"\p{N}{1,3}" + SYMBOLS,
+    ],
+    "kimi-k2": [KIMI],
     "deepseek-v3": [
         r"\p{N}{1,3}",
         "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
@@ -81,8 +97,8 @@ def test_the_pre_tokenizer_is_found_from_its_structure(name, folder):
     tokenizer.save(str(folder / "tokenizer.json"))
     path = to_gguf(folder)
     assert metadata(path)["tokenizer.ggml.pre"] == name
-    text = AWKWARD + "<|turn|>a<think> b"
-    assert token_ids(path, text) == tokenizer.encode(text).ids
+    text = ONE_CASE.get(name, AWKWARD) + "<|turn|>a<think> b"
+    assert token_ids(path, text) == ids_after_the_way_back(path, text) == tokenizer.encode(text).ids
 
 
 def test_an_unknown_pre_tokenizer_is_refused_with_an_override(folder):
@@ -108,8 +124,25 @@ def train_pieces(folder, **changes):
         sentence_iterator=iter(CORPUS), model_writer=model, **options | changes
     )
     (folder / "tokenizer.model").write_bytes(model.getvalue())
-    edit_json(folder / "tokenizer_config.json", bos_token="<s>", eos_token={"content": "</s>"})
+    edit_json(folder / "tokenizer_config.json", bos_token="<s>", eos_token=END)
     return sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+
+
+def as_tokenizer(pieces, prefix):
+    scores = {pieces.id_to_piece(i): pieces.get_score(i) for i in range(len(pieces))}
+    ids = {piece: i for i, piece in enumerate(scores)}
+    ranked = sorted(scores, key=scores.get, reverse=True)
+    merges = [
+        (p[:i], p[i:]) for p in ranked for i in range(1, len(p)) if {p[:i], p[i:]} <= ids.keys()
+    ]
+    tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.BPE(ids, merges, unk_token="<unk>", byte_fallback=True)
+    )
+    steps = [normalizers.Prepend("▁")] * prefix + [normalizers.Replace(" ", "▁")]
+    tokenizer.normalizer = normalizers.Sequence(steps)
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", None, [("<s>", 1)])
+    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>"])
+    return tokenizer
 
 
 @pytest.mark.parametrize("prefix", [True, False])
@@ -117,24 +150,13 @@ def train_pieces(folder, **changes):
 def test_sentence_piece(files, prefix, folder):
     pieces = train_pieces(folder, add_dummy_prefix=prefix)
     if files != "tokenizer.model":
-        scores = {pieces.id_to_piece(i): pieces.get_score(i) for i in range(len(pieces))}
-        ids = {piece: i for i, piece in enumerate(scores)}
-        ranked = sorted(scores, key=scores.get, reverse=True)
-        merges = [
-            (p[:i], p[i:]) for p in ranked for i in range(1, len(p)) if {p[:i], p[i:]} <= ids.keys()
-        ]
-        tokenizer = tokenizers.Tokenizer(
-            tokenizers.models.BPE(ids, merges, unk_token="<unk>", byte_fallback=True)
-        )
-        steps = [normalizers.Prepend("▁")] * prefix + [normalizers.Replace(" ", "▁")]
-        tokenizer.normalizer = normalizers.Sequence(steps)
-        tokenizer.post_processor = processors.TemplateProcessing("<s> $A", None, [("<s>", 1)])
-        tokenizer.add_special_tokens(["<unk>", "<s>", "</s>"])
-        tokenizer.save(str(folder / "tokenizer.json"))
+        as_tokenizer(pieces, prefix).save(str(folder / "tokenizer.json"))
     if files == "tokenizer.json":
         (folder / "tokenizer.model").unlink()
     text = "other wordless seas of quicksand " + AWKWARD
-    assert token_ids(to_gguf(folder), text) == pieces.encode(text, add_bos=True)
+    path = to_gguf(folder)
+    assert token_ids(path, text) == pieces.encode(text, add_bos=True)
+    assert ids_after_the_way_back(path, text) == pieces.encode(text, add_bos=True)
 
 
 def test_added_tokens_and_gaps(folder):
@@ -163,8 +185,76 @@ def test_tokenizers_that_llama_cpp_would_get_wrong_are_refused(folder):
     (folder / "vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\nA\n##a\n")
     edit_json(folder / "tokenizer_config.json", do_lower_case=False)
     assert "capitals" in failure("convert", folder, out)
+    for field in ("strip_accents", "tokenize_chinese_chars"):
+        (folder / "tokenizer_config.json").write_text(json.dumps({field: False}))
+        assert field in failure("convert", folder, out)
     train_pieces(folder, model_type="unigram")
     assert "Unigram" in failure("convert", folder, out)
+    splitting_by([LLAMA]).save(str(folder / "tokenizer.json"))
+    edit_json(folder / "tokenizer_config.json", add_prefix_space=True)
+    assert "add_prefix_space" in failure("convert", folder, out)
+
+
+@pytest.mark.parametrize("field", ["add_prefix_space", "add_bos_token"])
+def test_where_two_files_disagree_the_one_wins_that_transformers_follows(field, folder):
+    as_tokenizer(train_pieces(folder), True).save(str(folder / "tokenizer.json"))
+    edit_json(folder / "tokenizer_config.json", tokenizer_class="LlamaTokenizer", **{field: False})
+    assert_same_ids(folder, to_gguf(folder), "other wordless seas")
+
+
+def test_unigram(folder):
+    options = {
+        "byte_fallback": False,
+        "normalization_rule_name": "nmt_nfkc",
+        "remove_extra_whitespaces": True,
+    }
+    pieces = train_pieces(folder, model_type="unigram", **options)
+    path, text = to_gguf(folder), "other ｗordless  seas of quicksand, café"  # noqa: RUF001
+    expected = pieces.encode(text, add_bos=True)
+    assert token_ids(path, text) == ids_after_the_way_back(path, text) == expected
+
+
+def test_gemma_4_has_its_merges_and_prints_its_markers(tmp_path):
+    folder = saved_model(
+        make("gemma4_text", vocab_size=700, vocab_size_per_layer_input=700), tmp_path / "model"
+    )
+    tokenizer = as_tokenizer(train_pieces(folder, add_dummy_prefix=False), False)
+    tokenizer.add_special_tokens(["<|channel>", "<turn|>"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    path = to_gguf(folder)
+    assert_same_ids(folder, path, AWKWARD + "<|channel>other<turn|>")
+    found = metadata(path)
+    types = dict(
+        zip(found["tokenizer.ggml.tokens"], found["tokenizer.ggml.token_type"], strict=True)
+    )
+    assert (found["tokenizer.ggml.model"], types["<|channel>"], types["<turn|>"]) == (
+        "gemma4",
+        4,
+        3,
+    )
+
+
+def test_the_tiktoken_file_of_kimi(folder):
+    to_byte = {letter: byte for byte, letter in bytes_to_unicode().items()}
+    trained = splitting_by([KIMI]).get_vocab()
+    ranks = {bytes(map(to_byte.get, text)): id - 2 for text, id in trained.items() if id >= 2}
+    lines = [f"{base64.b64encode(token).decode()} {id}\n" for token, id in ranks.items()]
+    (folder / "tiktoken.model").write_text("".join(lines))
+    (folder / "tokenization_kimi.py").write_text("raise SystemExit")
+    added = {len(ranks): {"content": "[EOS]", "special": True}}
+    edit_json(
+        folder / "tokenizer_config.json",
+        tokenizer_class="TikTokenTokenizer",
+        added_tokens_decoder=added,
+    )
+    peer = tiktoken.Encoding(
+        "", pat_str=KIMI, mergeable_ranks=ranks, special_tokens={"[EOS]": len(ranks)}
+    )
+    text = TEXT + ONE_CASE["kimi-k2"] + "[EOS]"
+    assert token_ids(to_gguf(folder), text) == peer.encode(text, allowed_special="all")
+
+    (folder / "tiktoken.model").write_text("not base64!\n")
+    assert "tiktoken.model" in failure("convert", folder, folder / "out.gguf")
 
 
 def test_chat_templates(tmp_path):
@@ -176,6 +266,9 @@ def test_chat_templates(tmp_path):
         "a",
         "b",
     )
+    run("convert", tmp_path / "model.gguf", f"{tmp_path}/back/")
+    back = transformers.AutoTokenizer.from_pretrained(tmp_path / "back")
+    assert back.chat_template == {"default": "a", "tool_use": "b"}
     (folder / "chat_template.jinja").write_bytes("\ufeffc\r\né".encode())
     assert metadata(to_gguf(folder))["tokenizer.chat_template"] == "c\né"
 
@@ -185,19 +278,11 @@ def test_chat_templates(tmp_path):
     assert "link" in failure("convert", folder, tmp_path / "out.gguf")
 
 
-def fetched(name):
-    try:
-        return snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"])
-    except OSError as error:
-        pytest.skip(f"{name} cannot be had: {error}")
-
-
 def real_model(name, mix, tmp_path):
-    folder, path = fetched(name), tmp_path / "model.gguf"
-    run("convert", folder, path, "--quantize", mix)
+    folder, path = fetched(name, tmp_path), tmp_path / "model.gguf"
+    assert "fields_not_understood" not in notes_of("convert", folder, path, "--quantize", mix)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    text = AWKWARD + tokenizer.all_special_tokens[0] + "after"
-    assert token_ids(path, text) == tokenizer(text).input_ids
+    assert_same_ids(folder, path, AWKWARD + tokenizer.all_special_tokens[0] + "after")
     return folder, path, tokenizer
 
 

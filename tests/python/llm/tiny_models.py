@@ -1,5 +1,6 @@
 """Tiny random models and tokenizers, as transformers saves them."""
 
+import copy
 import functools
 import json
 
@@ -7,29 +8,11 @@ import tokenizers
 import torch
 import transformers
 from support import run
+from tiny_families import ENCODERS, USUAL
 from tokenizers import pre_tokenizers, trainers
 
 TEXT = "The quick brown fox jumps over the lazy dog, and then it's 42 miles to the sea. "
 VOCABULARY = 320
-
-SIZES = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
-DECODER = {**SIZES, "intermediate_size": 96, "num_key_value_heads": 2}
-GEMMA = {**DECODER, "head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 7}
-EXPERTS = {**DECODER, "num_local_experts": 11, "num_experts_per_tok": 3}
-USUAL = {
-    "llama": DECODER,
-    "mistral": {**DECODER, "head_dim": 32, "sliding_window": None},
-    "mixtral": EXPERTS,
-    "qwen2": DECODER,
-    "qwen3": {**DECODER, "head_dim": 32},
-    "qwen3_moe": {**EXPERTS, "moe_intermediate_size": 32, "norm_topk_prob": True},
-    "gemma": {**DECODER, "head_dim": 32},
-    "gemma2": {**GEMMA, "attn_logit_softcapping": 3.0, "final_logit_softcapping": 5.0},
-    "gemma3_text": {**GEMMA, "num_hidden_layers": 7},
-    "phi3": DECODER,
-    "gpt2": SIZES,
-    "bert": {**SIZES, "intermediate_size": 96},
-}
 
 
 @functools.cache
@@ -47,17 +30,31 @@ def byte_pairs():
     return tokenizer
 
 
-def make(model_type, **changes):
-    """Its weights are large and its norms uneven, so that any mistake shows in the logits."""
+def settings_of(model_type, **changes):
     ids = {"bos_token_id": 0, "eos_token_id": 1, "pad_token_id": None}
-    usual = {"vocab_size": VOCABULARY, "max_position_embeddings": 256, **ids, **USUAL[model_type]}
-    config = transformers.AutoConfig.for_model(model_type, **{**usual, **changes})
-    auto = transformers.AutoModel if model_type == "bert" else transformers.AutoModelForCausalLM
-    model = auto.from_config(config, attn_implementation="eager").eval()
-    with torch.no_grad():
-        for parameter in model.parameters():
-            parameter += torch.randn_like(parameter) * config.hidden_size**-0.5 * 1.5
-    return model
+    usual = {"vocab_size": VOCABULARY, "max_position_embeddings": 256, **ids}
+    return copy.deepcopy(usual | USUAL.get(model_type, {}) | changes)
+
+
+# These have nothing else that scales their attention, and Gemma 3n has 25 layers. They would blow
+# the rounding of llama.cpp up to the size of the logits.
+DAMPED = {"gemma3n_text": ("post_", "q_norm"), "t5": (".q.",)}
+
+
+def perturbed(model):
+    """Large weights, and uneven norms and biases, so that any mistake shows in the logits."""
+    config = model.config.get_text_config()
+    for name, tensor in {t.data_ptr(): (n, t) for n, t in model.state_dict().items()}.values():
+        tensor += torch.randn_like(tensor) * config.hidden_size**-0.5 * 1.5
+        tensor *= 0.2 if any(part in name for part in DAMPED.get(config.model_type, ())) else 1
+    return model.eval()
+
+
+def make(model_type, auto=None, **changes):
+    config = transformers.AutoConfig.for_model(model_type, **settings_of(model_type, **changes))
+    usual = {"t5": "AutoModelForSeq2SeqLM"} | dict.fromkeys(ENCODERS, "AutoModel")
+    auto = getattr(transformers, auto or usual.get(model_type, "AutoModelForCausalLM"))
+    return perturbed(auto.from_config(config, attn_implementation="eager"))
 
 
 def saved_model(model, folder, **options):

@@ -253,7 +253,7 @@ def test_other_codes_go_anywhere_by_way_of_their_numbers(tmp_path):
 
 @pytest.mark.parametrize("scheme", ["W4A16", "NF4"])
 def test_a_vision_tower_stays_as_it_is(tmp_path, scheme):
-    from llm.tiny_models import DECODER
+    from llm.tiny_families import DECODER
 
     tower = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2, "image_size": 28}
     config = transformers.LlavaConfig(

@@ -11,8 +11,13 @@
 namespace anyweights::llm {
 
 /// Adds the tokens, special tokens and chat templates to `model`, whose embedding has `size` rows.
-/// `pre_tokenizer` may be empty. This also names the model, since llama.cpp tokenizes by the name.
+/// `pre_tokenizer` may be empty. This may change the name of the model, since llama.cpp tokenizes
+/// by the name.
 void write_tokenizer(const FolderReader& folder, const Config& config, std::uint64_t size,
                      const std::string& pre_tokenizer, Checkpoint& model);
+
+/// Puts tokenizer.json and its companions into `folder`, from the metadata of a GGUF. If that
+/// cannot be done, a note says why.
+void restore_tokenizer(const Metadata& metadata, ModelFolder& folder, Notes& notes);
 
 }  // namespace anyweights::llm

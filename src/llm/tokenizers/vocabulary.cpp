@@ -1,32 +1,22 @@
-#include "llm/vocabulary.h"
+#include "llm/tokenizers/vocabulary.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "codecs/protobuf.h"
+#include "codecs/base64.h"
 #include "core/errors.h"
 #include "core/numbers.h"
 #include "core/text.h"
+#include "llm/tokenizers/older_files.h"
 
 namespace anyweights::llm {
 namespace {
 
 using Kind = Vocabulary::Kind;
-
-// In sentencepiece_model.proto.
-namespace field {
-constexpr std::uint32_t kPieces = 1, kTrainer = 2, kNormalizer = 3;  // Of the model.
-constexpr std::uint32_t kText = 1, kScore = 2, kType = 3;            // Of a piece.
-constexpr std::uint32_t kAlgorithm = 3;                              // Of the trainer.
-constexpr std::uint32_t kCharacterMap = 2, kDummyPrefix = 3;         // Of the normalizer.
-}  // namespace field
-
-constexpr std::uint64_t kBytePairAlgorithm = 2;
-constexpr const char* kKnownKinds =
-    "byte-level BPE, SentencePiece BPE and WordPiece can be converted.";
 
 bool looks_special(std::string_view text) {
   return (text.starts_with("<|") && text.ends_with("|>")) ||
@@ -50,16 +40,16 @@ std::pair<std::string_view, std::string_view> halves_of(const Json& merge) {
 
 class VocabularyReader {
  public:
-  VocabularyReader(const TokenizerFiles& files, std::uint64_t size)
-      : files_(files), folder_(files.folder) {
+  VocabularyReader(const TokenizerFiles& files, std::uint64_t size, bool keeps_merges)
+      : files_(files), folder_(files.folder), keeps_merges_(keeps_merges) {
     result_.tokens.resize(size);
   }
 
   Vocabulary read() {
     if (files_.tokenizer.exists()) {
       read_json_model();
-    } else if (choose("tokenizer.model")) {
-      read_sentence_piece();
+    } else if (read_sentence_piece(files_, result_) || read_tiktoken(folder_, result_)) {
+      choose("tokenizer_config.json");
     } else if (choose("vocab.json") && folder_.contains("merges.txt")) {
       put_all(folder_.json("vocab.json"));
       result_.merges = folder_.lines("merges.txt");
@@ -86,15 +76,7 @@ class VocabularyReader {
   }
 
   void put(std::optional<std::uint64_t> id, Token token) {
-    if (!id) throw damaged(file_, "the token " + quote(token.text) + " has no valid id");
-    if (*id >= result_.tokens.size()) {
-      throw damaged(
-          file_,
-          fmt::format("the token {} has the id {}, but the embedding has {}", quote(token.text),
-                      grouped(*id), counted(result_.tokens.size(), "row")),
-          "the tokenizer and the weights may be of different models.");
-    }
-    result_.tokens[*id] = std::move(token);
+    result_.put(file_, id, std::move(token));
   }
 
   void put_all(const Json& vocabulary) {
@@ -111,8 +93,14 @@ class VocabularyReader {
     const std::string_view implied = model["merges"] ? "BPE" : "WordPiece";
     const std::string_view type =
         model["type"].text().value_or(model["vocab"].is_list() ? "Unigram" : implied);
-    if (type != "BPE" && type != "WordPiece")
-      throw unsupported(file_, "is a tokenizer of type " + quote(type), kKnownKinds);
+    if (type == "Unigram") {
+      read_unigram();
+      return;
+    }
+    if (type != "BPE" && type != "WordPiece") {
+      throw unsupported(file_, "is a tokenizer of type " + quote(type),
+                        "BPE, Unigram and WordPiece can be converted.");
+    }
     put_all(model["vocab"]);
     if (type == "WordPiece") {
       result_.kind = Kind::word_piece;
@@ -154,15 +142,45 @@ class VocabularyReader {
   void read_as_sentence_piece() {
     result_.kind = Kind::sentence_piece;
     const Json& root = files_.tokenizer;
-    const Json spaces = find_step(root["pre_tokenizer"], "Metaspace");
-    result_.adds_space_prefix = find_step(root["normalizer"], "Prepend") ||
-                                (spaces && spaces["prepend_scheme"].text() != "never" &&
-                                 spaces["add_prefix_space"].flag() != false);
+    result_.adds_space_prefix = adds_space_prefix();
     for (Token& token : result_.tokens) {
       if (is_byte(token.text)) token.type = TokenType::byte;
       if (token.text == root["model"]["unk_token"].text()) token.type = TokenType::unknown;
     }
     if (!adopt_scores()) score_by_merges();
+    if (keeps_merges_) read_merges();
+  }
+
+  bool adds_space_prefix() const {
+    const auto given = files_.config["add_prefix_space"].flag();
+    if (given && (files_.is_of_class("Llama") || files_.is_of_class("XLMRoberta"))) return *given;
+    const Json spaces = find_step(files_.tokenizer["pre_tokenizer"], "Metaspace");
+    return find_step(files_.tokenizer["normalizer"], "Prepend") ||
+           (spaces && spaces["prepend_scheme"].text() != "never" &&
+            spaces["add_prefix_space"].flag() != false);
+  }
+
+  void read_unigram() {
+    result_.kind = Kind::unigram;
+    const Json& root = files_.tokenizer;
+    const std::vector<Json> entries = root["model"]["vocab"].items();
+    if (entries.empty()) throw damaged(file_, "it lists no tokens");
+    for (std::size_t id = 0; id < entries.size(); ++id) {
+      const std::vector<Json> pair = entries[id].items();
+      if (pair.size() != 2 || !pair[0].text() ||
+          !(std::fabs(pair[1].number().value_or(NAN)) < 1e38))
+        throw damaged(file_, quote(entries[id].to_json()) + " is not a token and its score");
+      put(id, {std::string(pair[0].text().value_or("")),
+               root["model"]["unk_id"].count() == id ? TokenType::unknown : TokenType::normal,
+               static_cast<float>(pair[1].number().value_or(0))});
+    }
+    const Json replacements = find_step(root["normalizer"], "Precompiled")["precompiled_charsmap"];
+    auto map = from_base64(replacements.text().value_or(""));
+    if (!map) throw damaged(file_, "its precompiled_charsmap is not base64");
+    result_.character_map = std::move(*map);
+    result_.adds_space_prefix = adds_space_prefix();
+    result_.removes_extra_spaces = find_step(root["pre_tokenizer"], "WhitespaceSplit") ||
+                                   find_step(root["normalizer"], "Replace")["pattern"]["Regex"];
   }
 
   // llama.cpp joins the pair whose result has the highest score, so that is the order of merges.
@@ -182,7 +200,7 @@ class VocabularyReader {
   // Takes scores and types from tokenizer.model, unless tokenizer.json has moved on from it.
   bool adopt_scores() {
     if (!folder_.contains("tokenizer.model")) return false;
-    const std::vector<Token> pieces = pieces_of(sentence_piece_model());
+    const std::vector<Token> pieces = pieces_of(folder_, "tokenizer.model");
     const std::vector<Json> added = files_.tokenizer["added_tokens"].items();
     std::vector<Token>& tokens = result_.tokens;
     std::vector<bool> is_added(tokens.size());
@@ -201,44 +219,6 @@ class VocabularyReader {
     return true;
   }
 
-  protobuf::Message sentence_piece_model() const {
-    return {folder_.open("tokenizer.model"), folder_.limits()};
-  }
-
-  static std::vector<Token> pieces_of(const protobuf::Message& model) {
-    std::vector<Token> pieces;
-    for (const protobuf::Message& piece : model.children(field::kPieces)) {
-      const auto score = piece.find(field::kScore);
-      const std::uint64_t type = std::max<std::uint64_t>(piece.integer(field::kType), 1);
-      if (type > static_cast<std::uint64_t>(TokenType::byte))
-        throw damaged(model.file(), "a piece is of no known type");
-      pieces.push_back({piece.text(field::kText), static_cast<TokenType>(type),
-                        score ? static_cast<float>(score->real()) : 0});
-    }
-    if (pieces.empty()) throw damaged(model.file(), "it lists no tokens");
-    return pieces;
-  }
-
-  void read_sentence_piece() {
-    result_.kind = Kind::sentence_piece;
-    const protobuf::Message model = sentence_piece_model();
-    std::uint64_t id = 0;
-    for (Token& piece : pieces_of(model)) put(id++, std::move(piece));
-    if (model.child(field::kTrainer).integer(field::kAlgorithm) != kBytePairAlgorithm) {
-      throw unsupported(file_,
-                        "is a SentencePiece model of type Unigram, or another that is not BPE",
-                        kKnownKinds);
-    }
-    const protobuf::Message normalizer = model.child(field::kNormalizer);
-    const auto prefix = normalizer.find(field::kDummyPrefix);
-    result_.adds_space_prefix =
-        files_.config["add_prefix_space"].flag().value_or(!prefix || prefix->integer() != 0);
-    if (!normalizer.text(field::kCharacterMap).empty()) {
-      result_.notes.add("tokenizer_differs",
-                        "the tokenizer normalizes Unicode and spaces, which llama.cpp will not.");
-    }
-  }
-
   void add_tokens() {
     for (const auto& [text, id] : folder_.json("added_tokens.json").members())
       add(id.count(), text, {});
@@ -248,8 +228,10 @@ class VocabularyReader {
     for (const Json& token : files_.tokenizer["added_tokens"].items()) {
       add(token["id"].count(), token["content"].text().value_or(""), token);
     }
-    std::ranges::sort(beyond_);
-    beyond_.erase(std::ranges::unique(beyond_).begin(), beyond_.end());
+    for (std::vector<std::string>* texts : {&beyond_, &result_.particular}) {
+      std::ranges::sort(*texts);
+      texts->erase(std::ranges::unique(*texts).begin(), texts->end());
+    }
     if (!beyond_.empty()) {
       result_.notes.add_loss(
           "tokens_left_out",
@@ -265,6 +247,9 @@ class VocabularyReader {
       return;
     }
     result_.strips_after_tokens |= details["rstrip"].flag().value_or(false);
+    for (const char* flag : {"lstrip", "rstrip", "single_word"}) {
+      if (details[flag].flag() == true) result_.particular.emplace_back(text);
+    }
     Token& token = result_.tokens[*id];
     if (token.text == text && token.type == TokenType::unknown) return;
     const bool special = details["special"].flag() == true || looks_special(text);
@@ -274,6 +259,7 @@ class VocabularyReader {
 
   const TokenizerFiles& files_;
   const FolderReader& folder_;
+  bool keeps_merges_;
   std::string file_;
   std::vector<std::string> beyond_;
   Vocabulary result_;
@@ -281,13 +267,24 @@ class VocabularyReader {
 
 }  // namespace
 
-Vocabulary read_vocabulary(const TokenizerFiles& files, std::uint64_t size) {
+void Vocabulary::put(const std::string& file, std::optional<std::uint64_t> id, Token token) {
+  if (!id) throw damaged(file, "the token " + quote(token.text) + " has no valid id");
+  if (*id >= tokens.size()) {
+    throw damaged(file,
+                  fmt::format("the token {} has the id {}, but the embedding has {}",
+                              quote(token.text), grouped(*id), counted(tokens.size(), "row")),
+                  "the tokenizer and the weights may be of different models.");
+  }
+  tokens[*id] = std::move(token);
+}
+
+Vocabulary read_vocabulary(const TokenizerFiles& files, std::uint64_t size, bool keeps_merges) {
   const Limits& limits = files.folder.limits();
   if (size > limits.objects) {
     throw over_limit(files.folder.path_of(""), "its embedding has too many rows", limits,
                      &Limits::objects);
   }
-  return VocabularyReader(files, size).read();
+  return VocabularyReader(files, size, keeps_merges).read();
 }
 
 std::vector<Json> steps_of(const Json& stage) {

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "llm/vocabulary.h"
+#include "llm/tokenizers/vocabulary.h"
 
 namespace anyweights::llm {
 

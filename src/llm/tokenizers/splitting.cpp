@@ -1,57 +1,19 @@
-#include "llm/splitting.h"
+#include "llm/tokenizers/splitting.h"
+
+#include <fmt/core.h>
 
 #include <algorithm>
 
 #include "core/errors.h"
+#include "core/names.h"
 #include "core/text.h"
+#include "llm/config.h"
+#include "llm/tokenizers/patterns.h"
 
 namespace anyweights::llm {
 namespace {
 
 using Steps = std::vector<std::string>;
-
-struct Known {
-  std::string_view name;
-  Steps steps;
-  /// Whether a word that is a token is taken whole, with no merging. Empty if either will do.
-  std::optional<bool> ignores_merges = false;
-};
-
-// Each step is the pattern that it splits by.
-const char* const kGpt2 =
-    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-
-std::vector<Known> known_ways() {
-  const std::string contraction = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
-  const std::string lead = R"([^\r\n\p{L}\p{N}]?)";
-  const std::string spaces = R"(|\s*[\r\n]+|\s+(?!\S)|\s+)";
-  const std::string upper = R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])";
-  const std::string lower = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])";
-  const auto plain = [&](const char* digits) {
-    return contraction + "|" + lead + R"(\p{L}+|)" + digits + R"(| ?[^\s\p{L}\p{N}]+[\r\n]*)" +
-           spaces;
-  };
-  const auto by_case = [&](const std::string& ending, const char* digits) {
-    return lead + upper + "*" + lower + "+" + ending + "|" + lead + upper + "+" + lower + "*" +
-           ending + "|" + digits + R"(| ?[^\s\p{L}\p{N}]+[\r\n/]*)" + spaces;
-  };
-  return {
-      {"gpt-2", {kGpt2}},
-      {"smollm", {R"(\p{N})", kGpt2}},
-      {"llama-bpe", {plain(R"(\p{N}{1,3})")}, true},
-      {"smaug-bpe", {plain(R"(\p{N}{1,3})")}},
-      {"qwen2", {plain(R"(\p{N})")}},
-      {"qwen35",
-       {contraction + "|" + lead + R"([\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*)" +
-        spaces}},
-      {"gpt-4o", {by_case(contraction + "?", R"(\p{N}{1,3})")}, std::nullopt},
-      {"tekken", {by_case("", R"(\p{N})")}, true},
-      {"deepseek-v3",
-       {R"(\p{N}{1,3})", "[一-龥぀-ゟ゠-ヿ]+",
-        R"([!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*)" +
-            spaces}},
-  };
-}
 
 // Some files have the characters themselves where others have their escapes.
 std::string with_escaped_newlines(std::string_view pattern) {
@@ -70,7 +32,7 @@ Steps patterns_of(const Json& pre_tokenizer) {
     const auto regex = step["pattern"]["Regex"].text();
     const auto behaviour = step["behavior"].text();
     if (type == "ByteLevel" && step["add_prefix_space"].flag() != true) {
-      if (step["use_regex"].flag() != false) patterns.emplace_back(kGpt2);
+      if (step["use_regex"].flag() != false) patterns.emplace_back(kGpt2Pattern);
     } else if (type == "Digits" && step["individual_digits"].flag() == true) {
       patterns.emplace_back(R"(\p{N})");
     } else if (type == "Split" && regex &&
@@ -99,11 +61,14 @@ std::string of_byte_pairs(const TokenizerFiles& files) {
   const auto refusal = [&](const std::string& difference) {
     return no_match(files, difference, "llama-bpe");
   };
+  if (files.config["add_prefix_space"].flag() == true && !files.is_of_class("Llama"))
+    throw refusal("its add_prefix_space puts a space before each text");
   if (!root.exists()) {
     const std::string_view name = files.config["tokenizer_class"].text().value_or("GPT2Tokenizer");
     if (name.starts_with("Qwen2Tokenizer")) return "qwen2";
-    if (name.starts_with("GPT2Tokenizer") && files.config["add_prefix_space"].flag() != true)
-      return "gpt-2";
+    if (name.starts_with("GPT2Tokenizer") || name.starts_with("RobertaTokenizer")) return "gpt-2";
+    if (name == "TikTokenTokenizer" && files.folder.contains("tokenization_kimi.py"))
+      return "kimi-k2";
     throw refusal("it is a " + quote(name) + " with no tokenizer.json");
   }
   for (const Json& step : steps_of(root["normalizer"])) {
@@ -117,9 +82,9 @@ std::string of_byte_pairs(const TokenizerFiles& files) {
   if (!find_step(root["pre_tokenizer"], "ByteLevel")) throw refusal("it does not work on bytes");
   const Steps patterns = patterns_of(root["pre_tokenizer"]);
   const bool ignores_merges = root["model"]["ignore_merges"].flag().value_or(false);
-  for (const Known& way : known_ways()) {
+  for (const Splitting& way : known_splittings()) {
     if (way.steps == patterns && way.ignores_merges.value_or(ignores_merges) == ignores_merges)
-      return std::string(way.name);
+      return std::string(words_of(way.names).front());
   }
   throw refusal(patterns.empty() ? "it does not split"
                                  : "it splits by " + quote_some(patterns) +
@@ -138,6 +103,17 @@ void check_sentence_piece(const TokenizerFiles& files, Vocabulary& vocabulary) {
                                                   quote(step["type"].text().value_or("")) +
                                                   ", which llama.cpp will not.");
   }
+  if (!vocabulary.character_map.empty()) {
+    vocabulary.notes.add("tokenizer_differs",
+                         "the tokenizer normalizes Unicode and spaces, which llama.cpp will not.");
+  }
+  const Json scheme = find_step(files.tokenizer["pre_tokenizer"], "Metaspace")["prepend_scheme"];
+  if (vocabulary.adds_space_prefix &&
+      (scheme.text() == "first" || files.config["legacy"].flag() == false)) {
+    vocabulary.notes.add(
+        "tokenizer_differs",
+        "llama.cpp puts a space after each special token, and this tokenizer does not.");
+  }
   if (std::ranges::count(vocabulary.tokens, TokenType::byte, &Token::type) == 0) {
     vocabulary.notes.add(
         "no_byte_tokens",
@@ -145,26 +121,55 @@ void check_sentence_piece(const TokenizerFiles& files, Vocabulary& vocabulary) {
   }
 }
 
+void check_unigram(const TokenizerFiles& files, const Vocabulary& vocabulary) {
+  const Json& root = files.tokenizer;
+  for (const char* stage : {"normalizer", "pre_tokenizer"}) {
+    for (const Json& step : steps_of(root[stage])) {
+      if (has_word("Precompiled Strip WhitespaceSplit Metaspace",
+                   step["type"].text().value_or("")) ||
+          step["pattern"]["Regex"].text() == " {2,}")
+        continue;
+      throw no_match(files, "it has the step " + quote(step.to_json()), "default");
+    }
+  }
+  if (root["model"]["byte_fallback"].flag() == true ||
+      std::ranges::count(vocabulary.tokens, TokenType::byte, &Token::type) > 0)
+    throw no_match(files, "it falls back to bytes, and llama.cpp's Unigram never does", "default");
+}
+
 void check_word_piece(const TokenizerFiles& files) {
   const Json& root = files.tokenizer;
-  const Json normalizer = root["normalizer"];
-  const bool lowers = root.exists()
-                          ? find_step(normalizer, "BertNormalizer")["lowercase"].flag() == true ||
-                                find_step(normalizer, "Lowercase")
-                          : files.config["do_lower_case"].flag() != false;
-  if (!lowers)
-    throw no_match(files, "it keeps capitals, and llama.cpp's WordPiece never does", "default");
-  if (root["model"]["continuing_subword_prefix"].text().value_or("##") != "##") {
-    throw no_match(files, "its pieces do not continue with ##", "default");
-  }
+  const Json bert = find_step(root["normalizer"], "BertNormalizer");
+  const auto require = [&](bool holds, const char* difference) {
+    if (!holds)
+      throw no_match(files, fmt::format("{}, and llama.cpp's WordPiece never does", difference),
+                     "default");
+  };
+  const auto is_off = [&](const char* in_step, const char* in_config) {
+    return bert[in_step].flag() == false || files.config[in_config].flag() == false;
+  };
+  require(!is_off("lowercase", "do_lower_case") &&
+              (!root.exists() || bert || find_step(root["normalizer"], "Lowercase")),
+          "it keeps capitals");
+  require(!is_off("strip_accents", "strip_accents") &&
+              (!root.exists() || bert || find_step(root["normalizer"], "StripAccents")),
+          "it keeps accents (strip_accents is off)");
+  require(!is_off("handle_chinese_chars", "tokenize_chinese_chars"),
+          "it keeps Chinese characters together (tokenize_chinese_chars is off)");
+  require(!is_off("clean_text", "clean_text"), "it keeps control characters");
+  require(root["model"]["continuing_subword_prefix"].text().value_or("##") == "##",
+          "it marks pieces with something but ##");
+  require(!root.exists() || find_step(root["pre_tokenizer"], "BertPreTokenizer"),
+          "it splits words in its own way");
 }
 
 }  // namespace
 
 std::string pre_tokenizer_of(const TokenizerFiles& files, Vocabulary& vocabulary) {
   if (vocabulary.kind == Vocabulary::Kind::byte_pairs) return of_byte_pairs(files);
-  vocabulary.kind == Vocabulary::Kind::word_piece ? check_word_piece(files)
-                                                  : check_sentence_piece(files, vocabulary);
+  if (vocabulary.kind == Vocabulary::Kind::word_piece) check_word_piece(files);
+  if (vocabulary.kind == Vocabulary::Kind::unigram) check_unigram(files, vocabulary);
+  if (vocabulary.kind == Vocabulary::Kind::sentence_piece) check_sentence_piece(files, vocabulary);
   return "default";
 }
 

@@ -21,26 +21,43 @@ struct Token {
 };
 
 struct Vocabulary {
-  enum class Kind : std::uint8_t { byte_pairs, sentence_piece, word_piece };
+  enum class Kind : std::uint8_t { byte_pairs, sentence_piece, word_piece, unigram };
 
   Kind kind = Kind::byte_pairs;
   /// One for each row of the embedding, as the tokenizer's own files write it.
   std::vector<Token> tokens;
   std::vector<std::string> merges;
   bool adds_space_prefix = false;
+  /// For Unigram: SentencePiece's table of replacements, and whether runs of spaces become one.
+  std::string character_map;
+  bool removes_extra_spaces = false;
+  /// With no tokenizer.json: whether a text gets a token before it, and one after it.
+  bool usually_begins = false;
+  bool usually_ends = false;
+  /// The added tokens that take the spaces beside them, or match only whole words.
+  std::vector<std::string> particular;
   /// Whether an added token takes the spaces after it.
   bool strips_after_tokens = false;
   Notes notes;
+
+  /// Throws unless `id` is that of a row. `file` is for the message.
+  void put(const std::string& file, std::optional<std::uint64_t> id, Token token);
 };
 
 struct TokenizerFiles {
   const FolderReader& folder;
   Json tokenizer = folder.json("tokenizer.json");
   Json config = folder.json("tokenizer_config.json");
+
+  /// transformers builds some of a tokenizer from its class, whatever tokenizer.json says.
+  bool is_of_class(std::string_view start) const {
+    return config["tokenizer_class"].text().value_or("").starts_with(start);
+  }
 };
 
 /// Throws if there is no tokenizer, if it is of another kind, or if it has more tokens than `size`.
-Vocabulary read_vocabulary(const TokenizerFiles& files, std::uint64_t size);
+/// SentencePiece gets scores, and `merges` too if it `keeps_merges` and has any.
+Vocabulary read_vocabulary(const TokenizerFiles& files, std::uint64_t size, bool keeps_merges);
 
 /// A normalizer, pre-tokenizer or post-processor of tokenizer.json, with sequences flattened.
 std::vector<Json> steps_of(const Json& stage);
