@@ -8,6 +8,7 @@ from pathlib import Path
 from bench import (
     command_line,
     distributed,
+    families,
     formats,
     gpu,
     into,
@@ -28,6 +29,7 @@ SUITES = {
     "python": package.run,
     "gpu": gpu.run,
     "gguf": llama.run,
+    "families": families.run,
     "schemes": schemes.run,
     "divergence": schemes.run_divergence,
     "engines": schemes.run_engines,

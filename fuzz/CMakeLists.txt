@@ -18,7 +18,7 @@ file(GLOB kernels CONFIGURE_DEPENDS ../src/kernels/*.cpp)
 set_source_files_properties(${kernels} TARGET_DIRECTORY anyweights PROPERTIES
   COMPILE_OPTIONS "-fno-sanitize=fuzzer-no-link;-ffp-contract=off;-Wno-psabi")
 
-add_executable(anyweights_fuzz main.cpp targets.cpp models.cpp jobs.cpp codecs.cpp)
+add_executable(anyweights_fuzz main.cpp targets.cpp models.cpp jobs.cpp families.cpp codecs.cpp)
 target_compile_features(anyweights_fuzz PRIVATE cxx_std_20)
 target_compile_definitions(anyweights_fuzz PRIVATE _GLIBCXX_ASSERTIONS)
 target_compile_options(anyweights_fuzz PRIVATE -fsanitize=address,undefined -fno-sanitize-recover=all)

@@ -1,34 +1,46 @@
 // The targets of jobs, which parse more than a reader does: a folder, a scheme, an adapter, a
 // recipe, `--into` and `edit`.
 
+#include "jobs.h"
+
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
 
-#include "anyweights/anyweights.h"
 #include "core/names.h"
 #include "io/paths.h"
-#include "targets.h"
 #include "transform/merge/merge.h"
 
 namespace anyweights::fuzz {
 namespace {
 
-constexpr std::uint64_t kLargestModel = 1 << 20;
+void require_it_opens(const std::string& path) {
+  require(succeeds([&] { open(path); }), "what was written opens");
+}
 
-// A job may refuse its input for any reason, and as a misuse too.
-template <class Work>
-bool succeeds(const Work& work) {
-  try {
-    work();
-    return true;
-  } catch (const Error& error) {
-    require_fit_for_a_terminal(error);
-    return false;
+void read_all(std::span<const Tensor> tensors) {
+  for (const Tensor& tensor : tensors) {
+    if (tensor.data->absence() != nullptr) continue;
+    require(byte_count(tensor.dtype, tensor.shape) == tensor.data->size(),
+            "a weight has the size of its shape");
+    succeeds([&] {
+      const std::string whole = read_string(*tensor.data, 0, tensor.data->size());
+      const std::size_t third = whole.size() / 3;
+      require(read_string(*tensor.data, third, third) == whole.substr(third, third),
+              "a part is as in the whole");
+    });
   }
 }
 
-// Puts the input on the disk, as a file or as a folder, in an otherwise empty `scratch`.
+void read_and_write(Checkpoint model, const std::string& scratch) {
+  if (model.tensors.empty()) return;
+  read_all(model.tensors);
+  model.folder.reset();
+  succeeds([&] { write(model, scratch + "/job/out.gguf", on_one_thread()); });
+}
+
+}  // namespace
+
 std::string laid_out(std::string_view input, const std::string& scratch) {
   std::filesystem::remove_all(scratch + "/job");
   std::filesystem::create_directory(scratch + "/job");
@@ -58,33 +70,6 @@ std::optional<Checkpoint> open_if_small(const std::string& path) {
 ConvertOptions on_one_thread() {
   return {.open = {kLimits}, .save = {.execution = {.threads = 1}}};
 }
-
-void require_it_opens(const std::string& path) {
-  require(succeeds([&] { open(path); }), "what was written opens");
-}
-
-void read_all(std::span<const Tensor> tensors) {
-  for (const Tensor& tensor : tensors) {
-    if (tensor.data->absence() != nullptr) continue;
-    require(byte_count(tensor.dtype, tensor.shape) == tensor.data->size(),
-            "a weight has the size of its shape");
-    succeeds([&] {
-      const std::string whole = read_string(*tensor.data, 0, tensor.data->size());
-      const std::size_t third = whole.size() / 3;
-      require(read_string(*tensor.data, third, third) == whole.substr(third, third),
-              "a part is as in the whole");
-    });
-  }
-}
-
-void read_and_write(Checkpoint model, const std::string& scratch) {
-  if (model.tensors.empty()) return;
-  read_all(model.tensors);
-  model.folder.reset();
-  succeeds([&] { write(model, scratch + "/job/out.gguf", on_one_thread()); });
-}
-
-}  // namespace
 
 bool run_folder(std::string_view input, const std::string& scratch) {
   if (!is_pack(input)) return false;

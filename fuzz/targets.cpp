@@ -24,6 +24,8 @@ std::span<const Target> targets() {
         {"coreml", {"coreml"}},
         {"tensorrt", {"tensorrt"}},
         {.name = "folder", .run_job = run_folder},
+        {.name = "families", .run_job = run_families},
+        {.name = "way-back", .run_job = run_way_back},
         {.name = "schemes", .run_job = run_schemes},
         {.name = "adapters", .run_job = run_adapters},
         {.name = "recipes", .run_job = run_recipes},

@@ -42,6 +42,11 @@ std::vector<std::pair<std::string_view, std::string_view>> files_in_pack(std::st
 
 /// Converts a Hugging Face folder to GGUF and back. A file "imatrix" in it is an importance matrix.
 bool run_folder(std::string_view input, const std::string& scratch);
+/// Takes a config.json, with weights made to fit it, to GGUF and back. What follows a zero byte
+/// spoils the metadata.
+bool run_families(std::string_view input, const std::string& scratch);
+/// Converts a GGUF to a folder.
+bool run_way_back(std::string_view input, const std::string& scratch);
 /// Decodes a quantized folder, and writes it in some scheme.
 bool run_schemes(std::string_view input, const std::string& scratch);
 /// Merges the adapter in "adapter/" of a folder into it, and writes that adapter as GGUF.

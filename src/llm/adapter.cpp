@@ -9,6 +9,7 @@
 
 #include "core/errors.h"
 #include "core/limits.h"
+#include "core/names.h"
 #include "core/text.h"
 #include "llm/header.h"
 #include "llm/keys.h"
@@ -85,6 +86,12 @@ void add_factors(const Rule& rule, const std::vector<const LowRank*>& products, 
       adapter.tensors.back().name = rule.parts[i].gguf + ending;
     }
   }
+}
+
+bool is_unadapted(std::string_view name, const Architecture& architecture) {
+  if (name.starts_with("cls.")) return true;
+  name = name.substr(0, name.rfind('.'));
+  return has_word(architecture.unadapted, name.substr(name.rfind('.') + 1));
 }
 
 std::uint64_t tensors_of(const Rule& rule) { return rule.is_stack() ? rule.shape[0] : 1; }
@@ -193,6 +200,8 @@ Checkpoint adapter_for_gguf(std::span<const LowRank> products, const Config& con
     const std::string& name = rule->parts.front().gguf;
     if (name == kOutput && config.is_tied())
       throw not_for_gguf("changes a tied head, which llama.cpp's model does not have");
+    if (is_unadapted(name, config.architecture()))
+      throw not_for_gguf("changes " + quote(rule->hub) + ", to which llama.cpp applies no adapter");
     if (own.size() != tensors_of(*rule))
       throw not_for_gguf("changes only some of the experts of " + quote(name));
     add_factors(*rule, own, alpha, adapter);

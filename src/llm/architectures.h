@@ -45,6 +45,8 @@ struct Architecture {
   bool (*fits_config)(const Json&) = nullptr;
   bool (*fits_gguf)(const Stored&) = nullptr;
 
+  /// The matrices to which llama.cpp applies no adapter, as words such as "attn_q".
+  std::string_view unadapted{};
   /// Whether llama.cpp applies NVFP4's second scale to the plain matrices. Elsewhere it loads the
   /// scale and ignores it.
   bool takes_second_scales = false;

@@ -12,7 +12,8 @@
 namespace anyweights::llm {
 namespace {
 
-// What any config may have: where it came from, and how to load, train or sample the model.
+// What any config may have: where it came from, and how to load, train or sample the model. A bias
+// shows in the tensors.
 constexpr std::string_view kHarmless = R"(
 architectures auto_map model_type text_config vision_config audio_config transformers_version dtype
 torch_dtype name_or_path custom_pipelines transformers.js_config transformers_weights unsloth_fixed
@@ -26,7 +27,8 @@ base_model_pp_plan cross_attention_hidden_size sentence_transformers sbert_ce_de
 do_sample temperature top_k top_p typical_p max_length min_length num_beams num_beam_groups
 num_return_sequences early_stopping length_penalty diversity_penalty repetition_penalty
 no_repeat_ngram_size encoder_no_repeat_ngram_size bad_words_ids suppress_tokens begin_suppress_tokens
-exponential_decay_length_penalty remove_invalid_values return_dict_in_generate)";
+exponential_decay_length_penalty remove_invalid_values return_dict_in_generate is_decoder
+attention_bias mlp_bias)";
 
 constexpr const char* kHarmlessPattern =
     "_.*|output_.*|initializer_.*|.*dropout.*|.*_pdrop|.*_token_(ids?|index)";
@@ -35,8 +37,8 @@ constexpr const char* kHarmlessPattern =
 constexpr std::string_view kNeutral = R"({
   "is_causal": [true, null], "add_cross_attention": [false], "is_encoder_decoder": [false],
   "pruned_heads": [{}, null], "per_layer_config": [{}, null], "use_sliding_window": [false, null],
-  "use_bidirectional_attention": [false, null], "attention_bias": [false], "mlp_bias": [false],
-  "rope_interleaved": [false], "rope_traditional": [false], "is_decoder": [false, true]})";
+  "use_bidirectional_attention": [false, null],
+  "rope_interleaved": [false], "rope_traditional": [false]})";
 
 bool is_among(const Json& value, const Json& accepted) {
   return std::ranges::any_of(accepted.items(), [&](const Json& one) {

@@ -53,7 +53,9 @@ class Config {
   /// What follows the stem in the name of its class: "ForCausalLM".
   const std::string& task() const { return task_; }
   /// Whether the class has no head of any kind.
-  bool is_bare() const { return task_.ends_with("Model") && task_ != "LMHeadModel"; }
+  bool is_bare() const {
+    return task_ == "Model" || task_ == "TextModel" || task_ == "EncoderModel";
+  }
   bool is_classifier() const { return task_ == "ForSequenceClassification"; }
   bool is_tied() const;
   /// What comes before the names of all but the head.

@@ -104,7 +104,9 @@ Embedder::Embedder(const Stored& stored)
   }
 }
 
-void Embedder::add_rules(const Rules& rules) const {
+void Embedder::add_rules(Plan& plan) const {
+  for (Rule& rule : plan.rules) rule.is_optional |= pooling_ && rule.parts.front().gguf == kOutput;
+  const Rules rules(plan);
   for (std::size_t i = 0; i < projections_.size(); ++i)
     rules.weight(projection_name(i), projections_[i].folder + "linear", projections_[i].shape);
 }

@@ -18,7 +18,8 @@ class Embedder {
   /// From a GGUF.
   explicit Embedder(const Stored& stored);
 
-  void add_rules(const Rules& rules) const;
+  /// A model that pools needs no head, whatever its class.
+  void add_rules(Plan& plan) const;
   void write(Metadata& metadata) const;
   /// Gives a model whose tensors have been restored the files and the parts that go with them.
   void restore(Checkpoint& model, ModelFolder& folder) const;

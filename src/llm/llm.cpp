@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 
 #include "core/errors.h"
 #include "core/text.h"
@@ -83,16 +84,50 @@ void note_missing_head(const Config& config, const Plan& plan, const Checkpoint&
   }
 }
 
-Translation translate_for(const Checkpoint& model, const Checkpoint& gguf,
-                          const Architecture& architecture) {
+// It knows what the GGUF may not, such as the rows that were dropped from a table.
+std::optional<Config> own_config(const Checkpoint& model, const Architecture& architecture) {
+  if (!model.folder) return std::nullopt;
+  try {
+    const Config config = config_in(FolderReader(model), model.path);
+    if (config.architecture().gguf_name == architecture.gguf_name) return config;
+  } catch (const Error& error) {
+    if (error.kind() == Error::Kind::io) throw;
+  }
+  return std::nullopt;
+}
+
+Config restored_config(const Checkpoint& model, const Checkpoint& gguf,
+                       const Architecture& architecture) {
   Fields fields = restore_fields(gguf, architecture);
   // Where llama.cpp needs a head, that of a tied model is a copy of its embedding.
   const auto is_head = [](const Tensor& tensor) { return tensor.name.ends_with("lm_head.weight"); };
   if (std::ranges::none_of(model.tensors, is_head)) fields.set_flag("tie_word_embeddings", true);
-  const Config config(gguf.path, architecture, {fields.parsed()});
+  return {gguf.path, architecture, {fields.parsed()}};
+}
+
+// Whether two shapes differ only in dimensions of 1 at the start, which llama-quantize drops.
+bool are_one_to_ggml(const Shape& a, const Shape& b) {
+  const auto first = [](const Shape& shape) {
+    return std::ranges::find_if(shape, [](std::uint64_t size) { return size != 1; });
+  };
+  return std::equal(first(a), a.end(), first(b), b.end());
+}
+
+Translation translate_for(const Checkpoint& model, const Checkpoint& gguf,
+                          const Architecture& architecture) {
+  const std::optional<Config> own = own_config(model, architecture);
+  const Config config = own ? *own : restored_config(model, gguf, architecture);
   Plan plan = plan_of(config);
-  Embedder(Stored(gguf)).add_rules(Rules(plan));
-  return to_gguf_tensors(model.tensors, plan, config);
+  Embedder(Stored(gguf)).add_rules(plan);
+  Translation translation = to_gguf_tensors(model.tensors, plan, config);
+  std::map<std::string_view, const Shape*> shapes;
+  for (const Tensor& tensor : gguf.tensors) shapes[tensor.name] = &tensor.shape;
+  for (Tensor& tensor : translation.tensors) {
+    const auto partner = shapes.find(tensor.name);
+    if (partner != shapes.end() && are_one_to_ggml(tensor.shape, *partner->second))
+      tensor.shape = *partner->second;
+  }
+  return translation;
 }
 
 }  // namespace
@@ -108,7 +143,7 @@ GgufModel to_gguf(Checkpoint weights, const std::string& pre_tokenizer, bool wit
   Checkpoint& model = result.text;
   const Embedder embedder(folder, config);
   Plan plan = plan_of(config);
-  embedder.add_rules(Rules(plan));
+  embedder.add_rules(plan);
   Translation translation = to_gguf_tensors(weights.tensors, plan, config);
   translation.require_whole(weights.path, config.architecture());
 

@@ -129,7 +129,8 @@ const Tensor* Stored::tensor(std::string_view name) const {
 
 std::uint64_t Stored::rows(std::string_view name) const {
   const Tensor* found = tensor(name);
-  return found == nullptr || found->shape.empty() ? 0 : found->shape[0];
+  if (found == nullptr) return 0;
+  return found->shape.size() < 2 ? 1 : found->shape[0];
 }
 
 Settings operator+(Settings first, const Settings& second) {

@@ -57,7 +57,7 @@ class Stored {
 
   bool has_tensor(std::string_view name) const { return tensor(name) != nullptr; }
   const Tensor* tensor(std::string_view name) const;
-  /// Zero if there is no such tensor.
+  /// One for a vector, and zero if there is no such tensor.
   std::uint64_t rows(std::string_view name) const;
   /// What `Header::kept` had.
   Json kept(std::string_view field) const { return kept_[field]; }

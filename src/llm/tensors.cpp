@@ -193,6 +193,9 @@ Tensor restored(const Rule& rule, std::vector<Tensor> parts, const Config& confi
     parts[i] = undo_all(rule.parts[i].changes, parts[i]);
   }
   Tensor tensor = parts.size() > 1 ? unsplit(parts, rule.axis, rule.lengths()) : parts.front();
+  // llama-quantize makes a vector of a matrix with one row.
+  if (tensor.shape.size() == 1 && rule.shape == Shape{1, tensor.shape[0]})
+    tensor.shape = rule.shape;
   tensor = undo_all(rule.changes, std::move(tensor));
   if (const auto misfit = misfit_of(tensor, rule, config)) throw Error(*misfit);
   return tensor;

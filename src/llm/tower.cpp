@@ -51,7 +51,7 @@ Checkpoint tower_to_gguf(const Checkpoint& weights, const Config& config, const 
   Config own(config.name(), architecture, {config["vision_config"]});
   Fields width;
   width.set_count("hidden_size", config.count("hidden_size"));
-  own.attach("model", {width.parsed(), config.levels().back()});
+  own.attach("model", {width.parsed(), config.levels().back(), config.levels().front()});
   const Json processor = folder.json("processor_config.json");
   own.attach("processor",
              {processor["image_processor"], folder.json("preprocessor_config.json"), processor});

@@ -97,7 +97,7 @@ Checkpoint from_gguf(GgufModel gguf, std::optional<DType> dtype) {
     fields = restore_fields(model, *alone);
   const Embedder embedder{Stored(model)};
   Plan plan = plan_of(config);
-  embedder.add_rules(Rules(plan));
+  embedder.add_rules(plan);
   const DType named = dtype && info(*dtype).block_bytes > 1 ? *dtype : dtype_of_matrices(model);
 
   ModelFolder folder = model.folder.value_or(ModelFolder());

@@ -6,7 +6,7 @@ require(${ANYWEIGHTS_MISSING})
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp ../releases/*/api.cpp)
 set(fuzz ${PROJECT_SOURCE_DIR}/fuzz)
-list(APPEND sources ${fuzz}/codecs.cpp ${fuzz}/jobs.cpp ${fuzz}/models.cpp ${fuzz}/targets.cpp)
+list(APPEND sources ${fuzz}/codecs.cpp ${fuzz}/families.cpp ${fuzz}/jobs.cpp ${fuzz}/models.cpp ${fuzz}/targets.cpp)
 add_executable(anyweights_tests ${sources})
 target_include_directories(anyweights_tests PRIVATE ${fuzz})
 target_link_libraries(anyweights_tests PRIVATE anyweights_internal ZLIB::ZLIB GTest::gmock_main)

@@ -37,6 +37,7 @@ TEST(Fuzzers, GetAllTheWayThroughTheirJobs) {
   const LocalFolder samples("../../fuzz/samples");
   ASSERT_FALSE(samples.subfolders().empty());
   for (const std::string& name : samples.subfolders()) {
+    if (name == "families") continue;
     std::string pack;
     const std::filesystem::path folder = join_path(samples.name(), name);
     for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
@@ -50,6 +51,11 @@ TEST(Fuzzers, GetAllTheWayThroughTheirJobs) {
         (target != nullptr ? target->run_job : fuzz::run_folder)(pack.substr(1), scratch.path()))
         << name;
     EXPECT_FALSE(is_missing(scratch / "job/out.gguf")) << name;
+  }
+  for (const auto& entry :
+       std::filesystem::directory_iterator(join_path(samples.name(), "families"))) {
+    const auto run = entry.path().extension() == ".gguf" ? fuzz::run_way_back : fuzz::run_families;
+    EXPECT_TRUE(run(content_of(open_file(entry.path()).bytes), scratch.path())) << entry.path();
   }
   for (const char* name : {"frozen.pb", "keras.h5", "model.gguf", "model.keras", "model.onnx",
                            "model.tflite", "network.mlmodel", "tensorflow-v1.ckpt"}) {

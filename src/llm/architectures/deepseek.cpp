@@ -140,6 +140,7 @@ Architecture latent_model(std::string_view model_type, std::string_view stem, co
                                    "scoring_func": ["sigmoid"], "topk_method": ["noaux_tc"]})"),
       .aliases = R"({"num_local_experts": "n_routed_experts"})",
       .harmless = "head_dim qk_head_dim num_key_value_heads",
+      .unadapted = "attn_q attn_q_a attn_q_b attn_kv_a_mqa output",
   };
 }
 

@@ -45,6 +45,10 @@ void write_layers(const Config& config, Header& header) {
                    "activation_sparsity_pattern", "0.95 in the first ten layers");
   }
   header.set_by_layer(kInnerKey, inner_sizes(config));
+  header.set_count("attention.shared_kv_layers", config.count_or_zero("num_kv_shared_layers"));
+  header.set_count("embedding_length_per_layer_input", config.count("hidden_size_per_layer_input"));
+  header.set_count("altup.num_inputs", kStreams);
+  header.set_count("altup.active_idx", 0);
 }
 
 void restore_layers(const Stored& stored, Fields& fields) {
@@ -132,6 +136,7 @@ void add_gemma3n(Families& all) {
                                         "altup_active_idx": [0], "altup_correct_scale": [true],
                                         "altup_num_inputs": [4], "hidden_size_per_layer_input": [256]})"),
       .harmless = "altup_coef_clip altup_lr_multiplier query_pre_attn_scalar",
+      .unadapted = "altup_router altup_proj altup_unembd_proj per_layer_model_proj",
   });
   all.multimodals.push_back({
       .model_type = "gemma3n",
@@ -141,7 +146,8 @@ void add_gemma3n(Families& all) {
       .audio_parts = "audio_tower. embed_audio.",
       .fields = "audio_soft_tokens_per_image vision_soft_tokens_per_image",
       .usually_ties = true,
-      .obstacle = "it is a MobileNet, for which there are no rules",
+      .obstacle = "transformers embeds the token after a picture with weights that llama.cpp has "
+                  "no place for",
   });
 }
 

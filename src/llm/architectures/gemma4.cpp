@@ -210,6 +210,10 @@ void write_tower(const Config& config, Header& header) {
       "engine_needs_update",
       "llama.cpp up to b9222 normalizes this tower's output after its projection "
       "and not before it, so run it with a later build.");
+  if (config["model:use_bidirectional_attention"]) return;
+  header.model.notes.add("attention_differs",
+                         "llama.cpp lets the tokens of a picture see each other, and transformers "
+                         "does not for this model.");
 }
 
 void restore_tower(const Stored& stored, Fields& fields) {
@@ -276,6 +280,7 @@ void add_gemma4(Families& all) {
       .assumed = merged(kGemmaGelu, R"({"use_bidirectional_attention": [null, "vision"]})"),
       .aliases = R"({"num_local_experts": "num_experts", "num_experts_per_tok": "top_k_experts"})",
       .harmless = "expert_intermediate_size num_experts top_k_experts moe_intermediate_size",
+      .unadapted = "per_layer_model_proj",
       .tokenizes_by_merges = true,
       .visible_tokens = "<|channel> <channel|> <|tool_call> <tool_call|> <|tool_response> "
                         "<tool_response|> <|\"|>",

@@ -7,6 +7,8 @@ namespace anyweights::llm {
 namespace glm {
 namespace {
 
+constexpr std::string_view kCrashWithAdapter = "attn_output ffn_down ffn_down_shexp";
+
 void dense_rules(const Config& config, const Rules& all) {
   const Sizes sizes(config);
   const std::uint64_t inner = config.count("intermediate_size");
@@ -56,6 +58,7 @@ void add_glm(Families& all) {
       .defaults = R"({"max_position_embeddings": 131072, "rms_norm_eps": 1.5625e-7, "head_dim": 128,
                       "num_key_value_heads": 2, "attention_bias": true, "partial_rotary_factor": 0.5})",
       .assumed = kSilu,
+      .unadapted = glm::kCrashWithAdapter,
   });
   all.texts.push_back({
       .model_type = "glm4_moe",
@@ -72,6 +75,7 @@ void add_glm(Families& all) {
                       "num_mtp_layers": 1})",
       .assumed = kSilu,
       .aliases = R"({"num_local_experts": "n_routed_experts"})",
+      .unadapted = glm::kCrashWithAdapter,
   });
 }
 

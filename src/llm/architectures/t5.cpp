@@ -108,18 +108,17 @@ void restore_decoder(const Stored& stored, Fields& fields) {
   fields.set_flag("scale_decoder_outputs", stored.kept("scale_decoder_outputs").flag() == true);
 }
 
-Architecture encoder() {
+Architecture common() {
   return {
       .model_type = "t5",
       .stem = "T5",
-      .gguf_name = "t5encoder",
+      .gguf_name = "t5",
       .settings = basic_sizes() + Settings{feed_forward_length(),
                                            head_size(),
                                            rms_epsilon("layer_norm_epsilon"),
                                            count("attention.relative_buckets_count",
                                                  "relative_attention_num_buckets"),
                                            {write_network, restore_network}},
-      .rules = encoder_rules,
       .defaults = R"({"max_position_embeddings": 512, "layer_norm_epsilon": 1e-6, "head_dim": 64,
                       "relative_attention_num_buckets": 32, "feed_forward_proj": "relu",
                       "tie_word_embeddings": true})",
@@ -130,23 +129,28 @@ Architecture encoder() {
                      "max_position_embeddings": "n_positions"})",
       .harmless = "is_encoder_decoder is_gated_act num_decoder_layers scale_decoder_outputs",
       .prefix = "",
-      .usual_class = "EncoderModel",
-      .fits_config =
-          [](const Json& config) {
-            return config["architectures"].to_json() == R"(["T5EncoderModel"])";
-          },
+      .usual_class = "ForConditionalGeneration",
   };
 }
 
+Architecture encoder() {
+  Architecture architecture = common();
+  architecture.gguf_name = "t5encoder";
+  architecture.settings.push_back(fixed_flag("attention.causal", false));
+  architecture.rules = encoder_rules;
+  architecture.usual_class = "EncoderModel";
+  architecture.fits_config = [](const Json& config) {
+    return config["architectures"].to_json() == R"(["T5EncoderModel"])";
+  };
+  return architecture;
+}
+
 Architecture whole() {
-  Architecture architecture = encoder();
-  architecture.gguf_name = "t5";
+  Architecture architecture = common();
   architecture.settings.push_back(
       count_or_zero("decoder_start_token_id", "decoder_start_token_id"));
   architecture.settings.push_back({write_decoder, restore_decoder});
   architecture.rules = whole_rules;
-  architecture.usual_class = "ForConditionalGeneration";
-  architecture.fits_config = nullptr;
   return architecture;
 }
 

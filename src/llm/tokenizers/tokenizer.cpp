@@ -30,10 +30,10 @@ do_lower_case strip_accents tokenize_chinese_chars legacy extra_ids do_basic_tok
 is_local local_files_only name_or_path processor_class model_max_length max_len max_length stride
 padding_side truncation_side truncation_strategy pad_to_multiple_of pad_token_type_id errors
 model_input_names clean_up_tokenization_spaces spaces_between_special_tokens trim_offsets use_fast
-use_default_system_prompt vocab_size from_slow response_schema response_template)";
+use_default_system_prompt vocab_size from_slow response_schema response_template pretokenize_regex)";
 
 void account_for_settings(const TokenizerFiles& files, Notes& notes) {
-  static const RE2 harmless("_.*|.*_tokens?|.*_file|.*_regex");
+  static const RE2 harmless("_.*|.*_tokens?|.*_file");
   std::vector<std::string> unknown;
   for (const auto& [field, value] : files.config.members()) {
     const bool says_nothing = !value || has_word("false {} []", value.to_json());
@@ -166,10 +166,16 @@ void fit_to_engine(const Architecture& architecture, const Metadata& metadata,
     if (const auto id = id_of(vocabulary, text))
       vocabulary.tokens[*id].type = TokenType::user_defined;
   }
-  // Its tokenizer for Gemma 4 always puts a token before a text, and never a space.
+  // Its tokenizer for Gemma 4 puts a token and no space before a text, and splits it into lines.
+  // For any other, scores stand in for the merges.
+  const auto crosses_line = [](const std::string& merge) {
+    return merge.find('\n') != std::string::npos &&
+           merge.find_first_not_of("\n ") != std::string::npos;
+  };
   if (vocabulary.kind == Kind::sentence_piece &&
       (vocabulary.adds_space_prefix ||
-       gguf::find_number(metadata, tokenizer_key("add_bos_token")) != 1))
+       gguf::find_number(metadata, tokenizer_key("add_bos_token")) != 1 ||
+       std::ranges::any_of(vocabulary.merges, crosses_line)))
     vocabulary.merges.clear();
   if (vocabulary.particular.empty() || vocabulary.kind == Kind::word_piece ||
       strips_like_phi(vocabulary))

@@ -95,7 +95,9 @@ std::string BaseNames::plain(std::string_view name) const {
     name.remove_prefix(std::min(name.size(), word.size() + 1));
     // At the start, it is what tells the two halves of CLIP apart.
     const bool is_inner_vision = word == "vision_model" && !kept.empty();
-    if (has_word(kWrappers, word) || word == model_type_ || is_inner_vision) continue;
+    const bool is_renamed_body = word == "backbone" && model_type_ == "nemotron_h";
+    if (has_word(kWrappers, word) || word == model_type_ || is_inner_vision || is_renamed_body)
+      continue;
     const auto* renamed = std::ranges::find(kRenamed, word, &NamePairs::first);
     if (renamed != kRenamed.end()) word = renamed->second;
     kept.append(kept.empty() ? "" : "_").append(word);

@@ -89,7 +89,7 @@ def test_llama_cpp_computes_what_transformers_does_and_the_way_back_restores_it(
     assert "fields_not_understood" not in notes_of("convert", folder, path)
     assert_runs_as(path, model)
     assert run_json("diff", folder, path)["same"]
-    assert run_json("diff", path, folder)["same"]
+    assert run_json("diff", path, folder / "model.safetensors")["same"]
 
     back = restored(path, model)
     ids = list(range(5, 60))
@@ -227,6 +227,11 @@ def test_the_mxfp4_of_gpt_oss_is_moved_with_no_loss(tmp_path):
         weight.copy_(convert_moe_packed_tensors(blocks, scales, dtype=torch.float32))
     safetensors.torch.save_file(state, folder / "model.safetensors")
     edit_json(folder / "config.json", quantization_config={"quant_method": "mxfp4"})
+    (folder / "original").mkdir()  # The same weights for OpenAI's own code.
+    (folder / "original/config.json").write_text('{"num_hidden_layers": 3}')
+    safetensors.torch.save_file(
+        {"norm.scale": torch.ones(2)}, folder / "original/model.safetensors"
+    )
 
     def types_of_experts(*flags):
         types = types_of(to_gguf(folder, *flags))

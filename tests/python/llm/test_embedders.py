@@ -11,11 +11,11 @@ import sentence_transformers
 import torch
 import transformers
 from comparing import assert_close, assert_runs_as, restored
-from llama_cpp import evaluate, installed, server, token_ids
+from llama_cpp import evaluate, installed, llama, server, tensors_of, token_ids
 from real_models import AWKWARD, assert_same_ids, fetched, ids_after_the_way_back
 from sentence_transformers.sentence_transformer import modules
 from support import failure, notes_of, run, run_json
-from tiny_models import TEXT, make, saved_model, to_gguf
+from tiny_models import TEXT, edit_json, make, saved_model, to_gguf
 
 CLASSIFIER = "AutoModelForSequenceClassification"
 
@@ -41,6 +41,15 @@ def test_a_classifier_gives_its_scores(model_type, changes, tmp_path):
     ids, found = embedding_of(path)
     assert_close(found[:3], scores_of(model, ids).numpy(), 5e-3)
     assert restored(path, model).config.id2label == model.config.id2label
+
+
+def test_the_way_back_after_llama_quantize_has_dropped_dimensions_of_one(tmp_path):
+    model = make("roberta", CLASSIFIER, num_labels=1)
+    folder, copied = saved_model(model, tmp_path / "model"), tmp_path / "copied.gguf"
+    llama("quantize", to_gguf(folder), copied, "F32")
+    assert len(tensors_of(copied)["cls.output.weight"].shape) == 1
+    assert run_json("diff", folder, copied)["same"]
+    restored(copied, model)
 
 
 @pytest.mark.parametrize("labels", [1, 3])
@@ -107,6 +116,15 @@ def test_the_steps_of_sentence_transformers_come_along_and_back(made, pooling, w
         expected,
         1e-4,
     )
+
+
+def test_an_embedder_needs_no_head_though_its_class_has_one(tmp_path):
+    sentence_model(make("qwen3", "AutoModel"), tmp_path, "lasttoken")
+    expected = embedding_of(to_gguf(tmp_path / "model"))[1]
+    edit_json(tmp_path / "model/config.json", architectures=["Qwen3ForCausalLM"])
+    assert np.array_equal(embedding_of(to_gguf(tmp_path / "model"))[1], expected)
+    (tmp_path / "model/modules.json").unlink()
+    assert "lm_head.weight" in failure("convert", tmp_path / "model", tmp_path / "out.gguf")
 
 
 def test_a_dense_layer_that_llama_cpp_would_not_run_is_refused(tmp_path):

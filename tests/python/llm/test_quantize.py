@@ -173,7 +173,10 @@ FAMILIES = {
     "qwen3_5_moe_text": {"moe_intermediate_size": 256, "shared_expert_intermediate_size": 256},
     "qwen3_next": {},
     "gemma3n_text": {},
-    "gemma4_text": {"enable_moe_block": True, "num_experts": 8, "top_k_experts": 2, "moe_intermediate_size": 32},
+    "gemma4_text": {
+        "enable_moe_block": True, "num_experts": 8, "top_k_experts": 2,
+        "moe_intermediate_size": 32, "hidden_size_per_layer_input": 32, "global_head_dim": 64,
+    },
     "gpt_oss": {},
     "deepseek_v3": {"kv_lora_rank": 256},
     "nemotron_h": {"hybrid_override_pattern": "MM-M*-" * 3, "num_hidden_layers": 18},

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 import shutil
 
 import numpy as np
@@ -99,6 +100,14 @@ def test_the_pre_tokenizer_is_found_from_its_structure(name, folder):
     assert metadata(path)["tokenizer.ggml.pre"] == name
     text = ONE_CASE.get(name, AWKWARD) + "<|turn|>a<think> b"
     assert token_ids(path, text) == ids_after_the_way_back(path, text) == tokenizer.encode(text).ids
+
+
+def test_the_splitting_of_deepseek_v2_comes_back_and_is_known_again(folder):
+    splitting_by([r"\w+"]).save(str(folder / "tokenizer.json"))
+    path = to_gguf(folder, "--pre-tokenizer", "deepseek-llm")
+    text = re.sub(r"\d", "", AWKWARD)  # Its real vocabulary joins no digits.
+    assert token_ids(path, text) == ids_after_the_way_back(path, text)
+    assert metadata(to_gguf(path.with_name("back")))["tokenizer.ggml.pre"] == "deepseek-llm"
 
 
 def test_an_unknown_pre_tokenizer_is_refused_with_an_override(folder):
@@ -214,11 +223,14 @@ def test_unigram(folder):
     assert token_ids(path, text) == ids_after_the_way_back(path, text) == expected
 
 
-def test_gemma_4_has_its_merges_and_prints_its_markers(tmp_path):
+@pytest.mark.parametrize(("own_pieces", "kind"), [(["\n"], "gemma4"), ([], "llama")])
+def test_gemma_4_has_its_merges_and_prints_its_markers(own_pieces, kind, tmp_path):
     folder = saved_model(
         make("gemma4_text", vocab_size=700, vocab_size_per_layer_input=700), tmp_path / "model"
     )
-    tokenizer = as_tokenizer(train_pieces(folder, add_dummy_prefix=False), False)
+    tokenizer = as_tokenizer(
+        train_pieces(folder, add_dummy_prefix=False, user_defined_symbols=own_pieces), False
+    )
     tokenizer.add_special_tokens(["<|channel>", "<turn|>"])
     tokenizer.save(str(folder / "tokenizer.json"))
     path = to_gguf(folder)
@@ -227,11 +239,7 @@ def test_gemma_4_has_its_merges_and_prints_its_markers(tmp_path):
     types = dict(
         zip(found["tokenizer.ggml.tokens"], found["tokenizer.ggml.token_type"], strict=True)
     )
-    assert (found["tokenizer.ggml.model"], types["<|channel>"], types["<turn|>"]) == (
-        "gemma4",
-        4,
-        3,
-    )
+    assert (found["tokenizer.ggml.model"], types["<|channel>"], types["<turn|>"]) == (kind, 4, 3)
 
 
 def test_the_tiktoken_file_of_kimi(folder):

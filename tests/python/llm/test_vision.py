@@ -4,8 +4,10 @@ import base64
 import inspect
 import io
 
+import anyweights
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import transformers
 from comparing import assert_close, assert_runs_as, restored
@@ -13,8 +15,8 @@ from llama_cpp import PICTURE, llama, server, types_of
 from PIL import Image, ImageDraw
 from real_models import fetched
 from support import failure, notes_of, run_json
-from tiny_models import VOCABULARY, edit_json, make, output_of, saved_model
-from tiny_multimodals import MULTIMODALS, saved_multimodal, tokenizer
+from tiny_models import VOCABULARY, edit_json, make, output_of, perturbed, saved_model, settings_of
+from tiny_multimodals import MULTIMODALS, TOWER, saved_multimodal, tokenizer
 
 BEFORE, AFTER = "The fox ", " jumps"
 
@@ -109,7 +111,8 @@ def test_the_tower_takes_a_floating_type_and_no_mix(tmp_path):
     text, tower, _ = converted(tmp_path / "model", "--quantize", "Q8_0")
     assert "Q8_0" in types_of(text).values()
     assert set(types_of(tower).values()) == {"F32"}
-    types = types_of(converted(tmp_path / "model", "--dtype", "f16")[1])
+    anyweights.convert(tmp_path / "model", text, mmproj=tower, dtype="f16", force=True)
+    types = types_of(tower)
     assert types["v.blk.0.attn_q.weight"] == "F16"
     assert types["v.patch_embd.weight"] == types["v.position_embd.weight"] == "F32"
 
@@ -131,6 +134,31 @@ def test_neither_file_is_written_unless_both_can_be(tmp_path):
     plain = saved_model(make("llama"), tmp_path / "plain")
     assert "no vision tower" in failure("convert", plain, text, "--mmproj", tower)
     assert sorted(tmp_path.iterdir()) == [folder, plain]
+
+
+def test_llama_4_converts_but_for_its_tower(tmp_path):
+    sizes = {"image_size": 8, "intermediate_size": 192, "projector_input_dim": 8}
+    vision = TOWER | sizes | {"projector_output_dim": 8, "vision_output_dim": 8}
+    config = transformers.Llama4Config(text_config=settings_of("llama4_text"), vision_config=vision)
+    model = perturbed(transformers.Llama4ForConditionalGeneration(config))
+    folder, path = saved_model(model, tmp_path / "model"), tmp_path / "model.gguf"
+    assert "column" in failure("convert", folder, path, "--mmproj", tmp_path / "mmproj.gguf")
+    assert "tensors_left_out" in notes_of("convert", folder, path)
+    assert_runs_as(path, model)
+
+
+def test_gemma_3n_converts_from_the_names_of_its_whole_model(tmp_path):
+    """Its towers need timm, so the text model is put under the names that the whole gives it."""
+    model = make("gemma3n_text")
+    folder = saved_model(model, tmp_path / "model")
+    state = {f"model.language_model.{name}": t for name, t in model.model.state_dict().items()}
+    state |= {f"model.{part}.weight": torch.ones(2) for part in ("embed_vision", "audio_tower")}
+    safetensors.torch.save_file(state, folder / "model.safetensors")
+    transformers.Gemma3nConfig(text_config=model.config).save_pretrained(folder)
+    path = tmp_path / "model.gguf"
+    assert "vision tower" in failure("convert", folder, path, "--mmproj", tmp_path / "mmproj.gguf")
+    assert "2 tensors" in notes_of("convert", folder, path)["tensors_left_out"]
+    assert_runs_as(path, model)
 
 
 def test_a_tower_of_another_model_is_refused_on_the_way_back(tmp_path):

@@ -7,8 +7,8 @@ import json
 import tokenizers
 import torch
 import transformers
+from llm.tiny_families import ENCODERS, USUAL
 from support import run
-from tiny_families import ENCODERS, USUAL
 from tokenizers import pre_tokenizers, trainers
 
 TEXT = "The quick brown fox jumps over the lazy dog, and then it's 42 miles to the sea. "

@@ -127,20 +127,20 @@ def suit_gemma4_to_llama_cpp(model):
     torch.nn.init.orthogonal_(projection, gain=(projection.shape[0] / projection.shape[1]) ** 0.5)
 
 
-def saved_multimodal(model_type, folder, **vision):
+def config_of(model_type):
     case = MULTIMODALS[model_type]
-    text = settings_of(case.text_type, **case.text)
-    config = transformers.AutoConfig.for_model(
-        model_type,
-        text_config=text | {"model_type": case.text_type},
-        vision_config=case.vision | vision,
-        **case.own,
+    text = settings_of(case.text_type, **case.text) | {"model_type": case.text_type}
+    return transformers.AutoConfig.for_model(
+        model_type, text_config=text, vision_config=dict(case.vision), **case.own
     )
+
+
+def saved_multimodal(model_type, folder):
     auto = transformers.AutoModelForImageTextToText
-    model = perturbed(auto.from_config(config, attn_implementation="eager"))
+    model = perturbed(auto.from_config(config_of(model_type), attn_implementation="eager"))
     if model_type == "gemma4":
         suit_gemma4_to_llama_cpp(model)
     model.save_pretrained(folder)
-    case.processor().save_pretrained(folder)
+    MULTIMODALS[model_type].processor().save_pretrained(folder)
     transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer()).save_pretrained(folder)
     return model

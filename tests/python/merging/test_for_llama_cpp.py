@@ -22,6 +22,10 @@ KINDS = [
     ("llama", {"target_modules": ["embed_tokens", "lm_head"]}),
     ("gpt2", {}),
     ("qwen3_moe", EXPERTS),
+    ("qwen3_5_text", {}),
+    ("nemotron_h", {"target_modules": ["in_proj", "q_proj", "up_proj"]}),
+    ("qwen3_next", {"target_modules": ["in_proj_qkvz", "q_proj"]}),
+    ("falcon_h1", {"target_modules": ["in_proj", "k_proj", "gate_proj"]}),
 ]
 
 
@@ -41,6 +45,16 @@ def test_llama_cpp_runs_the_adapter_and_each_merge_of_it(tmp_path, model_type, o
     assert_runs_as(tuned, tmp_path / "one.gguf")
     for lora in (tmp_path / "adapter", adapter):
         assert_close(anyweights.load(base, lora=lora), anyweights.load(tmp_path / "one.gguf"))
+
+
+@pytest.mark.parametrize("module", ["q_b_proj", "kv_b_proj"])
+def test_an_adapter_that_llama_cpp_would_pass_over_is_merged_instead(tmp_path, module):
+    tuned = adapted(base_in(tmp_path, "deepseek_v3"), tmp_path / "adapter", target_modules=[module])
+    base, out = to_gguf(tmp_path / "base"), tmp_path / "out.gguf"
+    message = failure("convert", tmp_path / "adapter", out, "--base", base)
+    assert module in message and "--lora" in message
+    run("convert", base, out, "--lora", tmp_path / "adapter")
+    assert_runs_as(tuned, out)
 
 
 def test_an_adapter_gguf_needs_its_architecture_and_leaves_a_tied_head_alone(tmp_path):
