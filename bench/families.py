@@ -24,12 +24,7 @@ SIZES = {
 }
 # Each has 32 experts of 768 in a layer, and holds them in one tensor of its own layout.
 STACKED: dict[str, dict[str, int]] = {
-    "qwen3_5_moe_text": {
-        "num_experts": 32,
-        "moe_intermediate_size": 768,
-        "linear_num_key_heads": 4,
-        "linear_num_value_heads": 8,
-    },
+    "qwen3_moe": {"num_experts": 32, "moe_intermediate_size": 768, "norm_topk_prob": True},
     "gpt_oss": {"num_local_experts": 32, "intermediate_size": 768},
     "llama4_text": {
         "num_local_experts": 32,

@@ -55,7 +55,8 @@ def test_gptq_and_awq_as_auto_round_writes_them(tmp_path, format, bits, symmetri
     def written_as(kind):
         model = [auto.from_pretrained(source) for auto in (AutoModelForCausalLM, AutoTokenizer)]
         rounding = {"bits": bits, "group_size": 64, "sym": symmetric, "disable_opt_rtn": True}
-        AutoRound(*model, iters=0, device_map="cpu", **rounding).quantize_and_save(
+        # With amp, a CPU that has BF16 would round the reference to it.
+        AutoRound(*model, iters=0, device_map="cpu", amp=False, **rounding).quantize_and_save(
             str(tmp_path / kind), format=kind
         )
         return next((tmp_path / kind).rglob("config.json")).parent
