@@ -154,7 +154,7 @@ def test_gemma_3n_converts_from_the_names_of_its_whole_model(tmp_path):
     state = {f"model.language_model.{name}": t for name, t in model.model.state_dict().items()}
     state |= {f"model.{part}.weight": torch.ones(2) for part in ("embed_vision", "audio_tower")}
     safetensors.torch.save_file(state, folder / "model.safetensors")
-    transformers.Gemma3nConfig(text_config=model.config).save_pretrained(folder)
+    transformers.Gemma3nConfig(text_config=model.config.to_dict()).save_pretrained(folder)
     path = tmp_path / "model.gguf"
     assert "vision tower" in failure("convert", folder, path, "--mmproj", tmp_path / "mmproj.gguf")
     assert "2 tensors" in notes_of("convert", folder, path)["tensors_left_out"]
