@@ -1,5 +1,6 @@
 // Our quantizers against ggml's, on one thread. Prints a line for each type, with the weights a
-// second and the relative errors of both. usage: anyweights_kernels PATH/libggml-base.so ROUNDS
+// second and the relative errors of both. The IQ1 to IQ3 types get an importance matrix, which also
+// weighs their errors. usage: anyweights_kernels PATH/libggml-base.so ROUNDS
 
 #include <dlfcn.h>
 #include <fmt/core.h>
@@ -12,6 +13,7 @@
 #include <vector>
 
 #include "formats/gguf/types.h"
+#include "kernels/codebook_types.h"
 #include "kernels/quantize.h"
 
 namespace {
@@ -33,14 +35,25 @@ Weights draw(Distribution distribution) {
   return weights;
 }
 
-double relative_error(DType dtype, const Weights& weights, const Encoded& encoded) {
+// Each column has its own, and every row the same.
+Weights draw_importance() {
+  Weights importance = draw(std::lognormal_distribution<float>());
+  const float largest = *std::max_element(importance.begin(), importance.begin() + kColumns);
+  for (std::size_t i = 0; i < importance.size(); ++i)
+    importance[i] = i < kColumns ? importance[i] / largest : importance[i - kColumns];
+  return importance;
+}
+
+double relative_error(DType dtype, const Weights& weights, const float* importance,
+                      const Encoded& encoded) {
   Weights decoded(weights.size());
   kernels::dequantize(dtype, encoded.data(), decoded);
   double error = 0;
   double total = 0;
   for (std::size_t i = 0; i < weights.size(); ++i) {
-    error += std::pow(decoded[i] - weights[i], 2);
-    total += std::pow(weights[i], 2);
+    const double factor = importance != nullptr ? importance[i] : 1;
+    error += factor * std::pow(decoded[i] - weights[i], 2);
+    total += factor * std::pow(weights[i], 2);
   }
   return std::sqrt(error / total);
 }
@@ -55,11 +68,15 @@ double seconds_of(const Work& work) {
 void compare(DType dtype, QuantizeChunk quantize_chunk, int rounds) {
   static const Weights normal = draw(std::normal_distribution<float>());
   static const Weights heavy = draw(std::student_t_distribution<float>(4));
+  static const Weights factors = draw_importance();
+  const float* importance = kernels::range_of_codebook_type(dtype) > 0 ? factors.data() : nullptr;
   Encoded out(normal.size() * 2);
-  const auto ours = [&](const Weights& in) { kernels::quantize(dtype, in, nullptr, out.data()); };
+  const auto ours = [&](const Weights& in) {
+    kernels::quantize(dtype, in, importance, out.data());
+  };
   const auto theirs = [&](const Weights& in) {
     quantize_chunk(static_cast<int>(gguf::id_of(dtype).value_or(0)), in.data(), out.data(), 0,
-                   kRows, kColumns, nullptr);
+                   kRows, kColumns, importance);
   };
   std::array<std::vector<double>, 2> times;
   for (int round = 0; round < rounds; ++round) {
@@ -73,9 +90,9 @@ void compare(DType dtype, QuantizeChunk quantize_chunk, int rounds) {
   }
   for (const Weights* weights : {&normal, &heavy}) {
     ours(*weights);
-    fmt::print(" {:.7f}", relative_error(dtype, *weights, out));
+    fmt::print(" {:.7f}", relative_error(dtype, *weights, importance, out));
     theirs(*weights);
-    fmt::print(" {:.7f}", relative_error(dtype, *weights, out));
+    fmt::print(" {:.7f}", relative_error(dtype, *weights, importance, out));
   }
   fmt::print("\n");
 }

@@ -23,7 +23,7 @@ SCRIPT = ROOT / ".llama.cpp" / "converter" / "bin" / "convert_hf_to_gguf.py"
 QUANTIZE = PROGRAMS / "bin" / "llama-quantize"
 THREADS = str(len(os.sched_getaffinity(0)))
 MOST_MIB = 256
-TEN_TIMES = {"Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"}
+TEN_TIMES = ("Q4_K", "Q5_K", "Q6_K", "IQ")
 OPEN_WITH_PACKAGE = """
 import sys, time, gguf
 start = time.perf_counter()
@@ -126,7 +126,7 @@ def large_vocabularies(report: Report, folder: Path, rounds: int) -> None:
     )
 
 
-def kernels(report: Report, rounds: int) -> None:
+def run_kernels(report: Report, _folder: Path, rounds: int) -> None:
     report.table(
         "Quantizers, on one thread",
         "Type",
@@ -142,7 +142,7 @@ def kernels(report: Report, rounds: int) -> None:
         name, *numbers = line.split()
         ours, theirs, *errors = map(float, numbers)
         ratios = errors[0] / errors[1], errors[2] / errors[3]
-        least = 10 if name in TEN_TIMES else 2
+        least = 10 if name.startswith(TEN_TIMES) else 2
         cells = [
             name,
             f"{ours / 1e6:,.0f}",
@@ -208,5 +208,4 @@ def run(report: Report, folder: Path, rounds: int) -> None:
     report.table("GGUF")
     convert(report, folder, rounds)
     large_vocabularies(report, folder, rounds)
-    kernels(report, rounds)
     divergence(report, folder)

@@ -51,6 +51,8 @@ void print_result(const ConvertReport& report, const std::string& output, bool d
                   printable(single ? report.files.front().path : output),
                   report.tensors.empty() ? "" : counted(report.tensors.size(), "tensor") + ", ",
                   human_bytes(bytes), single ? "" : " in " + counted(report.files.size(), "file")));
+  if (report.predicted_kl)
+    print_line(fmt::format("predicted KL divergence: {:.3g}", *report.predicted_kl));
   if (single) return;
   for (const SavedFile& file : report.files) {
     print_line(fmt::format("  {:>8}  {}", human_bytes(file.bytes), printable(file.path)));

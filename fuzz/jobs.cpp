@@ -90,6 +90,12 @@ bool run_folder(std::string_view input, const std::string& scratch) {
   require_it_opens(gguf);
   succeeds([&] { diff(*model, open(gguf), {.execution = {.threads = 1}}); });
   succeeds([&] { convert(gguf, scratch + "/job/back/", casting); });
+
+  constexpr std::uint64_t kFitBytes = 6000;
+  quantizing.gguf.quantize.clear();
+  quantizing.gguf.fit = {.bytes = kFitBytes};
+  const std::string fitted = scratch + "/job/fitted.gguf";
+  if (succeeds([&] { write(*model, fitted, quantizing); })) require_it_opens(fitted);
   return true;
 }
 

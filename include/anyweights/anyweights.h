@@ -15,6 +15,7 @@
 #include "anyweights/files.h"        // open and save
 #include "anyweights/transform.h"    // changes of your own
 #include "anyweights/convert.h"      // select, cast, quantize, and write
+#include "anyweights/calibration.h"  // importance matrices, from an engine's measurements
 #include "anyweights/merge.h"        // adapters, averages and merges
 #include "anyweights/check.h"        // verify, scan, hash, statistics, diff
 #include "anyweights/report.h"       // the same as web pages and JSON

@@ -108,6 +108,15 @@ struct TensorType {
   static TensorType parse(std::string_view rule);
 };
 
+/// The most that an output may take. One of the two is set.
+struct SizeLimit {
+  std::uint64_t bytes = 0;
+  double bits_per_weight = 0;  ///< The header counts too.
+
+  /// Reads a size as `parse_size` does, or "4.5bpw". A plain number up to 32 is bits.
+  static SizeLimit parse(std::string_view text);
+};
+
 struct GgufOptions {
   /// A mix of types under its name in llama.cpp, such as "Q4_K_M", or for a folder a scheme, such
   /// as "W4A16". Empty for none.
@@ -116,13 +125,19 @@ struct GgufOptions {
   bool pure = false;
   /// For every format. The first that matches a tensor wins over the mix and over `dtype`.
   std::vector<TensorType> tensor_types{};
-  /// The path of an importance matrix from llama-imatrix.
+  /// The path of an importance matrix from llama-imatrix or `write_importance_matrix`.
   std::string imatrix{};
   /// The value of `tokenizer.ggml.pre`, in place of the one that tokenizer.json implies.
   std::string pre_tokenizer{};
   /// The path of the vision tower's own GGUF. It is written on the way to GGUF, and read on the way
   /// back to a folder.
   std::string mmproj{};
+  /// In the place of a mix: give each matrix the type that makes the best model of this size. The
+  /// file of `mmproj` does not count.
+  std::optional<SizeLimit> fit{};
+
+  /// Whether either chooses the types.
+  bool quantizes() const { return !quantize.empty() || fit.has_value(); }
 };
 
 /// For output that is an existing model with other weights.
@@ -189,6 +204,8 @@ struct ConvertReport {
   std::vector<std::string> lost;
   /// Values too small for the new dtype, which became zero.
   std::vector<Overflow> underflows{};
+  /// With `GgufOptions::fit`: the KL divergence from the input that the chosen types should cause.
+  std::optional<double> predicted_kl{};
 
   /// The notes that say that a cast did more than round, which a front shows as warnings.
   std::vector<Note> warnings() const;

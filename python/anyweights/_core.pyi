@@ -1,6 +1,6 @@
 """The C++ library. Private: paths are bytes, and dtypes have their safetensors names."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 version: str
@@ -215,6 +215,24 @@ class MergeOptions:
 
 def merge(
     sources: Sequence[bytes], target: bytes, how: MergeOptions, options: ConvertOptions, /
+) -> ConvertReport: ...
+
+calibration_span: int
+
+class MatrixSums:
+    def __init__(
+        self, name: str, shape: Sequence[int], has_inputs_last: bool, /, *sums: bytes
+    ) -> None: ...
+
+def write_importance_matrix(
+    model: bytes,
+    output: bytes,
+    dataset: bytes,
+    chunks: int,
+    chunk_size: int,
+    sums: Iterable[MatrixSums],
+    options: ConvertOptions,
+    /,
 ) -> ConvertReport: ...
 def convert(source: bytes, target: bytes, options: ConvertOptions, /) -> ConvertReport: ...
 def scan(

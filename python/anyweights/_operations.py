@@ -38,6 +38,8 @@ class ConvertReport:
     """For each note, a name for what it says, which stays the same in later releases."""
     underflows: dict[str, int] = field(default_factory=dict)
     """How many values of each tensor were too small for the new dtype, and became zero."""
+    predicted_kl: float | None = None
+    """With `fit`: the KL divergence from the original that the chosen types should cause."""
 
 
 @dataclass(frozen=True)
@@ -165,6 +167,7 @@ def convert(
     lora: Loras = None,
     base: Path | None = None,
     quantize: str | None = None,
+    fit: int | float | str | None = None,
     pure: bool = False,
     tensor_types: Mapping[str, str] | None = None,
     imatrix: Path | None = None,

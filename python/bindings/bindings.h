@@ -110,6 +110,7 @@ void bind_saving(nb::module_& module);
 void bind_integrity(nb::module_& module);
 void bind_operations(nb::module_& module);
 void bind_inspecting(nb::module_& module);
+void bind_calibration(nb::module_& module);
 void bind_options(nb::module_& module);
 
 }  // namespace anyweights::bindings

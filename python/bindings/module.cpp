@@ -92,5 +92,6 @@ NB_MODULE(_core, module) {
   bind_saving(module);
   bind_integrity(module);
   bind_operations(module);
+  bind_calibration(module);
   bind_inspecting(module);
 }

@@ -41,7 +41,7 @@ nb::object fields_of(const ConvertReport& report) {
   return fields("files"_a = files, "tensors"_a = names, "overflows"_a = by_name(report.overflows),
                 "underflows"_a = by_name(report.underflows), "notes"_a = to_python(report.notes),
                 "note_codes"_a = codes_of(report.notes), "weights_root"_a = report.weights_root,
-                "lost"_a = report.lost);
+                "lost"_a = report.lost, "predicted_kl"_a = report.predicted_kl);
 }
 
 std::vector<std::string> losses_of(const ConvertReport& report) {

@@ -56,7 +56,7 @@ void add_files_of(const Checkpoint& model, std::vector<std::string>& paths) {
 }  // namespace
 
 std::optional<DType> working_dtype(const ConvertOptions& options) {
-  const bool is_mix = !options.gguf.quantize.empty() && !asks_for_scheme(options);
+  const bool is_mix = options.gguf.quantizes() && !asks_for_scheme(options);
   return is_mix ? DType::F32 : options.dtype;
 }
 

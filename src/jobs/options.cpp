@@ -41,6 +41,10 @@ void parse(std::optional<DType>& dtype, const std::string& text) {
                did_you_mean_dtype(text, "try bf16, f16, f32, f64 or f8_e4m3."));
 }
 
+void parse(std::optional<SizeLimit>& limit, const std::string& text) {
+  limit = SizeLimit::parse(text);
+}
+
 void parse(Tied& tied, const std::string& text) {
   if (text != "copy" && text != "once") {
     throw misuse(option("tied") + " takes copy or once, not " + quote(text),
@@ -64,6 +68,9 @@ std::string to_text(const std::string& text) { return text; }
 std::string to_text(Tied tied) { return tied == Tied::once ? "once" : "copy"; }
 std::string to_text(std::optional<DType> dtype) {
   return dtype ? std::string(info(*dtype).name) : "";
+}
+std::string to_text(std::optional<SizeLimit> limit) {
+  return limit ? pack(std::array{to_text(limit->bytes), real_text(limit->bits_per_weight)}) : "";
 }
 std::string to_text(const Rename& rule) { return pack(std::array{rule.pattern, rule.text}); }
 std::string to_text(const TensorType& rule) {
@@ -192,11 +199,15 @@ std::vector<OptionRow> make_option_table() {
            "For GGUF: Q4_K_M, Q8_0, ... For a folder: FP8_BLOCK, W4A16, NF4, MLX_4, ...", {},
            kForGguf},
           kWeights, match),
+      row<&C::gguf, &GgufOptions::fit>(
+          {"fit", "SIZE", "For GGUF: the best types for a file of this size, such as 5GB or 4.5bpw",
+           {}, kForGguf},
+          kWeights, match),
       row<&C::gguf, &GgufOptions::pure>(
           {"pure", "", "Use the mix's main type for every matrix", {}, kForGguf},
           kWeights, match),
       row<&C::gguf, &GgufOptions::imatrix>(
-          {"imatrix", "FILE", "Weigh errors by an importance matrix from llama-imatrix", {},
+          {"imatrix", "FILE", "An importance matrix from llama-imatrix or anyweights.calibrate", {},
            kForGguf},
           kWeights | kMayDifferByRank, match),
       row<&C::gguf, &GgufOptions::pre_tokenizer>(

@@ -122,9 +122,10 @@ void check_scheme_options(const ConvertOptions& options, const Target& target, b
     throw misuse(quote(gguf.quantize) + " is written as a folder, whose config.json names it",
                  "end the output's name in a slash. GGUF has types of its own, such as Q4_K_M.");
   }
-  if (gguf.pure || !gguf.pre_tokenizer.empty() ||
+  if (gguf.pure || gguf.fit || !gguf.pre_tokenizer.empty() ||
       std::ranges::any_of(gguf.tensor_types, is_block_type, &TensorType::dtype)) {
-    throw misuse(option("pure") + ", " + option("pre-tokenizer") + " and block types are for GGUF");
+    throw misuse(option("pure") + ", " + option("fit") + ", " + option("pre-tokenizer") +
+                 " and block types are for GGUF");
   }
 }
 
@@ -193,7 +194,7 @@ class WeightsWriter {
     const bool has_blocks = std::ranges::any_of(model.tensors, is_block_type, &Tensor::dtype);
     const bool changes_kind =
         has_blocks != llm::is_gguf(*target_.format) && !options_.weights_alone;
-    const bool may_copy = !model.folder && options_.gguf.quantize.empty();
+    const bool may_copy = !model.folder && !options_.gguf.quantizes();
     if (changes_kind && may_copy && schemes::record_of(model)->refusal) return model;
     return writes_scheme_ || changes_kind ? schemes::decode(std::move(model)) : model;
   }
@@ -250,8 +251,12 @@ class WeightsWriter {
     std::optional<llm::TypePlan> of_tower;
     if (tower) of_tower.emplace(*tower, llm::options_for_tower(options_), true);
     const auto write_both = [&] {
-      return write_files(plan.applied(),
-                         of_tower ? std::optional(of_tower->applied()) : std::nullopt);
+      plan.fit([this](Checkpoint typed) { return size_of(std::move(typed)); },
+               options_.save.execution);
+      ConvertReport report =
+          write_files(plan.applied(), of_tower ? std::optional(of_tower->applied()) : std::nullopt);
+      report.predicted_kl = plan.predicted_kl();
+      return report;
     };
     // Values too large for a block type are so rare that they are only looked for once one has
     // been met, unless what has been written could not be taken back.
@@ -282,7 +287,14 @@ class WeightsWriter {
     std::ranges::move(tower.tensors, std::back_inserter(model.tensors));
   }
 
-  ConvertReport write_files(Checkpoint model, std::optional<Checkpoint> tower = {}) const {
+  std::uint64_t size_of(Checkpoint model) const {
+    std::uint64_t size = 0;
+    for (const OutputFile& file : lay_out(model).files) size += file.size();
+    return size;
+  }
+
+  // Leaves `model` as it will be written.
+  Output lay_out(Checkpoint& model) const {
     const WriteHooks& writer = target_.format->write;
     if (options_.skip_unsupported || !options_.weights_alone) {
       drop_unsupported(model, *target_.format, options_.skip_unsupported);
@@ -291,9 +303,13 @@ class WeightsWriter {
     note_changes(model, writer.can_tie_once ? std::optional(options_.save.tied) : std::nullopt);
     // Scales become tensors after any cast, so that they keep their precision.
     model = spell_out_quantization(std::move(model));
-    Output output = writes_folder_ && !llm::is_gguf(*target_.format)
-                        ? lay_out_folder(model, target_, path_, options_)
-                        : lay_out_weights(model, target_, options_, writes_folder_);
+    return writes_folder_ && !llm::is_gguf(*target_.format)
+               ? lay_out_folder(model, target_, path_, options_)
+               : lay_out_weights(model, target_, options_, writes_folder_);
+  }
+
+  ConvertReport write_files(Checkpoint model, std::optional<Checkpoint> tower = {}) const {
+    Output output = lay_out(model);
     output.named = path_;
     if (tower) add_tower(std::move(*tower), model, output);
     // The note on what was not copied names the same files.

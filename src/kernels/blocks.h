@@ -98,6 +98,21 @@ struct Q5K { F16 d; F16 d_minimum; ScalesAndMinimums groups;
              Fields<256, 1, 32> high; Fields<256, 4, 32> low; };
 struct Q6K { Fields<256, 4, 64> low; Fields<256, 2, 32> high; std::array<std::int8_t, 16> scales; F16 d; };
 struct Iq4Xs { F16 d; Fields<8, 2, 1> scales_high; Fields<8, 4, 1> scales_low; Fields<256, 4, 16> low; };
+
+struct Tq1 { Octets<32> first; Octets<16> second; Octets<4> third; F16 d; };
+struct Tq2 { Fields<256, 2, 32> low; F16 d; };
+struct Mxfp4 { std::uint8_t exponent; Fields<32, 4, 16> low; };
+struct Nvfp4 { Octets<4> scales; Fields<64, 4, 8> low; };
+
+// Each of these gives runs of 4 or 8 weights by their index in a codebook.
+struct Iq2XxsGroup { Octets<4> indices; std::array<std::uint16_t, 2> signs_and_scale; };
+struct Iq2Xxs { F16 d; std::array<Iq2XxsGroup, 8> groups; };
+struct Iq2Xs { F16 d; std::array<std::uint16_t, 32> indices_and_signs; Fields<16, 4, 1> scales; };
+struct Iq2S { F16 d; Octets<32> indices; Octets<32> signs; Fields<32, 2, 1> high; Fields<16, 4, 1> scales; };
+struct Iq3Xxs { F16 d; Octets<64> indices; std::array<std::array<std::uint16_t, 2>, 8> signs_and_scales; };
+struct Iq3S { F16 d; Octets<64> indices; Fields<64, 1, 1> high; Octets<32> signs; Fields<8, 4, 1> scales; };
+struct Iq1S { F16 d; Octets<32> indices; std::array<std::uint16_t, 8> high_scale_and_shift; };
+struct Iq1M { Octets<32> indices; Fields<32, 4, 1> high_and_shift; std::array<std::uint16_t, 4> scales_and_d; };
 // clang-format on
 
 /// What the codes of IQ4_NL and IQ4_XS stand for.

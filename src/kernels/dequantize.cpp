@@ -102,24 +102,6 @@ void iq4_xs(const Iq4Xs& block, float* out) {
   });
 }
 
-// The types below are only ever read.
-// clang-format off
-struct Tq1 { Octets<32> first; Octets<16> second; Octets<4> third; F16 d; };
-struct Tq2 { Fields<256, 2, 32> low; F16 d; };
-struct Mxfp4 { std::uint8_t exponent; Fields<32, 4, 16> low; };
-struct Nvfp4 { Octets<4> scales; Fields<64, 4, 8> low; };
-
-// Each of these gives runs of 4 or 8 weights by their index in a codebook.
-struct Iq2XxsGroup { Octets<4> indices; std::array<std::uint16_t, 2> signs_and_scale; };
-struct Iq2Xxs { F16 d; std::array<Iq2XxsGroup, 8> groups; };
-struct Iq2Xs { F16 d; std::array<std::uint16_t, 32> indices_and_signs; Fields<16, 4, 1> scales; };
-struct Iq2S { F16 d; Octets<32> indices; Octets<32> signs; Fields<32, 2, 1> high; Fields<16, 4, 1> scales; };
-struct Iq3Xxs { F16 d; Octets<64> indices; std::array<std::array<std::uint16_t, 2>, 8> signs_and_scales; };
-struct Iq3S { F16 d; Octets<64> indices; Fields<64, 1, 1> high; Octets<32> signs; Fields<8, 4, 1> scales; };
-struct Iq1S { F16 d; Octets<32> indices; std::array<std::uint16_t, 8> high_scale_and_shift; };
-struct Iq1M { Octets<32> indices; Fields<32, 4, 1> high_and_shift; std::array<std::uint16_t, 4> scales_and_d; };
-// clang-format on
-
 // A byte is a fraction in base 3, whose digits come to the top as it is multiplied.
 void tq1_0(const Tq1& block, float* out) {
   const auto digits = [&](std::span<const std::uint8_t> bytes, int count) {

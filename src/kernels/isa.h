@@ -19,6 +19,14 @@ std::vector<Isa> supported_isas();
 /// The best that this CPU has, or less if the variable ANYWEIGHTS_ISA names one.
 Isa best_isa();
 
+// For the few kernels that must keep their sums in registers: a register of each instruction set.
+using Floats4 = float __attribute__((vector_size(16)));
+using Floats8 = float __attribute__((vector_size(32)));
+using Floats16 = float __attribute__((vector_size(64)));
+using Words4 = std::uint32_t __attribute__((vector_size(16)));
+using Words8 = std::uint32_t __attribute__((vector_size(32)));
+using Words16 = std::uint32_t __attribute__((vector_size(64)));
+
 template <auto kernel, class... Arguments>
 [[gnu::flatten]] auto with_baseline(Arguments... arguments) {
   return kernel(arguments...);

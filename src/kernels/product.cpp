@@ -19,10 +19,6 @@ struct Operands {
   std::size_t columns;
 };
 
-using Floats4 = float __attribute__((vector_size(16)));
-using Floats8 = float __attribute__((vector_size(32)));
-using Floats16 = float __attribute__((vector_size(64)));
-
 // The sums of `rows` rows and `across` vectors stay in registers. `width` of the columns exist.
 template <class Vector, std::size_t rows, std::size_t across>
 void add_tile(const Operands& all, std::size_t row, std::size_t column, std::size_t width) {

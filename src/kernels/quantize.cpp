@@ -3,150 +3,17 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <memory>
 
-#include "kernels/blocks.h"
-#include "kernels/floats.h"
-#include "kernels/search.h"
+#include "kernels/codebook_types.h"
+#include "kernels/fed_rounding.h"
+#include "kernels/one_scale.h"
+#include "kernels/recipes.h"
 
 namespace anyweights::kernels {
 namespace {
 
 using namespace blocks;
-
-constexpr float kLargestHalf = 65504;
-constexpr std::size_t kTileWeights = kLanes * kLargestGroup;
-
-// What the blocks of one tile store.
-struct Choice {
-  std::array<F16, kLanes> d;         // For each block.
-  std::array<F16, kLanes> d_offset;  // For each block.
-  Octets<kLanes> scales;             // For each group, counted from the lowest multiple.
-  Octets<kLanes> minimums;           // For each group.
-  alignas(64) Octets<kTileWeights> codes;
-};
-
-// The part of a `Choice` that belongs to one block.
-struct Chosen {
-  F16 d;
-  F16 d_offset;
-  const std::uint8_t* scales;
-  const std::uint8_t* minimums;
-  const std::uint8_t* codes;
-};
-
-template <std::size_t size>
-void pack_signed(std::array<std::int8_t, size>& out, const std::uint8_t* __restrict codes,
-                 int zero) {
-  for (std::size_t i = 0; i < size; ++i) out[i] = static_cast<std::int8_t>(codes[i] - zero);
-}
-
-// Fields that have the same name in several blocks have the same meaning.
-template <class Block>
-void pack_block(Block& block, const Chosen& chosen) {
-  block.d = chosen.d;
-  if constexpr (requires { block.offset; }) block.offset = chosen.d_offset;
-  if constexpr (requires { block.d_minimum; }) block.d_minimum = chosen.d_offset;
-  if constexpr (requires { block.levels; }) pack_signed(block.levels, chosen.codes, 127);
-  if constexpr (requires { block.low; }) block.low.pack(chosen.codes);
-  if constexpr (requires { block.high; }) block.high.pack(chosen.codes, 8 / block.low.kPerByte);
-  if constexpr (requires { block.scales; }) pack_signed(block.scales, chosen.scales, 128);
-  if constexpr (requires { block.groups; }) block.groups.pack(chosen.scales, chosen.minimums);
-  if constexpr (requires { block.scales_low; }) {
-    block.scales_low.pack(chosen.scales);
-    block.scales_high.pack(chosen.scales, 4);
-  }
-  if constexpr (requires { block.scales_then_minimums; }) {
-    Octets<32> both;
-    std::copy_n(chosen.minimums, 16, std::copy_n(chosen.scales, 16, both.begin()));
-    block.scales_then_minimums.pack(both.data());
-  }
-}
-
-template <class Block>
-void pack(const Choice& choice, std::size_t count, std::size_t weights, std::size_t groups,
-          std::byte* out) {
-  std::array<Block, kLanes> blocks;
-  for (std::size_t i = 0; i < count; ++i) {
-    pack_block(blocks[i], {choice.d[i], choice.d_offset[i], &choice.scales[i * groups],
-                           &choice.minimums[i * groups], &choice.codes[i * weights]});
-  }
-  std::memcpy(out, blocks.data(), count * sizeof(Block));
-}
-
-struct Recipe {
-  DType dtype;
-  decltype(&pack<Q40>) pack_blocks;
-  std::size_t group_size;
-  Levels levels;  ///< If they start at zero, the type has offsets.
-  /// For `Tile::fit_from_zero` or `Tile::fit_range`.
-  std::span<const float> trials;
-  /// Whether to search even with no importance. Otherwise plain rounding is as good as ggml's.
-  bool searches = false;
-  /// The multiples of `d` that the scale of a group may be, if a block has several groups.
-  Levels multiples = {1, 1};
-  /// How many multiples below and above the fitted scale to try.
-  int below = 0;
-  int above = 1;
-
-  bool has_offset() const { return levels.lowest == 0; }
-};
-
-constexpr auto kStretches2 = std::to_array<float>({-0.4F, -0.1F, 0.2F, 0.5F, 0.8F, 1.1F});
-constexpr auto kStretches = std::to_array<float>({-0.8F, -0.4F, 0, 0.3F, 0.6F, 0.9F});
-constexpr auto kTargets3 = std::to_array<float>({-4.8F, -4.4F, -4.1F, -3.8F, -3.5F, -3.1F, 3});
-constexpr auto kTargets4 =
-    std::to_array<float>({-9, -8.6F, -8.3F, -8, -7.7F, -7.4F, -7.1F, -6.7F, 7, 7.4F});
-constexpr auto kTargets5 =
-    std::to_array<float>({-17, -16.6F, -16.3F, -16, -15.7F, -15.4F, -15.1F, -14.7F, 15, 15.4F});
-constexpr auto kTargetsIq4 =
-    std::to_array<float>({-142, -136, -131, -127, -123, -118, -112, 106, 113, 120});
-
-constexpr Levels kIq4 = {-127, 113, true};
-
-constexpr auto kRecipes = std::to_array<Recipe>({
-    {DType::Q4_0, pack<Q40>, 32, {-8, 7}, kTargets4},
-    {DType::Q4_1, pack<Q41>, 32, {0, 15}, kStretches},
-    {DType::Q5_0, pack<Q50>, 32, {-16, 15}, kTargets5},
-    {DType::Q5_1, pack<Q51>, 32, {0, 31}, kStretches},
-    {DType::Q8_0, pack<Q80>, 32, {-127, 127}, {}},
-    {DType::IQ4_NL, pack<Iq4Nl>, 32, kIq4, kTargetsIq4, true},
-    {DType::IQ4_XS, pack<Iq4Xs>, 32, kIq4, kTargetsIq4, true, {-32, 31}},
-    {DType::Q2_K, pack<Q2K>, 16, {0, 3}, kStretches2, true, {0, 15}},
-    {DType::Q3_K, pack<Q3K>, 16, {-4, 3}, kTargets3, true, {-32, 31}},
-    {DType::Q4_K, pack<Q4K>, 32, {0, 15}, kStretches, true, {0, 63}},
-    {DType::Q5_K, pack<Q5K>, 32, {0, 31}, kStretches, true, {0, 63}},
-    // Its levels are so fine that rounding a fitted scale would undo the fit.
-    {DType::Q6_K, pack<Q6K>, 16, {-32, 31}, {}, true, {-128, 127}, 2, 7},
-});
-
-const Recipe* recipe_for(DType dtype) {
-  const auto* found = std::ranges::find(kRecipes, dtype, &Recipe::dtype);
-  return found == kRecipes.end() ? nullptr : found;
-}
-
-// Rounds in place. Far below the normal range of F16 it rounds away from zero, since too small a
-// scale would clip the weights.
-void round_to_halves(float* __restrict values, F16* __restrict halves, std::size_t count) {
-  for (std::size_t i = 0; i < count; ++i) {
-    const float value = limited(values[i], -kLargestHalf, kLargestHalf);
-    const F16 nearest = Half::encode(value).bits;
-    const bool short_of_it = std::fabs(Half::decode(nearest)) < 0.98F * std::fabs(value);
-    halves[i] = static_cast<F16>(nearest + (short_of_it ? 1 : 0));
-    values[i] = Half::decode(halves[i]);
-  }
-}
-
-// The value of largest magnitude. With the sign as their lowest bit, floats compare as integers.
-template <std::size_t size>
-float farthest_of(const float* values) {
-  std::uint32_t farthest = 0;
-#pragma GCC unroll 1
-  for (std::size_t i = 0; i < size; ++i) {
-    const auto bits = std::bit_cast<std::uint32_t>(values[i]);
-    farthest = std::max(farthest, bits << 1 | bits >> 31);
-  }
-  return std::bit_cast<float>(std::rotr(farthest, 1));
-}
 
 // The scales or the minimums of groups, as multiples of one F16 for each block.
 struct Multiples {
@@ -230,7 +97,7 @@ Grid settled(const Tile& tile, const Grid& fitted, const Recipe& recipe, Choice&
 }
 
 void choose(Tile& tile, const Recipe& recipe, const float* importance, Choice& choice, Isa isa) {
-  const bool grouped = info(recipe.dtype).block_elements > recipe.group_size;
+  const bool grouped = recipe.is_grouped();
   const bool fits = !recipe.trials.empty() && (recipe.searches || importance != nullptr);
   if (fits || grouped) {
     tile.prepare(recipe.has_offset() ? Emphasis::magnitude : Emphasis::square, importance);
@@ -258,29 +125,10 @@ const float* padded(const float* values, std::size_t count, std::array<float, kT
   return room.data();
 }
 
-}  // namespace
-
-float largest_magnitude(std::span<const float> values) {
-  std::int32_t largest = 0;
-  for (const float value : values) {
-    largest = std::max(largest, std::bit_cast<std::int32_t>(std::fabs(value)));
-  }
-  return std::bit_cast<float>(largest);
-}
-
-float quantizable_range(DType dtype) {
-  const Recipe* recipe = recipe_for(dtype);
-  if (recipe == nullptr) return 0;
-  // With offsets, they are what runs out first.
-  const float reach = recipe->has_offset() ? 1 : recipe->levels.highest;
-  return kLargestHalf * recipe->multiples.highest * reach;
-}
-
-float quantize(DType dtype, std::span<const float> weights, const float* importance, std::byte* out,
-               Isa isa) {
-  const Recipe& recipe = *recipe_for(dtype);
-  const DTypeInfo& type = info(dtype);
-  const float range = quantizable_range(dtype);
+float quantize_in_tiles(const Recipe& recipe, std::span<const float> weights,
+                        const float* importance, std::byte* out, Isa isa) {
+  const DTypeInfo& type = info(recipe.dtype);
+  const float range = quantizable_range(recipe.dtype);
   const std::size_t tile_weights = kLanes * recipe.group_size;
   std::array<std::array<float, kTileWeights>, 2> room;
   Choice choice{};
@@ -299,6 +147,82 @@ float quantize(DType dtype, std::span<const float> weights, const float* importa
     recipe.pack_blocks(choice, count / type.block_elements, type.block_elements,
                        type.block_elements / recipe.group_size,
                        out + (done / type.block_elements * type.block_bytes));
+  }
+  return largest;
+}
+
+float largest_of(std::span<const float> values) {
+  std::int32_t largest = 0;
+  for (const float value : values) {
+    largest = std::max(largest, std::bit_cast<std::int32_t>(std::fabs(value)));
+  }
+  return std::bit_cast<float>(largest);
+}
+
+}  // namespace
+
+float largest_magnitude(std::span<const float> values) {
+  return dispatch<largest_of>(best_isa(), values);
+}
+
+float quantizable_range(DType dtype) {
+  const Recipe* recipe = recipe_for(dtype);
+  if (recipe == nullptr) return std::max(range_of_codebook_type(dtype), range_of_one_scale(dtype));
+  // With offsets, they are what runs out first.
+  const float reach = recipe->has_offset() ? 1 : recipe->levels.highest;
+  return kLargestHalf * recipe->multiples.highest * reach;
+}
+
+float quantize(DType dtype, std::span<const float> weights, const float* importance, std::byte* out,
+               Isa isa) {
+  if (const Recipe* recipe = recipe_for(dtype))
+    return quantize_in_tiles(*recipe, weights, importance, out, isa);
+  const float largest = largest_magnitude(weights);
+  if (!(largest <= quantizable_range(dtype))) return largest;
+  if (range_of_one_scale(dtype) > 0) {
+    quantize_with_one_scale(dtype, weights, importance, out, isa);
+    return largest;
+  }
+  const std::size_t bytes = info(dtype).block_bytes;
+  const auto strip = std::make_unique_for_overwrite<Strip>();
+  for (std::size_t done = 0; done < weights.size(); done += kLanes * kSpan) {
+    const std::size_t rows = std::min(kLanes, (weights.size() - done) / kSpan);
+    Strip::load(&weights[done], kSpan, rows, kSpan, strip->targets.data(), isa);
+    if (importance != nullptr)
+      Strip::load(importance + done, kSpan, rows, kSpan, strip->importance.data(), isa);
+    round_to_codebook(dtype, *strip, importance != nullptr, nullptr,
+                      {out + (done / kSpan * bytes), bytes, rows}, isa);
+  }
+  return largest;
+}
+
+bool takes_feedback(DType dtype) {
+  return range_of_codebook_type(dtype) > 0 || recipe_for(dtype) != nullptr;
+}
+
+float quantize_rows(DType dtype, std::span<const float> weights, std::span<const Feedback> spans,
+                    std::byte* out, Isa isa) {
+  const float largest = largest_magnitude(weights);
+  if (!(largest <= quantizable_range(dtype))) return largest;
+  const DTypeInfo& type = info(dtype);
+  const auto bytes = [&](std::size_t count) {
+    return count / type.block_elements * type.block_bytes;
+  };
+  const std::size_t columns = ((spans.size() - 1) * kSpan) + spans.back().order.size();
+  const auto strip = std::make_unique_for_overwrite<Strip>();
+  for (std::size_t done = 0; done < weights.size(); done += kLanes * columns) {
+    const std::size_t rows = std::min(kLanes, (weights.size() - done) / columns);
+    for (std::size_t i = 0; i < spans.size(); ++i) {
+      const std::size_t start = done + (i * kSpan);
+      const StripOutput place{out + bytes(start), bytes(columns), rows};
+      Strip::load(&weights[start], columns, rows, spans[i].order.size(), strip->targets.data(),
+                  isa);
+      if (const Recipe* recipe = recipe_for(dtype)) {
+        round_with_feedback(*recipe, *strip, spans[i], place, isa);
+      } else {
+        round_to_codebook(dtype, *strip, false, &spans[i], place, isa);
+      }
+    }
   }
   return largest;
 }

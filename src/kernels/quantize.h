@@ -20,6 +20,15 @@ float quantizable_range(DType dtype);
 float quantize(DType dtype, std::span<const float> weights, const float* importance, std::byte* out,
                Isa isa = best_isa());
 
+struct Feedback;
+
+bool takes_feedback(DType dtype);
+
+/// The same for whole rows of such a type, which `spans` cover. The bytes of a row depend on no
+/// other row. It is fastest for a multiple of `kLanes` rows.
+float quantize_rows(DType dtype, std::span<const float> weights, std::span<const Feedback> spans,
+                    std::byte* out, Isa isa = best_isa());
+
 /// NaN if any of `values` is.
 float largest_magnitude(std::span<const float> values);
 

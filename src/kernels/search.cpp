@@ -15,7 +15,6 @@ namespace anyweights::kernels {
 namespace {
 
 using Data = Tile::Data;
-using blocks::kIq4Levels;
 
 // The best grid so far, and by how much it lessens the error of rounding all to zero.
 struct Best {
@@ -23,48 +22,36 @@ struct Best {
   Lanes gain;
 };
 
-template <bool uneven>
-float nearest_level(float value, Levels levels) {
-  if constexpr (!uneven) return round_small(limited(value, levels.lowest, levels.highest));
-  float level = kIq4Levels[0];
-#pragma GCC unroll 16
-  for (std::size_t k = 1; k < kIq4Levels.size(); ++k) {
-    level = value > (kIq4Levels[k - 1] + kIq4Levels[k]) / 2 ? kIq4Levels[k] : level;
-  }
-  return level;
+// Floats as integers of the same order, and back. Only those may be reduced in any order.
+template <class Integers>
+Integers ordered(Integers bits) {
+  return bits ^ (bits >> 31 & 0x7FFFFFFF);
 }
 
-// Floats as integers of the same order, and back. Only those may be reduced in any order.
-std::int32_t ordered(std::int32_t bits) { return bits ^ (bits >> 31 & 0x7FFFFFFF); }
-
-template <std::size_t size>
-struct Extremes {
-  alignas(64) std::array<std::int32_t, size> low;
-  alignas(64) std::array<std::int32_t, size> high;
-};
-
-// Joins neighbours until each lane has one pair left. No step works across a vector.
-template <std::size_t size>
-void narrow(const Extremes<size>* __restrict wide, Data* __restrict data) {
-  if constexpr (size == kLanes) {
-    for (std::size_t lane = 0; lane < kLanes; ++lane) {
-      data->low[lane] = std::bit_cast<float>(ordered(wide->low[lane]));
-      data->high[lane] = std::bit_cast<float>(ordered(wide->high[lane]));
-    }
-  } else {
-    Extremes<size / 2> half;
-    for (std::size_t i = 0; i < size / 2; ++i) {
-      half.low[i] = std::min(wide->low[2 * i], wide->low[(2 * i) + 1]);
-      half.high[i] = std::max(wide->high[2 * i], wide->high[(2 * i) + 1]);
-    }
-    narrow(&half, data);
+// `pick` of the eight numbers of each lane. No shuffle crosses 128 bits, since those are slow.
+template <class Pick>
+void narrow(const std::int32_t* __restrict wide, Lanes& __restrict out, const Pick& pick) {
+  using Four = std::int32_t __attribute__((vector_size(16)));
+  const auto join = [&](Four a, Four b) {
+    return pick(__builtin_shufflevector(a, b, 0, 2, 4, 6),
+                __builtin_shufflevector(a, b, 1, 3, 5, 7));
+  };
+  const auto of_lane = [&](std::size_t lane) {
+    const auto* bytes = reinterpret_cast<const std::byte*>(wide);
+    return pick(load<Four>(bytes, 2 * lane), load<Four>(bytes, (2 * lane) + 1));
+  };
+  for (std::size_t lane = 0; lane < kLanes; lane += 4) {
+    const Four four =
+        join(join(of_lane(lane), of_lane(lane + 1)), join(of_lane(lane + 2), of_lane(lane + 3)));
+    store(reinterpret_cast<std::byte*>(out.data()), lane / 4, ordered(four));
   }
 }
 
 template <std::size_t size>
 void find_extremes(const float* __restrict weights, Data* __restrict data) {
   constexpr std::size_t kKept = 8;
-  Extremes<kLanes * kKept> wide;
+  alignas(64) std::array<std::int32_t, kLanes * kKept> lows;
+  alignas(64) std::array<std::int32_t, kLanes * kKept> highs;
   for (std::size_t lane = 0; lane < kLanes; ++lane, weights += size) {
 #pragma GCC unroll 1
     for (std::size_t i = 0; i < kKept; ++i) {
@@ -76,17 +63,30 @@ void find_extremes(const float* __restrict weights, Data* __restrict data) {
         low = std::min(low, key);
         high = std::max(high, key);
       }
-      wide.low[(lane * kKept) + i] = low;
-      wide.high[(lane * kKept) + i] = high;
+      lows[(lane * kKept) + i] = low;
+      highs[(lane * kKept) + i] = high;
     }
   }
-  narrow(&wide, data);
+  narrow(lows.data(), data->low, [](auto a, auto b) { return a < b ? a : b; });
+  narrow(highs.data(), data->high, [](auto a, auto b) { return a > b ? a : b; });
 }
 
 template <std::size_t size>
 void transpose(const float* __restrict in, Data::Rows* __restrict out) {
   for (std::size_t lane = 0; lane < kLanes; ++lane) {
     FOR_EACH_WEIGHT(i)(*out)[i][lane] = in[(lane * size) + i];
+  }
+}
+
+void take_lanes(std::span<const Lanes> weights, const float* importance, Data* __restrict data) {
+  data->low = data->high = weights[0];
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    for (std::size_t lane = 0; lane < kLanes; ++lane) {
+      const float value = data->values[i][lane] = weights[i][lane];
+      data->emphasis[i][lane] = importance[i];
+      data->low[lane] = value < data->low[lane] ? value : data->low[lane];
+      data->high[lane] = value > data->high[lane] ? value : data->high[lane];
+    }
   }
 }
 
@@ -220,24 +220,13 @@ void round_all(const float* __restrict weights, Levels levels, const Grid* __res
                std::uint8_t* __restrict codes) {
   Lanes inverses;
   for (std::size_t lane = 0; lane < kLanes; ++lane) inverses[lane] = inverse_of(grid->scale[lane]);
-  alignas(64) std::array<float, kLanes * size> steps;
-  for (std::size_t lane = 0; lane < kLanes; ++lane) {
+  for (std::size_t lane = 0; lane < kLanes; ++lane, weights += size, codes += size) {
+    const float offset = grid->offset[lane];
 #pragma GCC unroll 1
     for (std::size_t i = 0; i < size; ++i) {
-      steps[(lane * size) + i] = (weights[(lane * size) + i] - grid->offset[lane]) * inverses[lane];
+      codes[i] = static_cast<std::uint8_t>(
+          nearest_index<uneven>((weights[i] - offset) * inverses[lane], levels));
     }
-  }
-  for (std::size_t i = 0; i < steps.size(); ++i) {
-    std::int32_t code = 0;
-    if constexpr (uneven) {
-#pragma GCC unroll 16
-      for (std::size_t k = 1; k < kIq4Levels.size(); ++k) {
-        code += steps[i] > (kIq4Levels[k - 1] + kIq4Levels[k]) / 2 ? 1 : 0;
-      }
-    } else {
-      code = static_cast<std::int32_t>(nearest_level<false>(steps[i], levels) - levels.lowest);
-    }
-    codes[i] = static_cast<std::uint8_t>(code);
   }
 }
 
@@ -262,6 +251,13 @@ Tile::Tile(const float* weights, std::size_t group_size, Levels levels, Isa isa)
     : weights_(weights), group_size_(group_size), isa_(isa) {
   data_.levels = levels;
   by_size<find_extremes<16>, find_extremes<32>>(group_size_, isa_, weights_, &data_);
+}
+
+Tile::Tile(std::span<const Lanes> weights, const float* importance, Levels levels, Isa isa)
+    : group_size_(weights.size()), isa_(isa) {
+  data_.levels = levels;
+  dispatch<take_lanes>(isa_, weights, importance, &data_);
+  by_size<weigh<16>, weigh<32>>(group_size_, isa_, &data_, Emphasis::square, true);
 }
 
 float Tile::largest() const {

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <span>
 
+#include "kernels/blocks.h"
 #include "kernels/isa.h"
 
 namespace anyweights::kernels {
@@ -39,6 +40,10 @@ enum class Emphasis : std::uint8_t { magnitude, square };
 class Tile {
  public:
   Tile(const float* weights, std::size_t group_size, Levels levels, Isa isa);
+
+  /// Of groups that have their lanes already, and that share their `importance`. It is prepared,
+  /// and cannot `round_to`.
+  Tile(std::span<const Lanes> weights, const float* importance, Levels levels, Isa isa);
 
   /// The largest magnitude. It is not finite if any weight is not, and nothing below may be used.
   float largest() const;
@@ -78,16 +83,16 @@ class Tile {
 
  private:
   alignas(64) Data data_;
-  const float* weights_;
+  const float* weights_ = nullptr;
   std::size_t group_size_;
   Isa isa_;
 };
 
-/// To the nearest integer, ties to even, for magnitudes under 2^22. It needs no SSE4.
-inline float round_small(float value) {
-  constexpr float kShift = 0x1.8p23F;
-  return (value + kShift) - kShift;
-}
+/// Adding this rounds to the nearest integer, ties to even, for magnitudes under 2^22. It needs no
+/// SSE4.
+constexpr float kRounder = 0x1.8p23F;
+
+inline float round_small(float value) { return (value + kRounder) - kRounder; }
 
 /// Unlike `std::clamp`, this takes a NaN to `low`, and is two instructions.
 inline float limited(float value, float low, float high) {
@@ -105,5 +110,33 @@ inline float either(bool condition, float a, float b) {
 
 /// 1 / value, or 0 if that would be huge.
 inline float inverse_of(float value) { return either(value * value > 0x1p-120F, 1 / value, 0); }
+
+template <bool uneven>
+float nearest_level(float value, Levels levels) {
+  using blocks::kIq4Levels;
+  if constexpr (!uneven) return round_small(limited(value, levels.lowest, levels.highest));
+  float level = kIq4Levels[0];
+#pragma GCC unroll 16
+  for (std::size_t k = 1; k < kIq4Levels.size(); ++k) {
+    level = value > (kIq4Levels[k - 1] + kIq4Levels[k]) / 2 ? kIq4Levels[k] : level;
+  }
+  return level;
+}
+
+/// The place of that level among all.
+template <bool uneven>
+std::int32_t nearest_index(float value, Levels levels) {
+  using blocks::kIq4Levels;
+  if constexpr (!uneven) {
+    return std::bit_cast<std::int32_t>(limited(value, levels.lowest, levels.highest) + kRounder) -
+           std::bit_cast<std::int32_t>(levels.lowest + kRounder);
+  }
+  std::int32_t index = 0;
+#pragma GCC unroll 16
+  for (std::size_t k = 1; k < kIq4Levels.size(); ++k) {
+    index += value > (kIq4Levels[k - 1] + kIq4Levels[k]) / 2 ? 1 : 0;
+  }
+  return index;
+}
 
 }  // namespace anyweights::kernels

@@ -111,12 +111,17 @@ void write_card(const FolderReader& folder, Checkpoint& model) {
   }
 }
 
-void write_sampling(const FolderReader& folder, Metadata& metadata) {
+void write_sampling(const FolderReader& folder, Checkpoint& model) {
   const Json settings = folder.json(kGenerationFile);
   for (const Sampling& sampling : kSamplings) {
     const double value = settings[sampling.field].number().value_or(-1);
-    if (value >= 0 && value < 1e9)
-      metadata.set(gguf::number_entry(sampling.key, sampling.dtype, value));
+    if (value >= 0 && value < 1e9) {
+      model.metadata.set(gguf::number_entry(sampling.key, sampling.dtype, value));
+    } else if (settings[sampling.field]) {
+      model.notes.add_loss("metadata_left_out", "left out " + quote(sampling.field) + " of " +
+                                                    printable(folder.path_of(kGenerationFile)) +
+                                                    ", which is not a number of 0 or more.");
+    }
   }
 }
 

@@ -10,7 +10,7 @@ namespace anyweights::llm {
 /// says so.
 void write_card(const FolderReader& folder, Checkpoint& model);
 
-void write_sampling(const FolderReader& folder, Metadata& metadata);
+void write_sampling(const FolderReader& folder, Checkpoint& model);
 
 /// Puts generation_config.json into `folder`, if there is anything to say. `config` has the ids of
 /// the special tokens.

@@ -1,4 +1,5 @@
-// Importance matrices from llama-imatrix: the mean square of what each column was multiplied with.
+// Importance matrices: the mean square of what each column was multiplied with. Those that we
+// calibrate also say how much each row matters, and how the inputs go together.
 #pragma once
 
 #include <cstdint>
@@ -9,8 +10,21 @@
 
 #include "anyweights/checkpoint.h"
 #include "anyweights/files.h"
+#include "views/fed_blocks.h"
 
 namespace anyweights::llm {
+
+/// What follows the name of a tensor in the file. docs/metadata.md has the last three.
+namespace figures {
+constexpr std::string_view kSquares = ".in_sum2";
+constexpr std::string_view kCounts = ".counts";
+constexpr std::string_view kSensitivity = ".sensitivity.v1";
+constexpr std::string_view kVariance = ".variance.v1";
+constexpr std::string_view kCorrelation = ".correlation.v1";
+}  // namespace figures
+
+/// How many of them a row of so many columns has.
+std::uint64_t correlation_count(std::uint64_t columns);
 
 class ImportanceMatrix {
  public:
@@ -24,6 +38,16 @@ class ImportanceMatrix {
   /// The same for one matrix under its name in Hugging Face, which may be that of one expert.
   std::vector<float> of_hub_matrix(const Tensor& matrix) const;
 
+  /// For each row, twice the KL divergence that an error of 1 in each column causes. None if the
+  /// file does not say.
+  std::vector<float> sensitivity_of(const Tensor& tensor) const;
+
+  /// What `feedback_for` has for each column before any feedback, or else the same as `of`.
+  std::vector<float> variances_of(const Tensor& tensor) const;
+
+  /// Null if the file has no covariance for the tensor. Calling it throws if that is damaged.
+  FeedbackSource feedback_for(const Tensor& tensor) const;
+
   bool covers(const Tensor& tensor) const { return entries_.contains(tensor.name); }
   const std::string& path() const { return path_; }
 
@@ -33,8 +57,12 @@ class ImportanceMatrix {
  private:
   std::vector<float> figures_for(const Tensor& tensor, const BytesPtr& entry) const;
 
+  /// Null if there is none. Throws unless it has `count` numbers.
+  BytesPtr own_figures(const Tensor& tensor, std::string_view kind, std::uint64_t count) const;
+
   // Only ratios within a matrix matter, so the counts that would make these means are not needed.
   std::map<std::string, BytesPtr> entries_;
+  std::map<std::string, Tensor> tensors_;  // All that the GGUF form has.
   std::string path_;
 };
 

@@ -136,6 +136,13 @@ bool is_gguf(const Format& format) { return format.info.name == "gguf"; }
 
 bool is_hub_model(const Checkpoint& model) { return model.folder && model.format != "gguf"; }
 
+Config config_of_folder(const Checkpoint& model) {
+  if (!is_hub_model(model))
+    throw misuse(printable(model.path) + " is not a model's folder",
+                 "give the one that has its config.json.");
+  return config_in(FolderReader(model), model.path);
+}
+
 GgufModel to_gguf(Checkpoint weights, const std::string& pre_tokenizer, bool with_tower) {
   const FolderReader folder(weights);
   const Config config = config_in(folder, weights.path);
@@ -158,7 +165,7 @@ GgufModel to_gguf(Checkpoint weights, const std::string& pre_tokenizer, bool wit
   account_for_fields(config, model.notes);
   name_architecture(model, config.architecture());
   write_card(folder, model);
-  write_sampling(folder, model.metadata);
+  write_sampling(folder, model);
   write_tokenizer(folder, config, model.at(kEmbedding).shape[0], pre_tokenizer, model);
   if (with_tower)
     take_origin(weights, result.tower.emplace(tower_to_gguf(weights, config, model.metadata)));

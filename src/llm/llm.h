@@ -7,6 +7,7 @@
 
 #include "anyweights/checkpoint.h"
 #include "formats/format.h"
+#include "llm/config.h"
 
 namespace anyweights::llm {
 
@@ -14,6 +15,9 @@ bool is_gguf(const Format& format);
 
 /// Whether `model` has a folder, and is not GGUF already.
 bool is_hub_model(const Checkpoint& model);
+
+/// Throws unless such a model is of a known family.
+Config config_of_folder(const Checkpoint& model);
 
 struct GgufModel {
   Checkpoint text;

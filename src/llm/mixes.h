@@ -19,6 +19,7 @@ enum class Where : std::uint8_t {
   first_eighth,
   first_eighth_if_weighted,  ///< If there is an importance matrix.
   first_eighth_if_unweighted,
+  middle,    ///< All but the first and last eighth.
   spread,    ///< The first and last eighth, and every third between.
   if_shared  ///< All, if four or more heads share their keys and values.
 };
@@ -36,9 +37,18 @@ struct Mix {
   Choice values{};
   Choice down{};
   Choice attention_output{};
+  DType head = DType::Q6_K;
+  Choice embedding{};
+  Choice keys_and_queries{};
+  Choice gate_and_up{};
+
+  /// Those under three bits have rules of their own for experts.
+  bool is_tiny() const { return head == DType::Q5_K && main != DType::IQ3_XXS; }
 };
 
 std::span<const Mix> all_mixes();
+
+bool is_mix_name(std::string_view name);
 
 /// Takes any case. Throws if there is no such mix.
 const Mix& find_mix(std::string_view name);

@@ -32,7 +32,7 @@ Checkpoint repack_for_gguf(Checkpoint model, const ConvertOptions& options, bool
   if (!model.schemes || model.schemes->decoded.empty()) return model;
   const bool takes_factors = applies_second_scales(model);
   const GgufOptions& gguf = options.gguf;
-  const bool keeps_types = gguf.quantize.empty() && !options.dtype && !options.dequantize;
+  const bool keeps_types = !gguf.quantizes() && !options.dtype && !options.dequantize;
   const DType asked = gguf.quantize.empty() ? DType::UNKNOWN : find_mix(gguf.quantize).main;
   const bool may_repack = keeps_types || asked == DType::Q4_0 || asked == DType::Q8_0;
   std::vector<std::string> repacked;

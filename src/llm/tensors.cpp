@@ -37,9 +37,14 @@ void require_real(const Tensor& tensor) {
   }
 }
 
-std::optional<Error> misfit_of(const Tensor& tensor, const Rule& rule, const Config& config) {
+Shape shape_for(const Rule& rule, const Shape& given) {
   Shape shape = rule.shape;
-  if (!shape.empty() && shape[0] == kAnyRows) shape[0] = tensor.shape.empty() ? 0 : tensor.shape[0];
+  if (!shape.empty() && shape[0] == kAnyRows) shape[0] = given.empty() ? 0 : given[0];
+  return shape;
+}
+
+std::optional<Error> misfit_of(const Tensor& tensor, const Rule& rule, const Config& config) {
+  const Shape shape = shape_for(rule, tensor.shape);
   if (tensor.shape == shape) return std::nullopt;
   return damaged(config.name(),
                  fmt::format("its sizes make tensor {} {}, but that is {}", quote(tensor.name),
@@ -63,12 +68,8 @@ class ToGguf {
   ToGguf(std::span<const Tensor> tensors, const Plan& plan, const Config& config)
       : plan_(plan), config_(config) {
     for (const Tensor& tensor : tensors) {
-      std::string name = plain(tensor.name);
+      std::string name = name_in_plan(tensor.name, plan, config);
       if (std::ranges::any_of(kBuffers, [&](auto end) { return name.ends_with(end); })) continue;
-      for (const auto& [found, as] : plan.spellings) {
-        if (const std::size_t at = name.find(found); at != std::string::npos)
-          name.replace(at, found.size(), as);
-      }
       if (!waiting_.try_emplace(std::move(name), &tensor).second)
         result_.unmapped.push_back(tensor);
     }
@@ -255,6 +256,17 @@ std::string_view plain_name(std::string_view name, std::string_view own_prefix) 
   }
   return name;
 }
+
+std::string name_in_plan(std::string_view name, const Plan& plan, const Config& config) {
+  std::string own(plain_name(name, config.architecture().prefix));
+  for (const auto& [found, as] : plan.spellings) {
+    if (const std::size_t at = own.find(found); at != std::string::npos)
+      own.replace(at, found.size(), as);
+  }
+  return own;
+}
+
+bool has_shape_of(const Rule& rule, const Shape& shape) { return shape == shape_for(rule, shape); }
 
 std::vector<const Rule*> first_forms(const Plan& plan) {
   std::vector<const Rule*> rules;

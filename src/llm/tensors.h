@@ -31,6 +31,11 @@ Plan plan_of(const Config& config);
 /// A name without what the classes that wrap a model put before it.
 std::string_view plain_name(std::string_view name, std::string_view own_prefix = {});
 
+/// That, spelled as the rules of `plan` spell it.
+std::string name_in_plan(std::string_view name, const Plan& plan, const Config& config);
+
+bool has_shape_of(const Rule& rule, const Shape& shape);
+
 /// The rules that the way back follows, if the GGUF has all that it may have.
 std::vector<const Rule*> first_forms(const Plan& plan);
 

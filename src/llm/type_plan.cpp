@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <mutex>
 
 #include "anyweights/suggest.h"
@@ -14,6 +15,7 @@
 #include "io/pump.h"
 #include "kernels/cast.h"
 #include "kernels/quantize.h"
+#include "llm/fit.h"
 #include "llm/keys.h"
 #include "views/blocks.h"
 
@@ -22,6 +24,12 @@ namespace {
 
 bool is_gguf_float(DType dtype) {
   return dtype == DType::F32 || dtype == DType::F16 || dtype == DType::BF16;
+}
+
+// llama-quantize refuses to make these without one.
+bool needs_importance(DType dtype) {
+  using enum DType;
+  return std::ranges::count(std::array{IQ1_S, IQ1_M, IQ2_XXS, IQ2_XS, IQ2_S, IQ3_XXS}, dtype) > 0;
 }
 
 const Mix* mix_of(const Checkpoint& model, const ConvertOptions& options) {
@@ -45,15 +53,13 @@ void require_makeable(DType dtype, std::string_view name) {
 }
 
 void check_gguf_options(const ConvertOptions& options, bool writes_gguf) {
-  const auto& [quantize, pure, tensor_types, imatrix, pre_tokenizer, mmproj] = options.gguf;
+  const auto& [quantize, pure, tensor_types, imatrix, pre_tokenizer, mmproj, fit] = options.gguf;
   if (!writes_gguf) {
+    if (fit) throw misuse(option("fit") + " is for GGUF", "end the output's name in .gguf.");
     const bool has_blocks = std::ranges::any_of(tensor_types, is_block_type, &TensorType::dtype);
     if (quantize.empty() && !pure && !has_blocks && imatrix.empty() && pre_tokenizer.empty())
       return;
-    const bool is_mix = std::ranges::any_of(all_mixes(), [&](const Mix& mix) {
-      return lowercase(mix.name).starts_with(lowercase(options.gguf.quantize));
-    });
-    if (!is_mix) {
+    if (!quantize.empty() && !is_mix_name(quantize)) {
       std::string names;
       for (const std::string& name : scheme_names()) names += (names.empty() ? "" : ", ") + name;
       throw misuse("there is no scheme " + quote(quantize),
@@ -65,6 +71,14 @@ void check_gguf_options(const ConvertOptions& options, bool writes_gguf) {
   }
   if (!quantize.empty()) find_mix(quantize);
   for (const TensorType& rule : tensor_types) require_makeable(rule.dtype, info(rule.dtype).name);
+  if (fit && (options.dtype || !quantize.empty() || pure)) {
+    throw misuse(option("fit") + " and " +
+                     option(options.dtype ? "dtype"
+                            : pure        ? "pure"
+                                          : "quantize") +
+                     " both choose the types",
+                 "give one of them. " + option("tensor-type") + " pins some tensors.");
+  }
   if (options.dtype && !quantize.empty())
     throw misuse(option("dtype") + " and " + option("quantize") + " both choose the types",
                  "give one of them.");
@@ -73,7 +87,7 @@ void check_gguf_options(const ConvertOptions& options, bool writes_gguf) {
                  option("dtype") + " takes f32, f16 or bf16, and " + option("quantize") +
                      " takes the block types.");
   }
-  if (quantize.empty() && (pure || (!imatrix.empty() && tensor_types.empty()))) {
+  if (!options.gguf.quantizes() && (pure || (!imatrix.empty() && tensor_types.empty()))) {
     throw misuse(
         option("pure") + " and " + option("imatrix") + " do nothing without " + option("quantize"),
         "add " + option("quantize", "Q4_K_M") + ", or another mix.");
@@ -90,17 +104,18 @@ ConvertOptions options_for_tower(ConvertOptions options) {
 }
 
 TypePlan::TypePlan(const Checkpoint& model, const ConvertOptions& options, bool is_fresh)
-    : model_(model), mix_(mix_of(model, options)), is_fresh_(is_fresh) {
+    : model_(model), mix_(mix_of(model, options)), limit_(options.gguf.fit), is_fresh_(is_fresh) {
   if (!options.gguf.imatrix.empty()) importance_.emplace(options.gguf.imatrix, options.open);
+  if (limit_) priors_.emplace(model);
   for (const Tensor& tensor : model.tensors) {
     const bool foreign = kernels::is_castable(tensor.dtype) && !is_gguf_float(tensor.dtype);
-    const bool to_f32 = is_fresh ? foreign || !may_be_narrowed(tensor, model.metadata)
-                                 : foreign && mix_ != nullptr && tensor.dtype != DType::F64;
+    const bool to_f32 = is_fresh
+                            ? foreign || !may_be_narrowed(tensor, model.metadata)
+                            : foreign && (mix_ != nullptr || limit_) && tensor.dtype != DType::F64;
     steps_.push_back({to_f32 ? DType::F32 : tensor.dtype});
   }
   if (mix_ != nullptr) follow_mix(options.gguf.pure);
-  std::vector<bool> settled(steps_.size());
-  for (const TensorType& rule : options.gguf.tensor_types) follow_override(rule, settled);
+  for (const TensorType& rule : options.gguf.tensor_types) follow_override(rule);
 
   const auto is_covered = [&](const Tensor& tensor) {
     return importance_ && importance_->covers(tensor);
@@ -108,7 +123,7 @@ TypePlan::TypePlan(const Checkpoint& model, const ConvertOptions& options, bool 
   if (importance_ && std::ranges::none_of(model.tensors, is_covered)) {
     throw misuse(
         printable(importance_->path()) + " has no entry for any tensor of " + printable(model.path),
-        "make one for this model with llama-imatrix.");
+        "make one for this model with llama-imatrix or anyweights.calibrate.");
   }
 }
 
@@ -132,7 +147,7 @@ void TypePlan::follow_mix(bool pure) {
   }
 }
 
-void TypePlan::follow_override(const TensorType& rule, std::vector<bool>& settled) {
+void TypePlan::follow_override(const TensorType& rule) {
   bool matched = false;
   for (std::size_t i = 0; i < steps_.size(); ++i) {
     const Tensor& tensor = model_.tensors[i];
@@ -142,8 +157,8 @@ void TypePlan::follow_override(const TensorType& rule, std::vector<bool>& settle
                                is_gguf_float(rule.dtype);
     if (!is_plain_cast && !may_be_narrowed(tensor, model_.metadata)) continue;
     matched = true;
-    if (!settled[i]) choose(i, rule.dtype);
-    settled[i] = true;
+    if (!steps_[i].is_pinned) choose(i, rule.dtype);
+    steps_[i].is_pinned = true;
   }
   if (matched) return;
   throw misuse("no matrix that can change its type matches " + quote(rule.glob),
@@ -151,14 +166,79 @@ void TypePlan::follow_override(const TensorType& rule, std::vector<bool>& settle
                    option("dry-run") + " lists them.");
 }
 
+std::vector<Costs> TypePlan::measure(const Execution& execution) const {
+  std::vector<std::vector<DType>> types(steps_.size());
+  for (std::size_t i = 0; i < steps_.size(); ++i) {
+    const Tensor& tensor = model_.tensors[i];
+    if (!may_be_narrowed(tensor, model_.metadata) || tensor.data->size() == 0 ||
+        as_floats(tensor).data->absence() != nullptr)
+      continue;
+    types[i] = steps_[i].is_pinned ? std::vector{steps_[i].dtype} : types_to_try(tensor);
+  }
+  return costs_of(model_, types, importance_ ? &*importance_ : nullptr, execution);
+}
+
+void TypePlan::follow_costs(std::span<const Costs> costs, std::uint64_t bytes) {
+  const std::vector<std::size_t> chosen = best_within(costs, bytes);
+  double divergence = 0;
+  for (std::size_t i = 0; i < steps_.size(); ++i) {
+    if (costs[i].types.empty()) continue;
+    steps_[i].dtype = costs[i].types[chosen[i]].dtype;
+    divergence += costs[i].types[chosen[i]].divergence;
+  }
+  predicted_kl_ = divergence;
+}
+
+void TypePlan::fit(const std::function<std::uint64_t(Checkpoint)>& size_of,
+                   const Execution& execution) {
+  if (!limit_) return;
+  double weights = 0;
+  for (const Tensor& tensor : model_.tensors)
+    weights += static_cast<double>(element_count(tensor.shape).value_or(0));
+  const std::uint64_t limit = limit_->bytes > 0
+                                  ? limit_->bytes
+                                  : static_cast<std::uint64_t>(std::clamp(
+                                        limit_->bits_per_weight * weights / 8, 0.0, 0x1p62));
+  const std::vector<Costs> costs = measure(execution);
+  is_measured_ = std::ranges::any_of(costs, &Costs::is_measured);
+  follow_costs(costs, 0);
+  const std::uint64_t least = size_of(applied());
+  if (least > limit) {
+    const double bits = std::ceil(800 * static_cast<double>(least) / std::max(weights, 1.0)) / 100;
+    throw misuse(fmt::format("{} does not fit in {} bytes: the least is {}, or {:g} bits a weight",
+                             printable(model_.path), grouped(limit), grouped(least), bits),
+                 {"size_too_small", "give " + option("fit", std::to_string(least)) + " or more."});
+  }
+  const auto chosen_bytes = [&] {
+    std::uint64_t bytes = 0;
+    for (std::size_t i = 0; i < steps_.size(); ++i)
+      bytes += costs[i].types.empty()
+                   ? 0
+                   : byte_count(steps_[i].dtype, model_.tensors[i].shape).value_or(0);
+    return bytes;
+  };
+  // Padding and the headers of further shards depend on the types.
+  for (std::uint64_t bytes = chosen_bytes() + (limit - least);;) {
+    follow_costs(costs, bytes);
+    const std::uint64_t size = size_of(applied());
+    if (size <= limit) return;
+    bytes = chosen_bytes() - std::min(chosen_bytes(), size - limit);
+  }
+}
+
 Tensor TypePlan::convert(const Tensor& tensor, DType dtype) const {
   if (!is_real(tensor.dtype) ||
       (dtype == tensor.dtype && (mix_ == nullptr || !is_gguf_float(dtype))))
     return tensor;
   if (dtype == DType::F32 && mix_ == nullptr) return as_floats(tensor);
-  return encoded(
-      tensor, dtype,
-      importance_ && is_block_type(dtype) ? importance_->of(tensor) : std::vector<float>());
+  if (importance_ && kernels::takes_feedback(dtype)) {
+    if (FeedbackSource feedback = importance_->feedback_for(tensor))
+      return encoded_with_feedback(tensor, dtype, std::move(feedback));
+  }
+  if (!is_block_type(dtype)) return encoded(tensor, dtype);
+  if (importance_ && importance_->covers(tensor))
+    return encoded(tensor, dtype, importance_->of(tensor));
+  return encoded(tensor, dtype, priors_ ? priors_->of(tensor).importance : std::vector<float>());
 }
 
 Checkpoint TypePlan::applied() const {
@@ -186,7 +266,10 @@ Checkpoint TypePlan::applied() const {
                 step.dtype != tensor.dtype;
        });
   note("kept_as_mxfp4", "kept {} in MXFP4, which loses nothing and is no larger: {}.",
-       [&](const Tensor&, Step step) { return mix_ != nullptr && step.dtype == DType::MXFP4; });
+       [&](const Tensor& tensor, Step step) {
+         return (mix_ != nullptr || limit_) && tensor.dtype == DType::MXFP4 &&
+                step.dtype == DType::MXFP4;
+       });
   note("rounded_from_f64", "rounded {} from F64, which llama.cpp cannot run: {}.",
        [&](const Tensor& tensor, Step) { return is_fresh_ && tensor.dtype == DType::F64; });
   note("importance_missing", "the importance matrix has nothing for {}: {}.",
@@ -194,21 +277,53 @@ Checkpoint TypePlan::applied() const {
          return importance_ && is_block_type(step.dtype) && !importance_->covers(tensor) &&
                 tensor.name.starts_with("blk.");
        });
+  note_on_importance(result.notes);
   return result;
+}
+
+void TypePlan::note_on_importance(Notes& notes) const {
+  const std::string advice =
+      option("imatrix") + " takes the file that anyweights.calibrate writes.";
+  if (limit_ && !is_measured_) {
+    notes.add("sensitivities_assumed",
+              "chose the types by what matters in other models, so the predicted KL divergence is "
+              "rough. For a better model, " +
+                  advice);
+    return;
+  }
+  for (std::size_t i = 0; i < steps_.size() && !importance_; ++i) {
+    const DType dtype = steps_[i].dtype;
+    if (dtype == model_.tensors[i].dtype || !needs_importance(dtype)) continue;
+    notes.add("importance_advised",
+              fmt::format("{} makes a far worse model with no importance matrix; {}",
+                          info(dtype).name, advice));
+    return;
+  }
+}
+
+// For `general.file_type`, which programs only show.
+const Mix& TypePlan::nearest_mix() const {
+  if (mix_ != nullptr) return *mix_;
+  std::map<DType, std::uint64_t> weights;
+  for (std::size_t i = 0; i < steps_.size(); ++i) {
+    const Tensor& tensor = model_.tensors[i];
+    if (!may_be_narrowed(tensor, model_.metadata)) continue;
+    if (!limit_)
+      return find_mix(info(is_gguf_float(tensor.dtype) ? tensor.dtype : DType::F32).name);
+    weights[steps_[i].dtype] += element_count(tensor.shape).value_or(0);
+  }
+  const Mix* nearest = &find_mix("F32");
+  for (const Mix& mix : all_mixes())
+    nearest = weights[mix.main] > weights[nearest->main] ? &mix : nearest;
+  return *nearest;
 }
 
 void TypePlan::describe(Checkpoint& result) const {
   constexpr double kQuantizationVersion = 2;
-  if (mix_ == nullptr && !is_fresh_) return;
-  const auto matrix = std::ranges::find_if(model_.tensors, [&](const Tensor& tensor) {
-    return may_be_narrowed(tensor, model_.metadata);
-  });
-  const bool is_float = matrix != model_.tensors.end() && is_gguf_float(matrix->dtype);
-  const Mix& mix =
-      mix_ != nullptr ? *mix_ : find_mix(info(is_float ? matrix->dtype : DType::F32).name);
+  if (mix_ == nullptr && !limit_ && !is_fresh_) return;
   result.metadata.set(
       gguf::number_entry("general.quantization_version", DType::U32, kQuantizationVersion));
-  result.metadata.set(gguf::number_entry("general.file_type", DType::U32, mix.file_type));
+  result.metadata.set(gguf::number_entry("general.file_type", DType::U32, nearest_mix().file_type));
   if (importance_) importance_->describe(result.metadata);
 }
 
@@ -236,7 +351,7 @@ bool TypePlan::widen(const Execution& execution) {
   bool any = false;
   for (std::size_t i = 0; i < steps_.size(); ++i) {
     if (largest[i] == 0 || largest[i] <= range_of(steps_[i].dtype)) continue;
-    steps_[i] = {.dtype = DType::F32, .widened = true};
+    steps_[i] = {.dtype = DType::F32, .widened = true, .is_pinned = true};
     any = true;
   }
   return any;

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
 #include "anyweights/convert.h"
+#include "llm/costs.h"
 #include "llm/importance.h"
 #include "llm/mixes.h"
+#include "llm/priors.h"
 
 namespace anyweights::llm {
 
@@ -25,6 +28,13 @@ class TypePlan {
   /// `model` must outlive the plan.
   TypePlan(const Checkpoint& model, const ConvertOptions& options, bool is_fresh);
 
+  /// If the options give a size, chooses the types that no rule has. `size_of` gives the bytes of
+  /// all the files for a model. Throws if even the smallest types take too many.
+  void fit(const std::function<std::uint64_t(Checkpoint)>& size_of, const Execution& execution);
+
+  /// Of the types that `fit` chose, and of those that rules did.
+  std::optional<double> predicted_kl() const { return predicted_kl_; }
+
   /// The model in those types, with metadata and notes that say so.
   Checkpoint applied() const;
 
@@ -37,10 +47,15 @@ class TypePlan {
     DType dtype = DType::UNKNOWN;
     bool fell_back = false;
     bool widened = false;
+    bool is_pinned = false;
   };
 
   void follow_mix(bool pure);
-  void follow_override(const TensorType& rule, std::vector<bool>& settled);
+  void follow_override(const TensorType& rule);
+  std::vector<Costs> measure(const Execution& execution) const;
+  void follow_costs(std::span<const Costs> costs, std::uint64_t bytes);
+  void note_on_importance(Notes& notes) const;
+  const Mix& nearest_mix() const;
   void choose(std::size_t index, DType wanted);
   Tensor convert(const Tensor& tensor, DType dtype) const;
   void describe(Checkpoint& result) const;
@@ -48,6 +63,10 @@ class TypePlan {
   const Checkpoint& model_;
   const Mix* mix_ = nullptr;
   std::optional<ImportanceMatrix> importance_;
+  std::optional<SizeLimit> limit_;
+  std::optional<Priors> priors_;
+  std::optional<double> predicted_kl_;
+  bool is_measured_ = false;
   std::vector<Step> steps_;
   bool is_fresh_;
 };

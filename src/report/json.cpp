@@ -62,7 +62,9 @@ std::string to_json(const ConvertReport& report) {
   for (const auto& [name, count] : report.overflows) json.key(name).integer(count);
   json.end_object().key("underflows").begin_object();
   for (const auto& [name, count] : report.underflows) json.key(name).integer(count);
-  write_notes(json.end_object().key("lost").texts(report.lost), report.notes);
+  json.end_object();
+  if (report.predicted_kl) json.key("predicted_kl").real(*report.predicted_kl);
+  write_notes(json.key("lost").texts(report.lost), report.notes);
   return json.end_object().take();
 }
 

@@ -1,6 +1,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <charconv>
+#include <cmath>
 
 #include "anyweights/convert.h"
 #include "anyweights/transform.h"
@@ -86,6 +88,18 @@ std::vector<std::string> mix_names() {
   std::vector<std::string> names;
   for (const llm::Mix& mix : llm::all_mixes()) names.emplace_back(mix.name);
   return names;
+}
+
+SizeLimit SizeLimit::parse(std::string_view text) {
+  constexpr double kMostBits = 32;
+  double number = 0;
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), number);
+  std::string unit = lowercase({parsed.ptr, text.data() + text.size()});
+  std::erase(unit, ' ');
+  const bool is_bits = unit == "bpw" || unit == "bits" || (unit.empty() && number <= kMostBits);
+  if (parsed.ec == std::errc{} && !is_bits) return {.bytes = parse_size(text)};
+  if (number > 0 && std::isfinite(number)) return {.bits_per_weight = number};
+  throw misuse(quote(text) + " is not a size", "write it as 5GB, 512MiB or 4.5bpw.");
 }
 
 TensorType TensorType::parse(std::string_view rule) {

@@ -102,14 +102,7 @@ class Encoded final : public BlockView {
     return factors.data();
   }
 
-  void check(float largest) const {
-    if (largest <= range_of(type_.dtype)) return;
-    require_finite(largest);
-    throw Error(
-        Error::Kind::limit,
-        fmt::format("it holds a value of {:g}, which is more than {} can.", largest, type_.name),
-        {.hint = {kTooLargeForType, "keep this tensor as F32."}});
-  }
+  void check(float largest) const { require_in_range(largest, type_.dtype); }
 
   const DTypeInfo& type_;
   std::vector<float> importance_;
@@ -126,6 +119,15 @@ void require_finite(float largest) {
                   std::isnan(largest) ? "a NaN" : "an infinity"),
       {.hint = {"not_finite",
                 "the model is probably broken. With no change of type, it converts as it is."}});
+}
+
+void require_in_range(float largest, DType dtype) {
+  if (largest <= range_of(dtype)) return;
+  require_finite(largest);
+  throw Error(Error::Kind::limit,
+              fmt::format("it holds a value of {:g}, which is more than {} can.", largest,
+                          info(dtype).name),
+              {.hint = {kTooLargeForType, "keep this tensor as F32."}});
 }
 
 bool is_block_type(DType dtype) { return info(dtype).kind == DTypeInfo::Kind::quantized; }

@@ -27,6 +27,9 @@ void require_finite(float largest);
 
 constexpr const char* kTooLargeForType = "too_large_for_type";
 
+/// Throws unless that magnitude is finite, and within the range of `dtype`.
+void require_in_range(float largest, DType dtype);
+
 /// `tensor`, which is floating or of a block type, as F32, F16, BF16 or a block type that can be
 /// made. `importance` is empty, or has factors in (0, 1] for the columns of each matrix of a stack.
 /// The caller has checked that, and that rows are whole blocks.

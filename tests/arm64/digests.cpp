@@ -13,6 +13,7 @@
 #include "kernels/cast.h"
 #include "kernels/compare.h"
 #include "kernels/elementwise.h"
+#include "kernels/feedback.h"
 #include "kernels/gather.h"
 #include "kernels/quantize.h"
 #include "kernels/statistics.h"
@@ -83,6 +84,12 @@ void print_quantized(const DTypeInfo& type) {
   print("quantize", type.name, blocks);
   quantize(type.dtype, weights(2), importance.data(), blocks.data());
   print("quantize by importance", type.name, blocks);
+  if (!takes_feedback(type.dtype)) return;
+  const std::vector<float> correlations(triangle(kSpan), 0.3F);
+  const std::array spans = {
+      Feedback::of(std::span(importance).first(kSpan), correlations).value_or(Feedback())};
+  quantize_rows(type.dtype, weights(2), spans, blocks.data());
+  print("quantize with feedback", type.name, blocks);
 }
 
 void print_elementwise(const DTypeInfo& type, const Memory& bits) {

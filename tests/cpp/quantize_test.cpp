@@ -4,7 +4,10 @@
 
 #include <cmath>
 
+#include "kernels/codebook_recipes.h"
+#include "kernels/feedback.h"
 #include "support.h"
+#include "views/fed_blocks.h"
 
 namespace anyweights::testing {
 namespace {
@@ -70,6 +73,125 @@ TEST(Quantize, AnyRangeOfATensorIsThatOfTheWhole) {
       }
     }
   }
+}
+
+float uniform(Random& random) { return static_cast<float>(random.below(10001)) / 10000; }
+
+TEST(Quantize, FindsTheNearestEntryOfEachCodebook) {
+  Random random;
+  for (const DType dtype : makeable_types()) {
+    const kernels::BookRecipe* recipe = kernels::book_recipe_for(dtype);
+    if (recipe == nullptr) continue;
+    const kernels::Codebook& book = *recipe->book;
+    const float gap = book.levels[1] - book.levels[0];
+    std::array<kernels::Lanes, 8> values;
+    std::array<kernels::Lanes, 8> weights;
+    for (std::size_t i = 0; i < 8 * kernels::kLanes; ++i) {
+      values[i % 8][i / 8] =
+          book.levels[0] + (gap * (((book.run == 8 ? 3 : 8) * uniform(random)) - 0.5F));
+      weights[i % 8][i / 8] = (20 + (400 * uniform(random))) / (gap * gap);
+    }
+    kernels::LaneWords found;
+    recipe->finder().find(values.data(), weights.data(), found, kernels::best_isa());
+    for (std::size_t lane = 0; lane < kernels::kLanes; ++lane) {
+      std::vector<double> errors(book.entries.size());
+      for (std::size_t i = 0; i < errors.size() * book.run; ++i) {
+        const std::size_t place = i % book.run;
+        errors[i / book.run] +=
+            weights[place][lane] * std::pow(values[place][lane] - book.at(i / book.run, place), 2);
+      }
+      const unsigned index = recipe->finder().index_of(found[lane]);
+      EXPECT_EQ(book.entries[index], found[lane]);
+      // The error of each weight is rounded to a whole number.
+      EXPECT_LE(errors[index], std::ranges::min(errors) + 8) << info(dtype).name;
+    }
+  }
+}
+
+// Inputs of unequal sizes, which have nine tenths of their variance in common.
+struct AlikeInputs {
+  explicit AlikeInputs(std::size_t columns) : variances(columns) {
+    Random random;
+    for (float& variance : variances) variance = 0.05F + (0.95F * uniform(random));
+    const std::vector<float> correlations(kernels::triangle(kernels::kSpan), 0.9F);
+    for (std::size_t start = 0; start < columns; start += kernels::kSpan) {
+      const auto own =
+          std::span(variances).subspan(start, std::min(kernels::kSpan, columns - start));
+      spans.push_back(kernels::Feedback::of(own, correlations).value_or(kernels::Feedback()));
+    }
+  }
+
+  double error_of(DType dtype, const std::vector<float>& weights,
+                  const std::vector<std::byte>& blocks) const {
+    std::vector<float> decoded(weights.size());
+    kernels::dequantize(dtype, blocks.data(), decoded);
+    double total = 0;
+    double common = 0;
+    for (std::size_t i = 0; i < weights.size(); ++i) {
+      const std::size_t column = i % variances.size();
+      const double error = (decoded[i] - weights[i]) * std::sqrt(variances[column]);
+      common += error;
+      total += 0.1 * error * error;
+      if (column + 1 == variances.size() || (column + 1) % kernels::kSpan == 0)
+        total += 0.9 * std::pow(std::exchange(common, 0), 2);
+    }
+    return total;
+  }
+
+  std::vector<float> variances;
+  std::vector<kernels::Feedback> spans;
+};
+
+TEST(Quantize, FeedbackLessensTheErrorOfOutputsAlikeOnEveryInstructionSet) {
+  Random random;
+  for (const DType dtype : makeable_types()) {
+    if (!kernels::takes_feedback(dtype)) continue;
+    const AlikeInputs inputs(info(dtype).block_elements == 32 ? 352 : 512);
+    std::vector<float> weights(70 * inputs.variances.size());
+    std::vector<float> importance(weights.size());
+    for (std::size_t i = 0; i < weights.size(); ++i) {
+      weights[i] = uniform(random) + uniform(random) - uniform(random) - uniform(random);
+      importance[i] = inputs.variances[i % inputs.variances.size()];
+    }
+    std::vector<std::byte> plain(byte_count(dtype, {weights.size()}).value_or(0));
+    kernels::quantize(dtype, weights, importance.data(), plain.data());
+    const auto fed_on = [&](kernels::Isa isa) {
+      std::vector<std::byte> blocks(plain.size());
+      kernels::quantize_rows(dtype, weights, inputs.spans, blocks.data(), isa);
+      return blocks;
+    };
+    const std::vector<std::byte> fed = fed_on(kernels::Isa::baseline);
+    for (const kernels::Isa isa : kernels::supported_isas())
+      EXPECT_TRUE(fed_on(isa) == fed) << info(dtype).name;
+    // A free offset takes out much of what is common already.
+    const double bound = dtype == DType::Q4_1 || dtype == DType::Q5_1 ? 0.7 : 0.4;
+    EXPECT_LT(inputs.error_of(dtype, weights, fed), bound * inputs.error_of(dtype, weights, plain))
+        << info(dtype).name;
+  }
+}
+
+TEST(Quantize, WithFeedbackAnyRangeIsThatOfTheWholeAndAllIsFinite) {
+  const Tensor floats = tensor_of("w", DType::F32, {70, 256}, weights_of_all_sizes(70 * 256));
+  Random random;
+  for (const DType dtype : makeable_types()) {
+    if (!kernels::takes_feedback(dtype)) continue;
+    const Tensor blocks =
+        encoded_with_feedback(floats, dtype, [] { return AlikeInputs(256).spans; });
+    const std::string whole = content_of(blocks.data);
+    const std::uint64_t at = random.below(whole.size());
+    const std::uint64_t size = random.below(whole.size() - at);
+    EXPECT_TRUE(read_string(*blocks.data, at, size) == whole.substr(at, size)) << info(dtype).name;
+    std::vector<float> decoded(70 * 256);
+    kernels::dequantize(dtype, reinterpret_cast<const std::byte*>(whole.data()), decoded);
+    EXPECT_LT(kernels::largest_magnitude(decoded), 8000) << info(dtype).name;
+  }
+}
+
+TEST(Quantize, NoFeedbackComesFromCorrelationsThatNoInputsCanHave) {
+  const std::vector<float> variances(32, 1);
+  for (const float correlation : {-0.5F, 2.0F, NAN})
+    EXPECT_FALSE(kernels::Feedback::of(variances, std::vector(kernels::triangle(32), correlation)));
+  EXPECT_TRUE(kernels::Feedback::of(variances, std::vector(kernels::triangle(32), 1.0F)));
 }
 
 TEST(Quantize, RefusesWhatDoesNotFit) {

@@ -63,7 +63,7 @@ bool becomes_gguf_adapter(const Checkpoint& model, const ConvertOptions& options
 
 Checkpoint as_gguf_adapter(Checkpoint model, const ConvertOptions& options) {
   const GgufOptions& gguf = options.gguf;
-  if (!gguf.quantize.empty() || !gguf.tensor_types.empty() || !gguf.pre_tokenizer.empty()) {
+  if (gguf.quantizes() || !gguf.tensor_types.empty() || !gguf.pre_tokenizer.empty()) {
     throw misuse("an adapter for llama.cpp is not quantized, and has no tokenizer",
                  option("dtype", "f16") + " makes it smaller.");
   }

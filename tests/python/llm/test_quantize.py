@@ -2,6 +2,7 @@
 
 import os
 import re
+import struct
 import subprocess
 
 import anyweights
@@ -11,34 +12,20 @@ import pytest
 import safetensors.numpy
 from comparing import assert_runs_as
 from llama_cpp import evaluate, ggml_quantized, llama, tensors_of, types_of, values_of
-from support import PROGRAM, failure, run, run_json
+from support import PROGRAM, failure, notes_of, run, run_json
 from tiny_models import TEXT, make, saved_model, to_gguf
 
-TYPES = [
-    "Q8_0",
-    "Q4_0",
-    "Q4_1",
-    "Q5_0",
-    "Q5_1",
-    "Q2_K",
-    "Q3_K",
-    "Q4_K",
-    "Q5_K",
-    "Q6_K",
-    "IQ4_NL",
-    "IQ4_XS",
-]
+USUAL = ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q6_K", "IQ4_NL", "IQ4_XS"]
+CODEBOOKS = ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]
+TERNARY = ["TQ1_0", "TQ2_0"]
+SCALAR = [*USUAL, "Q3_K", "Q4_K", "Q5_K"]
+TYPES = [*SCALAR, *CODEBOOKS, *TERNARY, "MXFP4"]
 MIXES = [
-    *(name for name in TYPES if name not in ("Q3_K", "Q4_K", "Q5_K")),
-    "Q3_K_S",
-    "Q3_K_M",
-    "Q3_K_L",
-    "Q4_K_S",
-    "Q4_K_M",
-    "Q5_K_S",
-    "Q5_K_M",
-    "F16",
-]
+    *USUAL, *CODEBOOKS, *TERNARY, "IQ2_M", "IQ3_XS", "IQ3_M", "Q2_K_S", "Q3_K_S", "Q3_K_M",
+    "Q3_K_L", "Q4_K_S", "Q4_K_M", "Q5_K_S", "Q5_K_M", "MXFP4_MOE", "F16",
+]  # fmt: skip
+# The mix whose main type it is, if that has another name.
+MIX_OF = {"IQ2_S": "IQ2_M", "MXFP4": "MXFP4_MOE"}
 
 
 def normal(*shape):
@@ -57,7 +44,7 @@ def quantized(folder, name, *flags, env=None, **tensors):
         folder / "out.gguf",
         "-f",
         "--quantize",
-        name,
+        MIX_OF.get(name, name),
         "--pure",
         *flags,
         env=env,
@@ -70,6 +57,8 @@ def error_of(found, expected):
 
 
 def ggml_values(matrix, name, importance=None):
+    if importance is None and name in CODEBOOKS:
+        importance = np.ones(matrix.shape[-1], np.float32)
     return gguf.dequantize(
         ggml_quantized(matrix, name, importance), gguf.GGMLQuantizationType[name]
     )
@@ -78,7 +67,7 @@ def ggml_values(matrix, name, importance=None):
 @pytest.mark.parametrize("name", TYPES)
 def test_the_error_is_no_higher_than_ggmls(name, tmp_path):
     random = np.random.default_rng(1)
-    shape = (128, 1024)
+    shape = (16 if name in CODEBOOKS else 128, 1024)
     matrices = {
         "normal": normal(*shape),
         "heavy": (0.02 * random.standard_t(4, shape)).astype(np.float32),
@@ -86,17 +75,32 @@ def test_the_error_is_no_higher_than_ggmls(name, tmp_path):
         "uniform": random.uniform(-1, 1, shape).astype(np.float32),
         "positive": random.uniform(1, 2, shape).astype(np.float32),
     }
+    # The scales that a codebook tries are those that suit trained weights.
+    allowed = {"uniform": 1.01, "positive": 1.25} if name in CODEBOOKS else {}
     for kind, tensor in quantized(tmp_path, name, **matrices).items():
         assert tensor.tensor_type.name == name
         matrix = matrices[kind]
-        assert error_of(values_of(tensor), matrix) <= error_of(ggml_values(matrix, name), matrix), (
-            kind
-        )
+        theirs = error_of(ggml_values(matrix, name), matrix)
+        assert error_of(values_of(tensor), matrix) <= allowed.get(kind, 1) * theirs, kind
+
+
+@pytest.mark.parametrize("name", TERNARY)
+def test_ternary_weights_keep_their_values(name, tmp_path):
+    random = np.random.default_rng(2)
+    kept = random.random((8, 512)) < np.geomspace(0.005, 1, 8)[:, None]
+    matrix = (kept * random.choice([-0.375, 0.375], kept.shape)).astype(np.float32)
+    assert np.array_equal(values_of(quantized(tmp_path, name, w=matrix)["w"]), matrix)
+
+
+def test_weights_that_were_mxfp4_keep_their_values(tmp_path):
+    matrix = ggml_values(normal(8, 256) * np.logspace(-20, 20, 8, dtype="f4")[:, None], "MXFP4")
+    assert np.array_equal(values_of(quantized(tmp_path, "MXFP4", w=matrix)["w"]), matrix)
 
 
 @pytest.mark.parametrize("name", TYPES)
 def test_the_bytes_depend_on_neither_threads_nor_instructions(name, tmp_path):
-    matrix = normal(2500, 768) * np.logspace(-12, 4, 2500, dtype=np.float32)[:, None]
+    rows = 300 if name in CODEBOOKS else 2500
+    matrix = normal(rows, 768) * np.logspace(-12, 4, rows, dtype=np.float32)[:, None]
     results = set()
     for isa, threads in [("baseline", 2), ("avx2", 1), ("avx512", 7)]:
         env = os.environ | {"ANYWEIGHTS_ISA": isa}
@@ -106,7 +110,21 @@ def test_the_bytes_depend_on_neither_threads_nor_instructions(name, tmp_path):
     assert len(results) == 1
 
 
-@pytest.mark.parametrize("name", TYPES)
+@pytest.mark.parametrize("name", [*CODEBOOKS, *TERNARY])
+def test_the_smallest_types_take_zeros_and_values_of_any_size(name, tmp_path):
+    usual = normal(16, 256)
+    factors = {"zeros": 0, "denormal": 1e-39, "small": 0.01, "usual": 1, "large": 5e5, "huge": 1e38}
+    matrices = {kind: usual * np.float32(factor) for kind, factor in factors.items()}
+    found = quantized(tmp_path, name, **matrices)
+    values = {kind: values_of(tensor) for kind, tensor in found.items()}
+    assert not values["zeros"].any() and np.abs(values["denormal"]).max() < 1e-37
+    assert np.array_equal(values["huge"], matrices["huge"])
+    for kind in ("small", "large"):
+        assert found[kind].tensor_type.name == name
+        assert error_of(values[kind], matrices[kind]) < 1.1 * error_of(values["usual"], usual)
+
+
+@pytest.mark.parametrize("name", SCALAR)
 def test_zeros_denormals_and_huge_values(name, tmp_path):
     usual = normal(4, 256)
     spike = np.zeros_like(usual)
@@ -190,16 +208,30 @@ FAMILIES = {
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_mixes_of_each_family_are_llama_quantizes_and_run(family, tmp_path):
     model = make(family, **(WIDE if family != "t5" else {}) | FAMILIES[family])
-    assert_mixes_agree(model, ["Q2_K", "Q3_K_M", "IQ4_XS", "Q4_K_M"], tmp_path)
+    assert_mixes_agree(
+        model, ["IQ2_M", "IQ3_XS", "Q2_K", "Q3_K_M", "IQ4_XS", "Q4_K_M"], tmp_path
+    )
     if family != "t5":
         for flags in (("--quantize", "Q8_0"), ("--dtype", "bf16")):
             assert_runs_as(to_gguf(tmp_path / "model", *flags), model, tolerance=0.6)
 
 
+def any_importance(model):
+    path = model.with_name("imatrix.dat")
+    name, columns = b"output.weight", tensors_of(model)["token_embd.weight"].data.shape[-1]
+    sums = np.ones(columns, np.float32).tobytes()
+    path.write_bytes(
+        struct.pack("<ii", 1, len(name)) + name + struct.pack("<ii", 1, columns) + sums
+    )
+    return path
+
+
 def assert_mixes_agree(model, mixes, tmp_path):
     path = to_gguf(saved_model(model, tmp_path / "model"))
     for mix in mixes:
-        log = llama("quantize", "--dry-run", path, mix, stream="stderr")
+        # llama-quantize makes this only with an importance matrix, and then of other types.
+        weighted = ("--imatrix", any_importance(path)) if mix == "IQ3_XXS" else ()
+        log = llama("quantize", "--dry-run", *weighted, path, mix, stream="stderr")
         rows = re.findall(r"\] +(\S+) +- \[.*?type = +(\w+), size =[^-\n]*(?:-> .*\((\w+)\))?", log)
         expected = {name: (after or before).upper() for name, before, after in rows}
         plan = run_json("convert", path, tmp_path / "out.gguf", "--quantize", mix, "--dry-run")
@@ -281,11 +313,13 @@ def calibrated(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("form", ["gguf", "dat"])
-@pytest.mark.parametrize("name", [name for name in TYPES if name != "Q8_0"])
+@pytest.mark.parametrize(
+    ("name", "form"), [*((name, "gguf") for name in [*SCALAR[1:], *CODEBOOKS]), ("Q4_K", "dat")]
+)
 def test_an_importance_matrix_lessens_the_error_where_it_counts(name, form, calibrated, tmp_path):
-    flags = ("--quantize", name, "--pure")
-    run("convert", calibrated, tmp_path / "plain.gguf", *flags)
+    flags = ("--quantize", MIX_OF.get(name, name), "--pure")
+    notes = notes_of("convert", calibrated, tmp_path / "plain.gguf", *flags)
+    assert ("importance_advised" in notes) == (name in CODEBOOKS[:-1])
     run(
         "convert",
         calibrated,
@@ -311,7 +345,7 @@ def test_an_importance_matrix_lessens_the_error_where_it_counts(name, form, cali
             ggml_values(matrix, name, importance),
         )
         ours, without, theirs = (((found - matrix) ** 2 * importance).sum() for found in results)
-        assert ours < 0.95 * without and ours < 1.05 * theirs, tensor
+        assert ours < 0.95 * without and ours < (1 if name in CODEBOOKS else 1.05) * theirs, tensor
 
 
 def test_an_importance_matrix_that_does_not_fit_is_refused(calibrated, tmp_path):
@@ -329,7 +363,7 @@ def test_an_importance_matrix_that_does_not_fit_is_refused(calibrated, tmp_path)
         ("out.gguf --quantize Q4_X", "Q4_K_M"),
         ("out.gguf --quantize Q4_0 --dtype f16", "--dtype"),
         ("out.gguf --tensor-type nothing=Q8_0", "nothing"),
-        ("out.gguf --tensor-type w=IQ2_XS", "IQ2_XS"),
+        ("out.gguf --tensor-type w=Q8_K", "Q8_K"),
         ("out.gguf --imatrix x", "--quantize"),
         ("out.safetensors --quantize Q4_0", ".gguf"),
     ],

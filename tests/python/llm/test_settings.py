@@ -133,6 +133,13 @@ def test_gemma_4_as_its_first_config_has_it(tmp_path):
     assert to_gguf(folder).read_bytes() == expected
 
 
+@pytest.mark.parametrize("value", ["0.5", -1, None])
+def test_a_sampling_default_that_is_no_number_is_named(value, tmp_path):
+    folder = saved_model(make("llama"), tmp_path / "model")
+    edit_json(folder / "generation_config.json", temperature=value)
+    assert ("'temperature'" in notes_on(folder).get("metadata_left_out", "")) == (value is not None)
+
+
 def test_sampling_and_every_end_of_text_come_along_and_back(tmp_path):
     model = make("llama")
     folder = saved_model(model, tmp_path / "model")

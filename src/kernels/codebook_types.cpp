@@ -1,0 +1,440 @@
+#include "kernels/codebook_types.h"
+
+#include "kernels/codebook_recipes.h"
+#include "kernels/recipes.h"
+
+#define FOR_EACH_LANE(lane) for (std::size_t lane = 0; (lane) < kLanes; ++(lane))
+
+namespace anyweights::kernels {
+namespace {
+
+using Run = std::array<Lanes, kRun>;
+
+constexpr float kShift = 0.125F;
+constexpr std::size_t kRunsInGroup = kLargestGroup / kRun;
+
+std::uint32_t either_word(bool condition, std::uint32_t a, std::uint32_t b) {
+  const std::uint32_t mask = 0 - one_if(condition);
+  return (a & mask) | (b & ~mask);
+}
+
+// Eight weights, rounded.
+struct alignas(64) Rounded {
+  std::array<LaneWords, 2> entries{};
+  LaneWords signs{};
+  Run levels;
+
+  void take(const Rounded& __restrict other, const Lanes& __restrict errors,
+            const Lanes& __restrict least, bool with_levels) {
+    FOR_EACH_LANE(lane) {
+      const bool better = errors[lane] < least[lane];
+      entries[0][lane] = either_word(better, other.entries[0][lane], entries[0][lane]);
+      entries[1][lane] = either_word(better, other.entries[1][lane], entries[1][lane]);
+      signs[lane] = either_word(better, other.signs[lane], signs[lane]);
+    }
+    for (std::size_t i = 0; with_levels && i < kRun; ++i) {
+      FOR_EACH_LANE(lane)
+      levels[i][lane] = either(errors[lane] < least[lane], other.levels[i][lane], levels[i][lane]);
+    }
+  }
+};
+
+// A group, rounded at one scale.
+struct alignas(64) Attempt {
+  Lanes scale;
+  Lanes shift;
+  Lanes error;
+  std::array<Rounded, kRunsInGroup> runs;  // In the order of the weights.
+};
+
+class BookRounder {
+ public:
+  BookRounder(const BookRecipe& recipe, Strip& strip, const Feedback* feedback, Isa isa)
+      : recipe_(recipe),
+        finder_(recipe.finder()),
+        strip_(strip),
+        feedback_(feedback),
+        size_(recipe.group_size),
+        isa_(isa) {}
+
+  void round(bool has_importance) {
+    weigh(has_importance);
+    choose_step();
+    for (std::size_t first = 0; first < kSpan; first += size_) {
+      if (feedback_ != nullptr) strip_.catch_up(*feedback_, first, size_, isa_);
+      round_group(first);
+    }
+  }
+
+  void pack(StripOutput out) const {
+    BookChoice choice{};
+    const std::size_t halves = kRun / recipe_.book->run;
+    for (std::size_t row = 0; row < out.rows; ++row) {
+      choice.d = d_[row];
+      for (std::size_t i = 0; i < kSpan / size_; ++i) choice.scales[i] = scales_[i][row];
+      for (std::size_t i = 0; i < kSpan / kRun; ++i) choice.signs[i] = signs_[i][row];
+      for (std::size_t i = 0; i < kSpan / kRun * halves; ++i)
+        choice.indices[i] = static_cast<std::uint16_t>(finder_.index_of(entries_[i][row]));
+      recipe_.pack(choice, out.first + (row * out.stride));
+    }
+  }
+
+ private:
+  std::size_t column_of(std::size_t step) const {
+    return feedback_ != nullptr ? feedback_->order[step] : step;
+  }
+
+  // As in ggml, large weights count for more, unless feedback makes up for their errors.
+  void weigh(bool has_importance) {
+    if (feedback_ != nullptr) {
+      for (std::size_t i = 0; i < kSpan; ++i)
+        strip_.importance[i].fill(feedback_->importance_in_run[i]);
+      return;
+    }
+    alignas(64) Lanes squares{};
+    for (const Lanes& column : strip_.targets) {
+      FOR_EACH_LANE(lane) squares[lane] += column[lane] * column[lane];
+    }
+    alignas(64) Lanes inverses;
+    FOR_EACH_LANE(lane) {
+      inverses[lane] = either(squares[lane] > 0x1p-100F, kSpan / squares[lane], 0);
+    }
+    for (std::size_t i = 0; i < kSpan; ++i) {
+      Lanes& importance = strip_.importance[i];
+      if (!has_importance) importance.fill(1);
+      FOR_EACH_LANE(lane) {
+        const float value = strip_.targets[i][lane];
+        importance[lane] *= std::sqrt(2 + (value * value * inverses[lane]));
+      }
+    }
+  }
+
+  // The scale that should suit a group. A column that counts far more than the others must not
+  // decide it alone.
+  Lanes scale_for(std::size_t start) const {
+    alignas(64) Lanes squares{};
+    alignas(64) Lanes total{};
+    alignas(64) Lanes largest{};
+    for (std::size_t i = start; i < start + size_; ++i) {
+      FOR_EACH_LANE(lane) {
+        const float weight = std::sqrt(strip_.importance[i][lane]);
+        squares[lane] += weight * strip_.targets[i][lane] * strip_.targets[i][lane];
+        total[lane] += weight;
+        const float magnitude = std::fabs(strip_.targets[i][lane]);
+        largest[lane] = magnitude > largest[lane] ? magnitude : largest[lane];
+      }
+    }
+    FOR_EACH_LANE(lane) {
+      squares[lane] = (recipe_.of_spread * std::sqrt(squares[lane] * inverse_of(total[lane]))) +
+                      (recipe_.of_largest * largest[lane]);
+    }
+    return squares;
+  }
+
+  void choose_step() {
+    step_.fill(0);
+    for (std::size_t start = 0; start < kSpan; start += size_) {
+      const Lanes scales = scale_for(start);
+      FOR_EACH_LANE(lane) step_[lane] = scales[lane] > step_[lane] ? scales[lane] : step_[lane];
+    }
+    for (float& step : step_) {
+      step /= recipe_.unit * recipe_.largest_scale;
+      // No level is zero, and far below the least F16 a step of zero is the better.
+      step = either(step > 0x1p-32F, step, 0);
+    }
+    round_to_halves(step_.data(), d_.data(), kLanes);
+    for (float& step : step_) step *= recipe_.unit;
+  }
+
+  // For the finder, to which a distance of one level should typically be an error of 256.
+  void scale_importance(std::size_t start) {
+    const Codebook& book = *recipe_.book;
+    const float gap = book.levels[1] - book.levels[0];
+    const float typical = 256 * static_cast<float>(book.run * book.run) / (gap * gap);
+    for (std::size_t first = 0; first < size_; first += book.run) {
+      const Lanes* importance = &strip_.importance[start + first];
+      alignas(64) Lanes factors{};
+      for (std::size_t i = 0; i < book.run; ++i) {
+        FOR_EACH_LANE(lane) factors[lane] += std::sqrt(importance[i][lane]);
+      }
+      for (float& factor : factors) factor = typical * inverse_of(factor * factor);
+      for (std::size_t i = 0; i < book.run; ++i) {
+        FOR_EACH_LANE(lane) weights_[first + i][lane] = importance[i][lane] * factors[lane];
+      }
+    }
+  }
+
+  // Where the signs are odd, the weight that loses least by it takes the wrong one.
+  void make_even(Run& magnitudes, const Lanes* importance, LaneWords& __restrict signs) const {
+    const float lowest = recipe_.book->levels[0];
+    const float rounding = (recipe_.book->levels[1] - lowest) / 3;
+    alignas(64) Lanes least;
+    alignas(64) LaneWords cheapest{};
+    least.fill(HUGE_VALF);
+    for (std::size_t i = 0; i < kRun; ++i) {
+      FOR_EACH_LANE(lane) {
+        const float wrong = magnitudes[i][lane] + lowest;
+        const float right = limited(magnitudes[i][lane] - lowest, -lowest, rounding);
+        const float cost = importance[i][lane] * ((wrong * wrong) - (right * right));
+        cheapest[lane] = either_word(cost < least[lane], 1U << i, cheapest[lane]);
+        least[lane] = cost < least[lane] ? cost : least[lane];
+      }
+    }
+    FOR_EACH_LANE(lane) {
+      std::uint32_t parity = signs[lane] ^ signs[lane] >> 4;
+      parity ^= parity >> 2;
+      cheapest[lane] &= 0 - ((parity ^ parity >> 1) & 1);
+      signs[lane] ^= cheapest[lane];
+    }
+    for (std::size_t i = 0; i < kRun; ++i) {
+      FOR_EACH_LANE(lane)
+      magnitudes[i][lane] *= either((cheapest[lane] >> i & 1) != 0, -1, 1);
+    }
+  }
+
+  void find_levels(const Run& values, const Lanes* weights, Rounded& __restrict rounded) const {
+    const Codebook& book = *recipe_.book;
+    const auto bits = static_cast<unsigned>(16 / book.run);
+    const std::uint32_t mask = (1U << bits) - 1;
+    const std::int32_t top = book.run == kRun ? 2 : 7;
+    const float lowest = book.levels[0];
+    const float gap = book.levels[1] - lowest;
+    const float highest = book.levels[static_cast<std::size_t>(top)];
+    for (std::size_t first = 0; first < kRun; first += book.run) {
+      LaneWords& entries = rounded.entries[first / book.run];
+      finder_.find(&values[first], weights + first, entries, isa_);
+      for (unsigned i = 0; i < book.run; ++i) {
+        FOR_EACH_LANE(lane) {
+          const auto level = static_cast<std::int32_t>(entries[lane] >> (i * bits) & mask);
+          rounded.levels[first + i][lane] =
+              either(level == top, highest, lowest + (gap * static_cast<float>(level)));
+        }
+      }
+    }
+  }
+
+  // `values` are in the units of the levels.
+  void round_signed(const Run& values, std::size_t start, Rounded& __restrict rounded) const {
+    alignas(64) Run magnitudes;
+    rounded.signs.fill(0);
+    for (std::size_t i = 0; i < kRun; ++i) {
+      FOR_EACH_LANE(lane) {
+        magnitudes[i][lane] = std::fabs(values[i][lane]);
+        rounded.signs[lane] |= one_if(values[i][lane] < 0) << i;
+      }
+    }
+    if (recipe_.signs == Signs::even)
+      make_even(magnitudes, &strip_.importance[start], rounded.signs);
+    find_levels(magnitudes, &weights_[start % size_], rounded);
+    for (std::size_t i = 0; i < kRun; ++i) {
+      FOR_EACH_LANE(lane)
+      rounded.levels[i][lane] *= either((rounded.signs[lane] >> i & 1) != 0, -1, 1);
+    }
+  }
+
+  void round_shifted(const Run& values, std::size_t start, const Lanes& __restrict shifts,
+                     Rounded& __restrict rounded) const {
+    alignas(64) Run shifted;
+    for (std::size_t i = 0; i < kRun; ++i) {
+      FOR_EACH_LANE(lane) shifted[i][lane] = values[i][lane] - shifts[lane];
+    }
+    find_levels(shifted, &weights_[start % size_], rounded);
+    FOR_EACH_LANE(lane) rounded.signs[lane] = one_if(shifts[lane] < 0);
+    for (Lanes& levels : rounded.levels) {
+      FOR_EACH_LANE(lane) levels[lane] += shifts[lane];
+    }
+  }
+
+  Lanes error_of(const Run& values, std::size_t start, const Rounded& rounded) const {
+    alignas(64) Lanes errors{};
+    for (std::size_t i = 0; i < kRun; ++i) {
+      FOR_EACH_LANE(lane) {
+        const float error = values[i][lane] - rounded.levels[i][lane];
+        errors[lane] += error * error * strip_.importance[start + i][lane];
+      }
+    }
+    return errors;
+  }
+
+  void round_run(const Run& values, std::size_t start, Lanes shifts, Rounded& rounded) const {
+    if (!recipe_.is_shifted()) return round_signed(values, start, rounded);
+    round_shifted(values, start, shifts, rounded);
+    if (recipe_.signs == Signs::shift_of_group) return;
+    for (float& shift : shifts) shift = -shift;
+    Rounded other;
+    round_shifted(values, start, shifts, other);
+    rounded.take(other, error_of(values, start, other), error_of(values, start, rounded), true);
+  }
+
+  // Those of the run at `step`, whose group starts at `first`.
+  void keep_residuals(std::size_t first, std::size_t step, const Lanes& scales,
+                      const Rounded& rounded) {
+    for (const std::size_t end = step + kRun; step < end; ++step) {
+      const std::size_t column = column_of(step);
+      Lanes& residuals = strip_.residuals[step];
+      FOR_EACH_LANE(lane) {
+        residuals[lane] =
+            strip_.targets[column][lane] - (rounded.levels[column % kRun][lane] * scales[lane]);
+      }
+      add_shares(residuals, feedback_->shares_of(step) + first, &strip_.residuals[first],
+                 step - first, isa_);
+    }
+  }
+
+  Lanes scales_of(const Attempt& attempt) const {
+    Lanes scales;
+    FOR_EACH_LANE(lane) scales[lane] = (attempt.scale[lane] + 0.5F) * step_[lane];
+    return scales;
+  }
+
+  // The entries that were found at one scale may be better at another.
+  void refit(const Lanes& slopes, const Lanes& curves, Attempt& __restrict attempt) const {
+    FOR_EACH_LANE(lane) {
+      const float tried = attempt.scale[lane] + 0.5F;
+      const float wanted = tried * (1 + (slopes[lane] * inverse_of(curves[lane])));
+      attempt.scale[lane] = round_small(limited(wanted - 0.5F, 0, recipe_.largest_scale));
+      const float change = ((attempt.scale[lane] + 0.5F) / tried) - 1;
+      const float gain = change * ((2 * slopes[lane]) - (change * curves[lane]));
+      attempt.error[lane] = (attempt.error[lane] - gain) * tried * tried;
+    }
+  }
+
+  void make(std::size_t first, Attempt& attempt) {
+    const Lanes scales = scales_of(attempt);
+    alignas(64) Lanes slopes{};
+    alignas(64) Lanes curves{};
+    alignas(64) Lanes inverses;
+    FOR_EACH_LANE(lane) inverses[lane] = inverse_of(scales[lane]);
+    attempt.error.fill(0);
+    for (std::size_t step = first; step < first + size_; step += kRun) {
+      const std::size_t start = column_of(step) / kRun * kRun;
+      alignas(64) Run values;
+      std::copy_n(&strip_.targets[start], kRun, values.begin());
+      for (std::size_t i = step; feedback_ != nullptr && step > first && i < step + kRun; ++i) {
+        add_shares(values[column_of(i) % kRun], feedback_->shares_of(i) + first,
+                   &strip_.residuals[first], step - first, isa_);
+      }
+      for (Lanes& column : values) {
+        FOR_EACH_LANE(lane) column[lane] = limited(column[lane] * inverses[lane], -1e4F, 1e4F);
+      }
+      Rounded& rounded = attempt.runs[start % size_ / kRun];
+      round_run(values, start, attempt.shift, rounded);
+      for (std::size_t i = 0; i < kRun; ++i) {
+        FOR_EACH_LANE(lane) {
+          const float level = rounded.levels[i][lane];
+          const float error = values[i][lane] - level;
+          const float importance = strip_.importance[start + i][lane];
+          attempt.error[lane] += importance * error * error;
+          slopes[lane] += importance * error * level;
+          curves[lane] += importance * level * level;
+        }
+      }
+      if (feedback_ != nullptr && step + kRun < first + size_)
+        keep_residuals(first, step, scales, rounded);
+    }
+    refit(slopes, curves, attempt);
+  }
+
+  void try_out(std::size_t first, const Lanes& scale) {
+    attempt_.scale = scale;
+    make(first, attempt_);
+    for (std::size_t i = 0; i < size_ / kRun; ++i)
+      best_.runs[i].take(attempt_.runs[i], attempt_.error, best_.error, feedback_ != nullptr);
+    FOR_EACH_LANE(lane) {
+      const bool better = attempt_.error[lane] < best_.error[lane];
+      best_.scale[lane] = either(better, attempt_.scale[lane], best_.scale[lane]);
+      best_.shift[lane] = either(better, attempt_.shift[lane], best_.shift[lane]);
+      best_.error[lane] = either(better, attempt_.error[lane], best_.error[lane]);
+    }
+  }
+
+  // The scales that have been tried lie side by side, and grow at the end that the best is nearer
+  // to.
+  void round_group(std::size_t first) {
+    const std::size_t start = column_of(first) / size_ * size_;
+    const float largest = recipe_.largest_scale;
+    scale_importance(start);
+    alignas(64) Lanes next = scale_for(start);
+    FOR_EACH_LANE(lane) {
+      next[lane] = round_small(limited((next[lane] * inverse_of(step_[lane])) - 0.5F, 0, largest));
+    }
+    best_.error.fill(HUGE_VALF);
+    attempt_.shift.fill(kShift);
+    try_out(first, next);
+    if (recipe_.signs == Signs::shift_of_group) {
+      attempt_.shift.fill(-kShift);
+      try_out(first, next);
+      attempt_.shift = best_.shift;
+    }
+    alignas(64) Lanes low = next;
+    alignas(64) Lanes high = next;
+    const float stride = recipe_.stride;
+    const int trials = feedback_ != nullptr ? recipe_.trials_with_feedback : recipe_.trials;
+    for (int trial = 1; trial < trials; ++trial) {
+      FOR_EACH_LANE(lane) {
+        const float best = best_.scale[lane];
+        const bool rises =
+            (2 * best >= low[lane] + high[lane] && high[lane] < largest) || low[lane] <= 0;
+        const float above = high[lane] + stride;
+        const float below = low[lane] - stride;
+        next[lane] = limited(
+            either(rises, best > above ? best : above, best < below ? best : below), 0, largest);
+        high[lane] = either(rises, next[lane], high[lane]);
+        low[lane] = either(rises, low[lane], next[lane]);
+      }
+      try_out(first, next);
+    }
+    keep(first, start);
+  }
+
+  void keep(std::size_t first, std::size_t start) {
+    const std::size_t halves = kRun / recipe_.book->run;
+    FOR_EACH_LANE(lane) scales_[start / size_][lane] = static_cast<std::uint8_t>(best_.scale[lane]);
+    for (std::size_t step = first; step < first + size_; step += kRun) {
+      const std::size_t run = column_of(step) / kRun;
+      const Rounded& rounded = best_.runs[run % (size_ / kRun)];
+      FOR_EACH_LANE(lane) signs_[run][lane] = static_cast<std::uint8_t>(rounded.signs[lane]);
+      for (std::size_t half = 0; half < halves; ++half) {
+        FOR_EACH_LANE(lane)
+        entries_[(run * halves) + half][lane] =
+            static_cast<std::uint16_t>(rounded.entries[half][lane]);
+      }
+      if (feedback_ != nullptr) keep_residuals(first, step, scales_of(best_), rounded);
+    }
+  }
+
+  Attempt attempt_{};
+  Attempt best_{};
+  alignas(64) Lanes step_;
+  alignas(64) std::array<Lanes, kLargestGroup> weights_;
+  std::array<blocks::F16, kLanes> d_;
+  std::array<blocks::Octets<kLanes>, 16> scales_;
+  std::array<blocks::Octets<kLanes>, 32> signs_;
+  std::array<std::array<std::uint16_t, kLanes>, 64> entries_;
+  const BookRecipe& recipe_;
+  const EntryFinder& finder_;
+  Strip& strip_;
+  const Feedback* feedback_;
+  std::size_t size_;
+  Isa isa_;
+};
+
+void round_strip(BookRounder* rounder, bool has_importance) { rounder->round(has_importance); }
+
+}  // namespace
+
+float range_of_codebook_type(DType dtype) {
+  const BookRecipe* recipe = book_recipe_for(dtype);
+  if (recipe == nullptr) return 0;
+  return kLargestHalf * recipe->unit * recipe->largest_scale /
+         (recipe->of_spread + recipe->of_largest);
+}
+
+void round_to_codebook(DType dtype, Strip& strip, bool has_importance, const Feedback* feedback,
+                       StripOutput out, Isa isa) {
+  BookRounder rounder(*book_recipe_for(dtype), strip, feedback, isa);
+  dispatch<round_strip>(isa, &rounder, has_importance);
+  rounder.pack(out);
+}
+
+}  // namespace anyweights::kernels

@@ -1,0 +1,31 @@
+// How much a matrix matters to a model that has not been calibrated.
+#pragma once
+
+#include <vector>
+
+#include "anyweights/checkpoint.h"
+
+namespace anyweights::llm {
+
+struct Prior {
+  /// The KL divergence that errors cause whose mean square is that of the weights,
+  double of_relative_error = 0;
+  /// and that which a mean square of 1 causes besides.
+  double of_error = 0;
+  /// A factor in (0, 1] for each column, or none.
+  std::vector<float> importance{};
+};
+
+class Priors {
+ public:
+  explicit Priors(const Checkpoint& model);
+
+  Prior of(const Tensor& matrix) const;
+
+ private:
+  std::uint64_t layers_;
+  bool is_tied_;
+  std::vector<float> gains_;  // Of the last norm.
+};
+
+}  // namespace anyweights::llm
