@@ -31,7 +31,7 @@ def sensitivities(model: str, matrix: str) -> dict[tuple[str, str], float]:
         else:
             role = name.removesuffix(".weight") if "output.weight" + SUFFIX in figures else "tied"
             found[role, "middle"].append(whole)
-    return {key: float(np.mean(values)) for key, values in found.items()}
+    return {key: float(np.median(values)) for key, values in found.items()}
 
 
 def main() -> None:

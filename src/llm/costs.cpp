@@ -35,6 +35,16 @@ std::vector<std::uint64_t> sampled_rows(std::uint64_t rows, std::uint64_t count,
   return sampled;
 }
 
+// A few inputs are huge for the first token alone, and any type can be made to suit those. What the
+// errors do to all other tokens must not be lost beside them, so only this much of a figure counts.
+float believable(std::span<const float> variances) {
+  constexpr float kMostOverMedian = 30;
+  std::vector<float> sorted(variances.begin(), variances.end());
+  const auto middle = sorted.begin() + (std::ssize(sorted) / 2);
+  std::ranges::nth_element(sorted, middle);
+  return *middle * kMostOverMedian;
+}
+
 // Some rows of a matrix, with what an error in each weight costs.
 class RowSample {
  public:
@@ -57,16 +67,21 @@ class RowSample {
     const BytesPtr floats = as_floats(tensor).data;
     const std::uint64_t count = std::min(rows, std::max(kFewestRows, kSampledWeights / columns_));
     weights_.resize(count * columns_);
-    variances_.assign(weights_.size(), 1);
-    remaining_ = variances_;
+    for (std::vector<float>* each : {&importance_, &variances_, &remaining_})
+      each->assign(weights_.size(), 1);
     std::size_t at = 0;
     for (const std::uint64_t row : sampled_rows(rows, count, sensitivity, total_)) {
       floats->read(row * length * sizeof(float),
                    std::as_writable_bytes(std::span(weights_).subspan(at, columns_)));
       if (!variances.empty()) {
         const std::uint64_t start = row / (rows / (variances.size() / length)) * length;
-        std::copy_n(&variances[start], columns_, &variances_[at]);
-        std::copy_n(&remaining[start], columns_, &remaining_[at]);
+        const std::span<const float> own = std::span(variances).subspan(start, columns_);
+        const float most = is_measured() ? 1 : believable(own);
+        for (std::size_t i = 0; i < columns_; ++i) {
+          importance_[at + i] = remaining[start + i];
+          variances_[at + i] = std::min(own[i], most);
+          remaining_[at + i] = remaining[start + i] * (variances_[at + i] / own[i]);
+        }
       }
       at += columns_;
     }
@@ -107,7 +122,7 @@ class RowSample {
     std::vector<float> rounded(weights_.size());
     std::vector<std::byte> bytes(byte_count(dtype, {weights_.size()}).value_or(0));
     if (is_block_type(dtype)) {
-      kernels::quantize(dtype, weights_, is_weighted_ ? remaining_.data() : nullptr, bytes.data());
+      kernels::quantize(dtype, weights_, is_weighted_ ? importance_.data() : nullptr, bytes.data());
       kernels::dequantize(dtype, bytes.data(), rounded);
     } else {
       kernels::cast(DType::F32, std::as_bytes(std::span(weights_)).data(), dtype, bytes.data(),
@@ -120,6 +135,7 @@ class RowSample {
 
   std::uint64_t columns_;
   std::vector<float> weights_;
+  std::vector<float> importance_;  // What the quantizer is told.
   std::vector<float> variances_;
   std::vector<float> remaining_;  // What is left of those after feedback.
   double total_ = 0;              // Of the sensitivities of all rows.

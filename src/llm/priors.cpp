@@ -21,14 +21,14 @@ struct RolePrior {
 // From bench/priors.py: the geometric means of gpt2, distilgpt2, SmolVLM-256M and the three sizes
 // of SmolLM2. The first name in a row was measured, and the others play the same part.
 constexpr auto kRolePriors = std::to_array<RolePrior>({
-    {"attn_q attn_q_b attn_gate", {0.12, 1.1, 1.8, 1.1, 0.32}},
-    {"attn_k attn_k_b", {0.12, 1.1, 1.9, 1.3, 0.45}},
-    {"attn_v attn_v_b", {1.8, 4.5, 3.4, 2, 1.6}},
-    {"attn_qkv attn_kv_b", {1.1, 2.4, 3.1, 1.8, 1.1}},
-    {"attn_output", {1.3, 0.89, 0.88, 0.69, 1}},
-    {"ffn_gate ffn_gate_exps ffn_gate_shexp", {2.8, 1.9, 1.6, 3.7, 13}},
-    {"ffn_up ffn_up_exps ffn_up_shexp", {3.7, 2.3, 2.4, 3.8, 13}},
-    {"ffn_down ffn_down_exps ffn_down_shexp", {5.4, 6, 3.1, 2.4, 15}},
+    {"attn_q attn_q_b attn_gate", {0.12, 1.1, 1.7, 1.1, 0.32}},
+    {"attn_k attn_k_b", {0.12, 1, 1.8, 1.1, 0.45}},
+    {"attn_v attn_v_b", {1.8, 4.5, 3.3, 1.9, 1.6}},
+    {"attn_qkv attn_kv_b", {1.1, 2.6, 3.1, 1.7, 1.1}},
+    {"attn_output", {1.3, 0.74, 0.86, 0.69, 1}},
+    {"ffn_gate ffn_gate_exps ffn_gate_shexp", {2.8, 1.8, 1.5, 1.6, 13}},
+    {"ffn_up ffn_up_exps ffn_up_shexp", {3.7, 2.3, 2.3, 2.1, 13}},
+    {"ffn_down ffn_down_exps ffn_down_shexp", {5.4, 2, 1.5, 2, 15}},
 });
 constexpr double kOfEmbedding = 1.1;
 constexpr double kOfHead = 6.4;
