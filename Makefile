@@ -48,6 +48,8 @@ test-installs: wheel
 SANITIZED = ASAN_OPTIONS=exitcode=99 UBSAN_OPTIONS=exitcode=99:print_stacktrace=1 \
   ANYWEIGHTS_PROGRAM="$(CURDIR)/build-sanitized/anyweights"
 COMMAND_LINE_TESTS = $(addprefix tests/python/,cli into llm writing safety/test_replacing.py safety/test_as_people_save.py)
+# These spend their time in other programs, or on real models.
+COMMAND_LINE_TESTS += $(addprefix --ignore=tests/python/llm/test_,calibrate.py embedders.py)
 
 test-sanitized: build-tests package
 	@scripts/install-llama-cpp

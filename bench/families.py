@@ -118,7 +118,8 @@ def write_deepseek(folder: Path) -> int:
     }
     config.save_pretrained(folder)
     write_tokenizer(folder, config.vocab_size)
-    shards, places = 163, {}
+    shards = 163
+    places: dict[str, str] = {}
     for shard in range(shards):
         name = f"model-{shard + 1:05}-of-{shards:06}.safetensors"
         own = dict(tensors[len(tensors) * shard // shards : len(tensors) * (shard + 1) // shards])

@@ -18,7 +18,7 @@ def depth_of(layer: int, layers: int) -> str:
 
 
 def sensitivities(model: str, matrix: str) -> dict[tuple[str, str], float]:
-    """By role and depth: the KL divergence for a relative error of 1 in that matrix of each layer."""
+    """By role and depth: the median KL divergence for a relative error of 1, times the layers."""
     figures = anyweights.load(matrix, framework="numpy", select="*" + SUFFIX)
     layers = 1 + max(int(number) for number in re.findall(r"blk\.(\d+)", " ".join(figures)))
     found = defaultdict(list)

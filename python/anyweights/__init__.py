@@ -1,6 +1,6 @@
 """Open any model-weights file, running no code from it. Importing this imports no framework."""
 
-from anyweights import _core, safetensors
+from anyweights import _core, calibrate, safetensors
 from anyweights._errors import (
     CorruptError,
     Error,
@@ -60,6 +60,7 @@ __all__ = [
     "UsageError",
     "VerifyReport",
     "Writer",
+    "calibrate",
     "convert",
     "diff",
     "digest",

@@ -13,7 +13,7 @@ ConvertReport write_importance_matrix(const Checkpoint& model, Calibration calib
                       "calibrate the folder that has its weights as floats.");
   }
   SaveOptions as_gguf = options;
-  as_gguf.format = "gguf";
+  as_gguf.format = matrix.format;
   ConvertReport report;
   report.files = save(matrix, path, as_gguf);
   report.tensors = matrix.tensors;

@@ -8,6 +8,7 @@
 #include "anyweights/transform.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "formats/common/revision.h"
 #include "formats/common/state.h"
 #include "formats/common/writing.h"
 #include "io/file.h"

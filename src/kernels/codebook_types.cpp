@@ -1,43 +1,13 @@
 #include "kernels/codebook_types.h"
 
-#include "kernels/codebook_recipes.h"
+#include "kernels/codebook_runs.h"
 #include "kernels/recipes.h"
-
-#define FOR_EACH_LANE(lane) for (std::size_t lane = 0; (lane) < kLanes; ++(lane))
 
 namespace anyweights::kernels {
 namespace {
 
-using Run = std::array<Lanes, kRun>;
-
 constexpr float kShift = 0.125F;
 constexpr std::size_t kRunsInGroup = kLargestGroup / kRun;
-
-std::uint32_t either_word(bool condition, std::uint32_t a, std::uint32_t b) {
-  const std::uint32_t mask = 0 - one_if(condition);
-  return (a & mask) | (b & ~mask);
-}
-
-// Eight weights, rounded.
-struct alignas(64) Rounded {
-  std::array<LaneWords, 2> entries{};
-  LaneWords signs{};
-  Run levels;
-
-  void take(const Rounded& __restrict other, const Lanes& __restrict errors,
-            const Lanes& __restrict least, bool with_levels) {
-    FOR_EACH_LANE(lane) {
-      const bool better = errors[lane] < least[lane];
-      entries[0][lane] = either_word(better, other.entries[0][lane], entries[0][lane]);
-      entries[1][lane] = either_word(better, other.entries[1][lane], entries[1][lane]);
-      signs[lane] = either_word(better, other.signs[lane], signs[lane]);
-    }
-    for (std::size_t i = 0; with_levels && i < kRun; ++i) {
-      FOR_EACH_LANE(lane)
-      levels[i][lane] = either(errors[lane] < least[lane], other.levels[i][lane], levels[i][lane]);
-    }
-  }
-};
 
 // A group, rounded at one scale.
 struct alignas(64) Attempt {
@@ -50,8 +20,8 @@ struct alignas(64) Attempt {
 class BookRounder {
  public:
   BookRounder(const BookRecipe& recipe, Strip& strip, const Feedback* feedback, Isa isa)
-      : recipe_(recipe),
-        finder_(recipe.finder()),
+      : runs_(recipe, strip, isa),
+        recipe_(recipe),
         strip_(strip),
         feedback_(feedback),
         size_(recipe.group_size),
@@ -68,13 +38,14 @@ class BookRounder {
 
   void pack(StripOutput out) const {
     BookChoice choice{};
+    const EntryFinder& finder = recipe_.finder();
     const std::size_t halves = kRun / recipe_.book->run;
     for (std::size_t row = 0; row < out.rows; ++row) {
       choice.d = d_[row];
       for (std::size_t i = 0; i < kSpan / size_; ++i) choice.scales[i] = scales_[i][row];
       for (std::size_t i = 0; i < kSpan / kRun; ++i) choice.signs[i] = signs_[i][row];
       for (std::size_t i = 0; i < kSpan / kRun * halves; ++i)
-        choice.indices[i] = static_cast<std::uint16_t>(finder_.index_of(entries_[i][row]));
+        choice.indices[i] = static_cast<std::uint16_t>(finder.index_of(entries_[i][row]));
       recipe_.pack(choice, out.first + (row * out.stride));
     }
   }
@@ -146,126 +117,6 @@ class BookRounder {
     for (float& step : step_) step *= recipe_.unit;
   }
 
-  // For the finder, to which a distance of one level should typically be an error of 256.
-  void scale_importance(std::size_t start) {
-    const Codebook& book = *recipe_.book;
-    const float gap = book.levels[1] - book.levels[0];
-    const float typical = 256 * static_cast<float>(book.run * book.run) / (gap * gap);
-    for (std::size_t first = 0; first < size_; first += book.run) {
-      const Lanes* importance = &strip_.importance[start + first];
-      alignas(64) Lanes factors{};
-      for (std::size_t i = 0; i < book.run; ++i) {
-        FOR_EACH_LANE(lane) factors[lane] += std::sqrt(importance[i][lane]);
-      }
-      for (float& factor : factors) factor = typical * inverse_of(factor * factor);
-      for (std::size_t i = 0; i < book.run; ++i) {
-        FOR_EACH_LANE(lane) weights_[first + i][lane] = importance[i][lane] * factors[lane];
-      }
-    }
-  }
-
-  // Where the signs are odd, the weight that loses least by it takes the wrong one.
-  void make_even(Run& magnitudes, const Lanes* importance, LaneWords& __restrict signs) const {
-    const float lowest = recipe_.book->levels[0];
-    const float rounding = (recipe_.book->levels[1] - lowest) / 3;
-    alignas(64) Lanes least;
-    alignas(64) LaneWords cheapest{};
-    least.fill(HUGE_VALF);
-    for (std::size_t i = 0; i < kRun; ++i) {
-      FOR_EACH_LANE(lane) {
-        const float wrong = magnitudes[i][lane] + lowest;
-        const float right = limited(magnitudes[i][lane] - lowest, -lowest, rounding);
-        const float cost = importance[i][lane] * ((wrong * wrong) - (right * right));
-        cheapest[lane] = either_word(cost < least[lane], 1U << i, cheapest[lane]);
-        least[lane] = cost < least[lane] ? cost : least[lane];
-      }
-    }
-    FOR_EACH_LANE(lane) {
-      std::uint32_t parity = signs[lane] ^ signs[lane] >> 4;
-      parity ^= parity >> 2;
-      cheapest[lane] &= 0 - ((parity ^ parity >> 1) & 1);
-      signs[lane] ^= cheapest[lane];
-    }
-    for (std::size_t i = 0; i < kRun; ++i) {
-      FOR_EACH_LANE(lane)
-      magnitudes[i][lane] *= either((cheapest[lane] >> i & 1) != 0, -1, 1);
-    }
-  }
-
-  void find_levels(const Run& values, const Lanes* weights, Rounded& __restrict rounded) const {
-    const Codebook& book = *recipe_.book;
-    const auto bits = static_cast<unsigned>(16 / book.run);
-    const std::uint32_t mask = (1U << bits) - 1;
-    const std::int32_t top = book.run == kRun ? 2 : 7;
-    const float lowest = book.levels[0];
-    const float gap = book.levels[1] - lowest;
-    const float highest = book.levels[static_cast<std::size_t>(top)];
-    for (std::size_t first = 0; first < kRun; first += book.run) {
-      LaneWords& entries = rounded.entries[first / book.run];
-      finder_.find(&values[first], weights + first, entries, isa_);
-      for (unsigned i = 0; i < book.run; ++i) {
-        FOR_EACH_LANE(lane) {
-          const auto level = static_cast<std::int32_t>(entries[lane] >> (i * bits) & mask);
-          rounded.levels[first + i][lane] =
-              either(level == top, highest, lowest + (gap * static_cast<float>(level)));
-        }
-      }
-    }
-  }
-
-  // `values` are in the units of the levels.
-  void round_signed(const Run& values, std::size_t start, Rounded& __restrict rounded) const {
-    alignas(64) Run magnitudes;
-    rounded.signs.fill(0);
-    for (std::size_t i = 0; i < kRun; ++i) {
-      FOR_EACH_LANE(lane) {
-        magnitudes[i][lane] = std::fabs(values[i][lane]);
-        rounded.signs[lane] |= one_if(values[i][lane] < 0) << i;
-      }
-    }
-    if (recipe_.signs == Signs::even)
-      make_even(magnitudes, &strip_.importance[start], rounded.signs);
-    find_levels(magnitudes, &weights_[start % size_], rounded);
-    for (std::size_t i = 0; i < kRun; ++i) {
-      FOR_EACH_LANE(lane)
-      rounded.levels[i][lane] *= either((rounded.signs[lane] >> i & 1) != 0, -1, 1);
-    }
-  }
-
-  void round_shifted(const Run& values, std::size_t start, const Lanes& __restrict shifts,
-                     Rounded& __restrict rounded) const {
-    alignas(64) Run shifted;
-    for (std::size_t i = 0; i < kRun; ++i) {
-      FOR_EACH_LANE(lane) shifted[i][lane] = values[i][lane] - shifts[lane];
-    }
-    find_levels(shifted, &weights_[start % size_], rounded);
-    FOR_EACH_LANE(lane) rounded.signs[lane] = one_if(shifts[lane] < 0);
-    for (Lanes& levels : rounded.levels) {
-      FOR_EACH_LANE(lane) levels[lane] += shifts[lane];
-    }
-  }
-
-  Lanes error_of(const Run& values, std::size_t start, const Rounded& rounded) const {
-    alignas(64) Lanes errors{};
-    for (std::size_t i = 0; i < kRun; ++i) {
-      FOR_EACH_LANE(lane) {
-        const float error = values[i][lane] - rounded.levels[i][lane];
-        errors[lane] += error * error * strip_.importance[start + i][lane];
-      }
-    }
-    return errors;
-  }
-
-  void round_run(const Run& values, std::size_t start, Lanes shifts, Rounded& rounded) const {
-    if (!recipe_.is_shifted()) return round_signed(values, start, rounded);
-    round_shifted(values, start, shifts, rounded);
-    if (recipe_.signs == Signs::shift_of_group) return;
-    for (float& shift : shifts) shift = -shift;
-    Rounded other;
-    round_shifted(values, start, shifts, other);
-    rounded.take(other, error_of(values, start, other), error_of(values, start, rounded), true);
-  }
-
   // Those of the run at `step`, whose group starts at `first`.
   void keep_residuals(std::size_t first, std::size_t step, const Lanes& scales,
                       const Rounded& rounded) {
@@ -318,7 +169,7 @@ class BookRounder {
         FOR_EACH_LANE(lane) column[lane] = limited(column[lane] * inverses[lane], -1e4F, 1e4F);
       }
       Rounded& rounded = attempt.runs[start % size_ / kRun];
-      round_run(values, start, attempt.shift, rounded);
+      runs_.round(values, start, attempt.shift, rounded);
       for (std::size_t i = 0; i < kRun; ++i) {
         FOR_EACH_LANE(lane) {
           const float level = rounded.levels[i][lane];
@@ -353,7 +204,7 @@ class BookRounder {
   void round_group(std::size_t first) {
     const std::size_t start = column_of(first) / size_ * size_;
     const float largest = recipe_.largest_scale;
-    scale_importance(start);
+    runs_.start_group(start);
     alignas(64) Lanes next = scale_for(start);
     FOR_EACH_LANE(lane) {
       next[lane] = round_small(limited((next[lane] * inverse_of(step_[lane])) - 0.5F, 0, largest));
@@ -396,23 +247,22 @@ class BookRounder {
       FOR_EACH_LANE(lane) signs_[run][lane] = static_cast<std::uint8_t>(rounded.signs[lane]);
       for (std::size_t half = 0; half < halves; ++half) {
         FOR_EACH_LANE(lane)
-        entries_[(run * halves) + half][lane] =
-            static_cast<std::uint16_t>(rounded.entries[half][lane]);
+          entries_[(run * halves) + half][lane] =
+              static_cast<std::uint16_t>(rounded.entries[half][lane]);
       }
       if (feedback_ != nullptr) keep_residuals(first, step, scales_of(best_), rounded);
     }
   }
 
+  RunRounder runs_;
   Attempt attempt_{};
   Attempt best_{};
   alignas(64) Lanes step_;
-  alignas(64) std::array<Lanes, kLargestGroup> weights_;
   std::array<blocks::F16, kLanes> d_;
   std::array<blocks::Octets<kLanes>, 16> scales_;
   std::array<blocks::Octets<kLanes>, 32> signs_;
   std::array<std::array<std::uint16_t, kLanes>, 64> entries_;
   const BookRecipe& recipe_;
-  const EntryFinder& finder_;
   Strip& strip_;
   const Feedback* feedback_;
   std::size_t size_;

@@ -133,8 +133,7 @@ Tensor apply_all(const Changes& changes, Tensor tensor) {
 }
 
 Tensor undo_all(const Changes& changes, Tensor tensor) {
-  for (auto change = changes.rbegin(); change != changes.rend(); ++change)
-    tensor = change->undo(tensor);
+  for (std::size_t i = changes.size(); i-- > 0;) tensor = changes[i].undo(tensor);
   return tensor;
 }
 

@@ -62,11 +62,12 @@ void note_what_stays_behind(Translation translation, const Config& config, bool 
     };
     const std::uint64_t count = std::erase_if(translation.left_out, is_of_tower);
     if (count > 0 && !with_tower) {
-      notes.add_loss("tensors_left_out",
-                     fmt::format("left out the vision tower, {} such as {}; {} writes it.",
-                                 counted(count, "tensor"),
-                                 quote(*std::find_if(all.rbegin(), all.rend(), is_of_tower)),
-                                 option("mmproj", "FILE")));
+      notes.add_loss(
+          "tensors_left_out",
+          fmt::format("left out the vision tower, {} such as {}; {} writes it.",
+                      counted(count, "tensor"),
+                      quote(*std::ranges::find_if(all.rbegin(), all.rend(), is_of_tower)),
+                      option("mmproj", "FILE")));
     }
   }
   translation.note_left_out(notes);
@@ -88,7 +89,7 @@ void note_missing_head(const Config& config, const Plan& plan, const Checkpoint&
 std::optional<Config> own_config(const Checkpoint& model, const Architecture& architecture) {
   if (!model.folder) return std::nullopt;
   try {
-    const Config config = config_in(FolderReader(model), model.path);
+    Config config = config_in(FolderReader(model), model.path);
     if (config.architecture().gguf_name == architecture.gguf_name) return config;
   } catch (const Error& error) {
     if (error.kind() == Error::Kind::io) throw;

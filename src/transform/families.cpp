@@ -19,9 +19,10 @@ std::vector<GgufFamily> gguf_families() {
     for (const std::string_view other : llm::words_of(text.other_types)) add(other, text);
   }
   for (const llm::Multimodal& whole : llm::families().multimodals) {
+    const auto& tower = whole.tower;
+    const std::string_view projector = tower ? tower->gguf_name : "";
     for (const std::string_view type : llm::words_of(whole.text_types))
-      add(whole.model_type, *llm::architecture_of_type(type)).projector =
-          whole.tower ? whole.tower->gguf_name : "";
+      add(whole.model_type, *llm::architecture_of_type(type)).projector = projector;
   }
   std::ranges::sort(list, {}, &GgufFamily::model_type);
   return list;

@@ -88,7 +88,7 @@ TEST(Quantize, FindsTheNearestEntryOfEachCodebook) {
     std::array<kernels::Lanes, 8> weights;
     for (std::size_t i = 0; i < 8 * kernels::kLanes; ++i) {
       values[i % 8][i / 8] =
-          book.levels[0] + (gap * (((book.run == 8 ? 3 : 8) * uniform(random)) - 0.5F));
+          book.levels[0] + (gap * (((book.run == 8 ? 3.0F : 8.0F) * uniform(random)) - 0.5F));
       weights[i % 8][i / 8] = (20 + (400 * uniform(random))) / (gap * gap);
     }
     kernels::LaneWords found;

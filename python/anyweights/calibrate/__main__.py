@@ -18,9 +18,9 @@ def main() -> int:
         "text", metavar="TEXT", help="a file of UTF-8, like what the model will see"
     )
     parser.add_argument("output", metavar="OUT.gguf")
-    number = {"type": int, "metavar": "N"}
-    parser.add_argument("--tokens", default=TOKENS, help=f"at most (default: {TOKENS})", **number)  # type: ignore[arg-type]
-    parser.add_argument("--context", default=CONTEXT, help=f"(default: {CONTEXT})", **number)  # type: ignore[arg-type]
+    for flag, default in (("--tokens", TOKENS), ("--context", CONTEXT)):
+        usual = f"at most (default: {default})"
+        parser.add_argument(flag, type=int, default=default, metavar="N", help=usual)
     parser.add_argument("--device", help="cpu, cuda:1, ... (default: a GPU if there is one)")
     parser.add_argument("--dtype", choices=["float32", "bfloat16"])
     parser.add_argument("-f", "--force", action="store_true", help="replace OUT if it exists")
@@ -30,7 +30,7 @@ def main() -> int:
     except ImportError as error:
         print(f"error: {error}\nhint: pip install 'anyweights[calibrate]'", file=sys.stderr)
         return 2
-    except (Error, OSError) as error:
+    except (Error, OSError, ValueError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
     for path, size in report.files.items():

@@ -1,4 +1,4 @@
-"""--fit, and the feedback of errors, on a tiny model whose layers differ in how much they matter."""
+"""--fit, and the feedback of errors, on a tiny model whose layers matter unequally."""
 
 import os
 import re

@@ -208,9 +208,7 @@ FAMILIES = {
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_mixes_of_each_family_are_llama_quantizes_and_run(family, tmp_path):
     model = make(family, **(WIDE if family != "t5" else {}) | FAMILIES[family])
-    assert_mixes_agree(
-        model, ["IQ2_M", "IQ3_XS", "Q2_K", "Q3_K_M", "IQ4_XS", "Q4_K_M"], tmp_path
-    )
+    assert_mixes_agree(model, ["IQ2_M", "IQ3_XS", "Q2_K", "Q3_K_M", "IQ4_XS", "Q4_K_M"], tmp_path)
     if family != "t5":
         for flags in (("--quantize", "Q8_0"), ("--dtype", "bf16")):
             assert_runs_as(to_gguf(tmp_path / "model", *flags), model, tolerance=0.6)
