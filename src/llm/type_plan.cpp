@@ -32,6 +32,17 @@ bool needs_importance(DType dtype) {
   return std::ranges::count(std::array{IQ1_S, IQ1_M, IQ2_XXS, IQ2_XS, IQ2_S, IQ3_XXS}, dtype) > 0;
 }
 
+// They clip large weights, and nothing then tells which of those a model cannot do without.
+std::vector<Costs> without_types_that_need_importance(std::vector<Costs> costs) {
+  for (Costs& each : costs) {
+    if (each.types.size() == 1) continue;
+    std::erase_if(each.types, [](const TypeCost& type) {
+      return type.divergence > 0 && needs_importance(type.dtype);
+    });
+  }
+  return costs;
+}
+
 const Mix* mix_of(const Checkpoint& model, const ConvertOptions& options) {
   if (!options.gguf.quantize.empty()) return &find_mix(options.gguf.quantize);
   // A model for llama.cpp must keep its vectors in F32, so there a cast is a mix too.
@@ -199,10 +210,17 @@ void TypePlan::fit(const std::function<std::uint64_t(Checkpoint)>& size_of,
                                   ? limit_->bytes
                                   : static_cast<std::uint64_t>(std::clamp(
                                         limit_->bits_per_weight * weights / 8, 0.0, 0x1p62));
-  const std::vector<Costs> costs = measure(execution);
+  std::vector<Costs> costs = measure(execution);
   is_measured_ = std::ranges::any_of(costs, &Costs::is_measured);
-  follow_costs(costs, 0);
-  const std::uint64_t least = size_of(applied());
+  const auto least_of = [&](std::span<const Costs> allowed) {
+    follow_costs(allowed, 0);
+    return size_of(applied());
+  };
+  if (!importance_) {
+    std::vector<Costs> safe = without_types_that_need_importance(costs);
+    if (least_of(safe) <= limit) costs = std::move(safe);
+  }
+  const std::uint64_t least = least_of(costs);
   if (least > limit) {
     const double bits = std::ceil(800 * static_cast<double>(least) / std::max(weights, 1.0)) / 100;
     throw misuse(fmt::format("{} does not fit in {} bytes: the least is {}, or {:g} bits a weight",
@@ -289,7 +307,6 @@ void TypePlan::note_on_importance(Notes& notes) const {
               "chose the types by what matters in other models, so the predicted KL divergence is "
               "rough. For a better model, " +
                   advice);
-    return;
   }
   for (std::size_t i = 0; i < steps_.size() && !importance_; ++i) {
     const DType dtype = steps_[i].dtype;

@@ -97,11 +97,17 @@ def test_too_small_a_size_is_an_error_that_gives_the_least(folder, tmp_path):
     path = tmp_path / "out.gguf"
     least = int(re.search(r"--fit (\d+)", failure("convert", folder, path, "--fit", "100kB"))[1])
     assert "does not fit" in failure("convert", folder, path, "--fit", least - 1)
-    assert "sensitivities_assumed" in notes_of("convert", folder, path, "--fit", least)
+    notes = notes_of("convert", folder, path, "--fit", least)
+    assert "sensitivities_assumed" in notes and "importance_advised" in notes
     assert path.stat().st_size == least
     assert run_json("inspect", path)["metadata"]["general.file_type"] == (
         gguf.LlamaFileType.MOSTLY_IQ1_S
     )
+
+
+def test_with_no_importance_matrix_the_types_that_need_one_come_last(folder, tmp_path):
+    assert "importance_advised" not in notes_of("convert", folder, tmp_path / "m.gguf", "--fit", 3)
+    assert "Q2_K" in types_of(tmp_path / "m.gguf").values()
 
 
 def test_with_room_for_all_nothing_is_lost(folder, tmp_path):
