@@ -14,6 +14,7 @@
 #include "formats/gguf/metadata.h"
 #include "io/pump.h"
 #include "kernels/cast.h"
+#include "kernels/codebook_types.h"
 #include "kernels/quantize.h"
 #include "llm/fit.h"
 #include "llm/keys.h"
@@ -26,11 +27,8 @@ bool is_gguf_float(DType dtype) {
   return dtype == DType::F32 || dtype == DType::F16 || dtype == DType::BF16;
 }
 
-// llama-quantize refuses to make these without one.
-bool needs_importance(DType dtype) {
-  using enum DType;
-  return std::ranges::count(std::array{IQ1_S, IQ1_M, IQ2_XXS, IQ2_XS, IQ2_S, IQ3_XXS}, dtype) > 0;
-}
+// The codebook types. llama-quantize refuses all of them but IQ3_S without one.
+bool needs_importance(DType dtype) { return kernels::range_of_codebook_type(dtype) > 0; }
 
 // They clip large weights, and nothing then tells which of those a model cannot do without.
 std::vector<Costs> without_types_that_need_importance(std::vector<Costs> costs) {
@@ -312,8 +310,8 @@ void TypePlan::note_on_importance(Notes& notes) const {
     const DType dtype = steps_[i].dtype;
     if (dtype == model_.tensors[i].dtype || !needs_importance(dtype)) continue;
     notes.add("importance_advised",
-              fmt::format("{} makes a far worse model with no importance matrix; {}",
-                          info(dtype).name, advice));
+              fmt::format("{} can ruin a model that has no importance matrix; {}", info(dtype).name,
+                          advice));
     return;
   }
 }

@@ -317,7 +317,7 @@ def calibrated(tmp_path_factory):
 def test_an_importance_matrix_lessens_the_error_where_it_counts(name, form, calibrated, tmp_path):
     flags = ("--quantize", MIX_OF.get(name, name), "--pure")
     notes = notes_of("convert", calibrated, tmp_path / "plain.gguf", *flags)
-    assert ("importance_advised" in notes) == (name in CODEBOOKS[:-1])
+    assert ("importance_advised" in notes) == (name in CODEBOOKS)
     run(
         "convert",
         calibrated,
