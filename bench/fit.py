@@ -19,6 +19,7 @@ MIXES = ["IQ2_M", "Q3_K_M", "Q4_K_M"]
 THEIRS = "`llama-quantize`"
 CALIBRATED = "`--fit`, calibrated"
 WAYS = [THEIRS, "`--fit`, no matrix", "`--fit`, `llama-imatrix`", CALIBRATED]
+STYLES = {THEIRS: "ks--", WAYS[2]: "^-.", CALIBRATED: "o-"}
 
 Curves = dict[str, list[Result]]
 
@@ -58,7 +59,8 @@ def plot(models: dict[str, Curves], path: Path) -> None:
     page = figure.Figure((10, 3.6), layout="constrained")
     panels = page.subplots(1, len(models), squeeze=False)[0]
     for axes, (name, curves) in zip(panels, models.items(), strict=True):
-        for (way, results), style in zip(curves.items(), ("ks--", "v:", "^-.", "o-"), strict=True):
+        for way, style in STYLES.items():
+            results = curves[way]
             sizes, values = [r.size / 1e6 for r in results], [r.divergence for r in results]
             axes.semilogy(sizes, values, style, label=way.replace("`", ""))
         axes.set(title=name, xlabel="MB")
