@@ -47,9 +47,9 @@ test-installs: wheel
 # A sanitizer's report must not pass for an exit status that a test expects.
 SANITIZED = ASAN_OPTIONS=exitcode=99 UBSAN_OPTIONS=exitcode=99:print_stacktrace=1 \
   ANYWEIGHTS_PROGRAM="$(CURDIR)/build-sanitized/anyweights"
-COMMAND_LINE_TESTS = $(addprefix tests/python/,cli into writing safety/test_replacing.py safety/test_as_people_save.py)
-# The others of that folder are slow here. The C++ tests put every family and kernel under the sanitizers.
-COMMAND_LINE_TESTS += $(addprefix tests/python/llm/test_,container.py fit.py into_gguf.py settings.py tokenizers.py)
+COMMAND_LINE_TESTS = $(addprefix tests/python/,cli into llm writing safety/test_replacing.py safety/test_as_people_save.py)
+# These spend their time in other programs, or on real models.
+COMMAND_LINE_TESTS += $(addprefix --ignore=tests/python/llm/test_,calibrate.py embedders.py)
 
 test-sanitized: build-tests package
 	@scripts/install-llama-cpp
