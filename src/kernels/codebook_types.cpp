@@ -55,7 +55,8 @@ class BookRounder {
     return feedback_ != nullptr ? feedback_->order[step] : step;
   }
 
-  // As in ggml, large weights count for more, unless feedback makes up for their errors.
+  // As in ggml, large weights count for more, unless feedback makes up for their errors. With
+  // no importance they count for still more, since a model may not survive one that is clipped.
   void weigh(bool has_importance) {
     if (feedback_ != nullptr) {
       for (std::size_t i = 0; i < kSpan; ++i)
@@ -75,7 +76,8 @@ class BookRounder {
       if (!has_importance) importance.fill(1);
       FOR_EACH_LANE(lane) {
         const float value = strip_.targets[i][lane];
-        importance[lane] *= std::sqrt(2 + (value * value * inverses[lane]));
+        const float size = 2 + (value * value * inverses[lane]);
+        importance[lane] *= either(has_importance, std::sqrt(size), size);
       }
     }
   }

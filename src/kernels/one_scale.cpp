@@ -15,9 +15,12 @@ float sum_of(const Term& term) {
   alignas(64) std::array<float, size> terms;
 #pragma GCC unroll 1
   for (std::size_t i = 0; i < size; ++i) terms[i] = term(i);
-  Floats8 parts{};
-  for (std::size_t i = 0; i < size / kParts; ++i)
-    parts += load<Floats8>(reinterpret_cast<const std::byte*>(terms.data()), i);
+  std::array<Floats8, 4> sums{};
+  for (std::size_t i = 0; i < size / kParts; i += sums.size()) {
+    for (std::size_t k = 0; k < sums.size(); ++k)
+      sums[k] += load<Floats8>(reinterpret_cast<const std::byte*>(terms.data()), i + k);
+  }
+  const Floats8 parts = (sums[0] + sums[1]) + (sums[2] + sums[3]);
   return ((parts[0] + parts[4]) + (parts[2] + parts[6])) +
          ((parts[1] + parts[5]) + (parts[3] + parts[7]));
 }

@@ -122,6 +122,13 @@ void weigh(Data* __restrict data, Emphasis emphasis, bool has_importance) {
   }
 }
 
+// Finding a level of IQ4 takes fifteen comparisons. Two cubics, to its index and back, come within
+// a tenth of a step, which is enough to compare trials. They hold for magnitudes up to 145.
+float about_nearest_iq4_level(float x) {
+  const float i = round_small(-0.096F + (x * (0.08174F - (x * (1.2e-5F + (x * 1.493e-6F))))));
+  return 0.99F + (i * (11.438F + (i * (0.0672F + (i * 0.08096F)))));
+}
+
 template <std::size_t size, bool uneven>
 void try_from_zero(const Data* __restrict data, float target, Best* __restrict best) {
   const Levels levels = data->levels;
@@ -131,7 +138,8 @@ void try_from_zero(const Data* __restrict data, float target, Best* __restrict b
     float sum_qq = 0;
     FOR_EACH_WEIGHT(i) {
       const float x = data->values[i][lane];
-      const float q = nearest_level<uneven>(x * stretch, levels);
+      const float q =
+          uneven ? about_nearest_iq4_level(x * stretch) : nearest_level<false>(x * stretch, levels);
       const float weighted = data->emphasis[i][lane] * q;
       sum_xq += weighted * x;
       sum_qq += weighted * q;
@@ -201,17 +209,26 @@ void try_range(const Data* __restrict data, const Sums* __restrict sums,
 template <std::size_t size, bool uneven, bool has_offset>
 void measure(const Data* __restrict data, const Grid* __restrict grid, Lanes* __restrict errors) {
   const Levels levels = data->levels;
+  // Errors are summed in steps of the grid. So small a step stands for none.
+  constexpr float kLeastStep = 0x1p-40F;
+  alignas(64) Lanes steps;
+  alignas(64) Lanes inverses;
   for (std::size_t lane = 0; lane < kLanes; ++lane) {
     const float scale = grid->scale[lane] * data->unit[lane];
+    steps[lane] =
+        either(std::fabs(scale) > kLeastStep, limited(scale, -0x1p20F, 0x1p20F), kLeastStep);
+    inverses[lane] = 1 / steps[lane];
+  }
+  for (std::size_t lane = 0; lane < kLanes; ++lane) {
     const float offset = grid->offset[lane] * data->unit[lane];
-    const float inverse = inverse_of(scale);
     float sum = 0;
     FOR_EACH_WEIGHT(i) {
-      const float x = has_offset ? data->values[i][lane] - offset : data->values[i][lane];
-      const float error = x - (nearest_level<uneven>(x * inverse, levels) * scale);
+      const float x =
+          (has_offset ? data->values[i][lane] - offset : data->values[i][lane]) * inverses[lane];
+      const float error = x - nearest_level<uneven>(x, levels);
       sum += data->emphasis[i][lane] * error * error;
     }
-    (*errors)[lane] = sum;
+    (*errors)[lane] = sum * (steps[lane] * steps[lane]);
   }
 }
 
@@ -220,14 +237,16 @@ void round_all(const float* __restrict weights, Levels levels, const Grid* __res
                std::uint8_t* __restrict codes) {
   Lanes inverses;
   for (std::size_t lane = 0; lane < kLanes; ++lane) inverses[lane] = inverse_of(grid->scale[lane]);
-  for (std::size_t lane = 0; lane < kLanes; ++lane, weights += size, codes += size) {
+  // Narrowing in the same loop would make each turn wait too long for the last.
+  alignas(64) std::array<std::int32_t, kLanes * size> wide;
+  for (std::size_t lane = 0; lane < kLanes; ++lane, weights += size) {
     const float offset = grid->offset[lane];
-#pragma GCC unroll 1
-    for (std::size_t i = 0; i < size; ++i) {
-      codes[i] = static_cast<std::uint8_t>(
-          nearest_index<uneven>((weights[i] - offset) * inverses[lane], levels));
-    }
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < size; ++i)
+      wide[(lane * size) + i] =
+          nearest_index<uneven>((weights[i] - offset) * inverses[lane], levels);
   }
+  for (std::size_t i = 0; i < wide.size(); ++i) codes[i] = static_cast<std::uint8_t>(wide[i]);
 }
 
 // Runs the kernel for groups of 16 or that for groups of 32.

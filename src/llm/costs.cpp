@@ -7,7 +7,6 @@
 #include "io/pump.h"
 #include "kernels/cast.h"
 #include "kernels/quantize.h"
-#include "llm/priors.h"
 #include "views/blocks.h"
 
 namespace anyweights::llm {
@@ -158,9 +157,9 @@ Costs costs_of_one(const Tensor& tensor, const std::vector<DType>& types,
 }  // namespace
 
 std::vector<Costs> costs_of(const Checkpoint& model, std::span<const std::vector<DType>> types,
-                            const ImportanceMatrix* importance, const Execution& execution) {
+                            const ImportanceMatrix* importance, const Priors& priors,
+                            const Execution& execution) {
   constexpr std::uint32_t kWorthAThread = 1 << 20;
-  const Priors priors(model);
   std::vector<Job> jobs(types.size());
   for (std::size_t i = 0; i < jobs.size(); ++i)
     jobs[i] = {types[i].empty() ? 0U : 1U, {}, kWorthAThread, kWorthAThread};

@@ -8,6 +8,7 @@
 #include "anyweights/checkpoint.h"
 #include "anyweights/files.h"
 #include "llm/importance.h"
+#include "llm/priors.h"
 
 namespace anyweights::llm {
 
@@ -25,6 +26,7 @@ struct Costs {
 /// For each tensor of `model`, the costs of those of its `types` that can hold it. `importance` may
 /// be null. Throws on a value that is not finite.
 std::vector<Costs> costs_of(const Checkpoint& model, std::span<const std::vector<DType>> types,
-                            const ImportanceMatrix* importance, const Execution& execution);
+                            const ImportanceMatrix* importance, const Priors& priors,
+                            const Execution& execution);
 
 }  // namespace anyweights::llm

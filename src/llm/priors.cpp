@@ -45,9 +45,10 @@ std::string_view role_of(std::string_view name) {
 
 }  // namespace
 
-Priors::Priors(const Checkpoint& model)
+Priors::Priors(const Checkpoint& model, GuessedImportance guessed)
     : layers_(std::max<std::uint64_t>(1, own_count(model.metadata, "block_count").value_or(1))),
-      is_tied_(std::ranges::count(model.tensors, kOutput, &Tensor::name) == 0) {
+      is_tied_(std::ranges::count(model.tensors, kOutput, &Tensor::name) == 0),
+      guessed_(std::move(guessed)) {
   constexpr std::uint64_t kWidest = 1 << 20;
   const auto norm = std::ranges::find(model.tensors, "output_norm.weight", &Tensor::name);
   if (norm == model.tensors.end() || !is_real(norm->dtype)) return;
@@ -67,6 +68,10 @@ Prior Priors::of(const Tensor& matrix) const {
       power += gain * gain;
       prior.importance.push_back(gain * gain * gain * gain);
     }
+    if (const auto guess = guessed_.find(name);
+        guess != guessed_.end() && guess->second.size() == gains_.size())
+      std::ranges::transform(prior.importance, guess->second, prior.importance.begin(),
+                             std::multiplies());
     const bool fits = matrix.shape.size() == 2 && gains_.size() == matrix.shape[1] && power > 0;
     prior.importance = fits ? normalized(prior.importance, gains_.size()) : std::vector<float>();
     if (prior.importance.empty()) return {prior.of_relative_error + kOfHead};
@@ -76,10 +81,13 @@ Prior Priors::of(const Tensor& matrix) const {
   const auto layers = static_cast<double>(layers_);
   const std::uint64_t layer = layer_of(name);
   const std::size_t depth = layer == 0 ? 0 : layer >= layers_ - 1 ? 4 : 1 + (3 * layer / layers_);
+  Prior prior{kOfOthers / layers};
   for (const RolePrior& role : kRolePriors) {
-    if (has_word(role.names, role_of(name))) return {role.by_depth[depth] / layers};
+    if (has_word(role.names, role_of(name))) prior = {role.by_depth[depth] / layers};
   }
-  return {kOfOthers / layers};
+  if (const auto guess = guessed_.find(name); guess != guessed_.end())
+    prior.importance = guess->second;
+  return prior;
 }
 
 }  // namespace anyweights::llm

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "anyweights/checkpoint.h"
+#include "llm/guessed_importance.h"
 
 namespace anyweights::llm {
 
@@ -18,7 +19,7 @@ struct Prior {
 
 class Priors {
  public:
-  explicit Priors(const Checkpoint& model);
+  Priors(const Checkpoint& model, GuessedImportance guessed);
 
   Prior of(const Tensor& matrix) const;
 
@@ -26,6 +27,7 @@ class Priors {
   std::uint64_t layers_;
   bool is_tied_;
   std::vector<float> gains_;  // Of the last norm.
+  GuessedImportance guessed_;
 };
 
 }  // namespace anyweights::llm

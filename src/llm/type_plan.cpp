@@ -30,17 +30,6 @@ bool is_gguf_float(DType dtype) {
 // The codebook types. llama-quantize refuses all of them but IQ3_S without one.
 bool needs_importance(DType dtype) { return kernels::range_of_codebook_type(dtype) > 0; }
 
-// They clip large weights, and nothing then tells which of those a model cannot do without.
-std::vector<Costs> without_types_that_need_importance(std::vector<Costs> costs) {
-  for (Costs& each : costs) {
-    if (each.types.size() == 1) continue;
-    std::erase_if(each.types, [](const TypeCost& type) {
-      return type.divergence > 0 && needs_importance(type.dtype);
-    });
-  }
-  return costs;
-}
-
 const Mix* mix_of(const Checkpoint& model, const ConvertOptions& options) {
   if (!options.gguf.quantize.empty()) return &find_mix(options.gguf.quantize);
   // A model for llama.cpp must keep its vectors in F32, so there a cast is a mix too.
@@ -115,7 +104,6 @@ ConvertOptions options_for_tower(ConvertOptions options) {
 TypePlan::TypePlan(const Checkpoint& model, const ConvertOptions& options, bool is_fresh)
     : model_(model), mix_(mix_of(model, options)), limit_(options.gguf.fit), is_fresh_(is_fresh) {
   if (!options.gguf.imatrix.empty()) importance_.emplace(options.gguf.imatrix, options.open);
-  if (limit_) priors_.emplace(model);
   for (const Tensor& tensor : model.tensors) {
     const bool foreign = kernels::is_castable(tensor.dtype) && !is_gguf_float(tensor.dtype);
     const bool to_f32 = is_fresh
@@ -175,7 +163,7 @@ void TypePlan::follow_override(const TensorType& rule) {
                    option("dry-run") + " lists them.");
 }
 
-std::vector<Costs> TypePlan::measure(const Execution& execution) const {
+std::vector<Costs> TypePlan::measure(const Execution& execution) {
   std::vector<std::vector<DType>> types(steps_.size());
   for (std::size_t i = 0; i < steps_.size(); ++i) {
     const Tensor& tensor = model_.tensors[i];
@@ -184,7 +172,9 @@ std::vector<Costs> TypePlan::measure(const Execution& execution) const {
       continue;
     types[i] = steps_[i].is_pinned ? std::vector{steps_[i].dtype} : types_to_try(tensor);
   }
-  return costs_of(model_, types, importance_ ? &*importance_ : nullptr, execution);
+  const Priors& priors = priors_.emplace(
+      model_, importance_ ? GuessedImportance() : guess_importance(model_, execution));
+  return costs_of(model_, types, importance_ ? &*importance_ : nullptr, priors, execution);
 }
 
 void TypePlan::follow_costs(std::span<const Costs> costs, std::uint64_t bytes) {
@@ -208,17 +198,10 @@ void TypePlan::fit(const std::function<std::uint64_t(Checkpoint)>& size_of,
                                   ? limit_->bytes
                                   : static_cast<std::uint64_t>(std::clamp(
                                         limit_->bits_per_weight * weights / 8, 0.0, 0x1p62));
-  std::vector<Costs> costs = measure(execution);
+  const std::vector<Costs> costs = measure(execution);
   is_measured_ = std::ranges::any_of(costs, &Costs::is_measured);
-  const auto least_of = [&](std::span<const Costs> allowed) {
-    follow_costs(allowed, 0);
-    return size_of(applied());
-  };
-  if (!importance_) {
-    std::vector<Costs> safe = without_types_that_need_importance(costs);
-    if (least_of(safe) <= limit) costs = std::move(safe);
-  }
-  const std::uint64_t least = least_of(costs);
+  follow_costs(costs, 0);
+  const std::uint64_t least = size_of(applied());
   if (least > limit) {
     const double bits = std::ceil(800 * static_cast<double>(least) / std::max(weights, 1.0)) / 100;
     throw misuse(fmt::format("{} does not fit in {} bytes: the least is {}, or {:g} bits a weight",
@@ -306,7 +289,7 @@ void TypePlan::note_on_importance(Notes& notes) const {
               "rough. For a better model, " +
                   advice);
   }
-  for (std::size_t i = 0; i < steps_.size() && !importance_; ++i) {
+  for (std::size_t i = 0; i < steps_.size() && !importance_ && !limit_; ++i) {
     const DType dtype = steps_[i].dtype;
     if (dtype == model_.tensors[i].dtype || !needs_importance(dtype)) continue;
     notes.add("importance_advised",

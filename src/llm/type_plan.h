@@ -52,7 +52,7 @@ class TypePlan {
 
   void follow_mix(bool pure);
   void follow_override(const TensorType& rule);
-  std::vector<Costs> measure(const Execution& execution) const;
+  std::vector<Costs> measure(const Execution& execution);
   void follow_costs(std::span<const Costs> costs, std::uint64_t bytes);
   void note_on_importance(Notes& notes) const;
   const Mix& nearest_mix() const;

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 
 import anyweights
 import gguf
@@ -98,16 +99,25 @@ def test_too_small_a_size_is_an_error_that_gives_the_least(folder, tmp_path):
     least = int(re.search(r"--fit (\d+)", failure("convert", folder, path, "--fit", "100kB"))[1])
     assert "does not fit" in failure("convert", folder, path, "--fit", least - 1)
     notes = notes_of("convert", folder, path, "--fit", least)
-    assert "sensitivities_assumed" in notes and "importance_advised" in notes
+    assert "sensitivities_assumed" in notes
     assert path.stat().st_size == least
     assert run_json("inspect", path)["metadata"]["general.file_type"] == (
         gguf.LlamaFileType.MOSTLY_IQ1_S
     )
 
 
-def test_with_no_importance_matrix_the_types_that_need_one_come_last(folder, tmp_path):
-    assert "importance_advised" not in notes_of("convert", folder, tmp_path / "m.gguf", "--fit", 3)
-    assert "Q2_K" in types_of(tmp_path / "m.gguf").values()
+def test_with_no_importance_matrix_an_outsize_neuron_is_kept(folder, tmp_path):
+    """Its column of the next matrix is rounded with far less error than the others."""
+    model = shutil.copytree(folder, tmp_path / "model")
+    state = anyweights.load(model, framework="numpy", dtype="f32")
+    for feeder in ("gate", "up"):
+        state[f"model.layers.0.mlp.{feeder}_proj.weight"][7] *= 5
+    anyweights.save(state, model / "model.safetensors")
+    name = "blk.0.ffn_down.weight"
+    run("convert", model, tmp_path / "m.gguf", "--fit", 8, "--tensor-type", f"{name}=Q3_K")
+    rounded = anyweights.load(tmp_path / "m.gguf", framework="numpy", dtype="f32")[name]
+    errors = np.square(rounded - state["model.layers.0.mlp.down_proj.weight"]).mean(0)
+    assert errors[7] < errors.mean() / 5
 
 
 def test_with_room_for_all_nothing_is_lost(folder, tmp_path):

@@ -1,0 +1,35 @@
+#include "kernels/columns.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+namespace anyweights::kernels {
+namespace {
+
+float add_row(const float* __restrict row, std::size_t count, float* __restrict sums,
+              float* __restrict peaks) {
+  constexpr std::size_t kWidth = 32;
+  std::array<float, kWidth> totals{};
+  const auto add = [&](std::size_t start, std::size_t width) {
+#pragma GCC unroll 1
+    for (std::size_t i = 0; i < width; ++i) {
+      const float square = row[start + i] * row[start + i];
+      totals[i] += square;
+      sums[start + i] += square;
+      peaks[start + i] = square > peaks[start + i] ? square : peaks[start + i];
+    }
+  };
+  const std::size_t whole = count - (count % kWidth);
+  for (std::size_t start = 0; start < whole; start += kWidth) add(start, kWidth);
+  add(whole, count % kWidth);
+  return std::accumulate(totals.begin(), totals.end(), 0.0F);
+}
+
+}  // namespace
+
+float add_squares(std::span<const float> row, float* sums, float* peaks, Isa isa) {
+  return dispatch<add_row>(isa, row.data(), row.size(), sums, peaks);
+}
+
+}  // namespace anyweights::kernels

@@ -1,0 +1,193 @@
+#include "llm/guessed_importance.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "core/errors.h"
+#include "core/names.h"
+#include "io/pump.h"
+#include "kernels/columns.h"
+#include "llm/importance.h"
+#include "llm/keys.h"
+#include "views/blocks.h"
+#include "views/combined.h"
+
+namespace anyweights::llm {
+namespace {
+
+struct InputRule {
+  std::string_view roles;    ///< The matrices that get the same inputs.
+  std::string_view witness;  ///< The one whose columns tell most about those.
+  std::string_view norm;
+  /// The powers of a column's largest square and of its sum of squares, in quarters. They come from
+  /// a regression on four models.
+  int of_peak;
+  int of_sum;
+  bool follows_neurons = false;
+};
+
+constexpr auto kInputRules = std::to_array<InputRule>({
+    {"attn_q attn_k attn_v", "attn_v", "attn_norm", 3, -6},
+    {"attn_qkv", "attn_qkv", "attn_norm", 3, -6},
+    {"attn_output", "attn_output", "", 1, -3},
+    {"ffn_gate ffn_up", "ffn_up", "ffn_norm", 1, -7},
+    {"ffn_down", "ffn_down", "", 2, -6, true},
+});
+constexpr std::string_view kFeedersOfNeurons = "ffn_gate ffn_up";
+constexpr std::uint64_t kLongestSide = 1 << 18;
+
+// Of the squares of a matrix's weights, each as a multiple of the median of its kind.
+struct Profile {
+  std::vector<float> column_sums;
+  std::vector<float> column_peaks;
+  std::vector<float> row_sums;
+};
+
+std::vector<float> over_median(std::vector<float> values) {
+  if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) return {};
+  std::vector<float> sorted = values;
+  const auto middle = sorted.begin() + (std::ssize(sorted) / 2);
+  std::ranges::nth_element(sorted, middle);
+  if (*middle <= 0) return {};
+  for (float& value : values) value /= *middle;
+  return values;
+}
+
+// Unlike `std::pow`, this gives the same bits with every C library.
+float raised(float base, int quarters) {
+  const float root = std::sqrt(std::sqrt(base));
+  float power = 1;
+  for (int i = 0; i < std::abs(quarters); ++i) power *= root;
+  return quarters < 0 ? 1 / power : power;
+}
+
+Profile profile_of(const Tensor& matrix, Scratch& scratch) {
+  constexpr std::uint64_t kWeightsAtOnce = 32 << 10;
+  const std::uint64_t rows = matrix.shape[0];
+  const std::uint64_t columns = matrix.shape[1];
+  const BytesPtr floats = as_floats(matrix).data;
+  std::vector<float> sums(columns);
+  std::vector<float> peaks(columns);
+  std::vector<float> row_sums(rows);
+  const std::uint64_t step = std::max<std::uint64_t>(1, kWeightsAtOnce / columns);
+  for (std::uint64_t first = 0; first < rows; first += step) {
+    const std::uint64_t count = std::min(step, rows - first);
+    const std::span<std::byte> bytes = scratch.take(count * columns * sizeof(float));
+    floats->read(first * columns * sizeof(float), bytes);
+    const auto* row = reinterpret_cast<const float*>(bytes.data());
+    for (std::uint64_t i = 0; i < count; ++i, row += columns)
+      row_sums[first + i] = kernels::add_squares({row, columns}, sums.data(), peaks.data());
+  }
+  return {over_median(std::move(sums)), over_median(std::move(peaks)),
+          over_median(std::move(row_sums))};
+}
+
+// "blk.3." and "ffn_up", of "blk.3.ffn_up.weight". Both are empty for another kind of name.
+std::pair<std::string, std::string_view> layer_and_role(std::string_view name) {
+  constexpr std::string_view kEnd = ".weight";
+  if (!name.starts_with("blk.") || !name.ends_with(kEnd)) return {};
+  name.remove_suffix(kEnd.size());
+  const std::size_t role = name.rfind('.') + 1;
+  return {std::string(name.substr(0, role)), name.substr(role)};
+}
+
+bool can_read(const Tensor& tensor, std::size_t rank) {
+  return tensor.shape.size() == rank && is_real(tensor.dtype) && tensor.data->size() > 0 &&
+         std::ranges::max(tensor.shape) <= kLongestSide &&
+         as_floats(tensor).data->absence() == nullptr;
+}
+
+class Guesser {
+ public:
+  Guesser(const Checkpoint& model, const Execution& execution) {
+    constexpr std::uint32_t kWorthAThread = 1 << 20;
+    std::vector<std::pair<const Tensor*, Profile*>> work;
+    for (const Tensor& tensor : model.tensors) {
+      const auto [layer, role] = layer_and_role(tensor.name);
+      if (role.empty()) continue;
+      const std::string key = layer + std::string(role);
+      if (std::ranges::count(kInputRules, role, &InputRule::norm) > 0 && can_read(tensor, 1))
+        norms_[key] = &tensor;
+      const bool tells = std::ranges::count(kInputRules, role, &InputRule::witness) > 0 ||
+                         has_word(kFeedersOfNeurons, role);
+      if (tells && can_read(tensor, 2)) work.emplace_back(&tensor, &profiles_[key]);
+    }
+    const std::vector<Job> jobs(work.size(), {1, {}, kWorthAThread, kWorthAThread});
+    pump(jobs, {.threads = execution.threads}, [&](const Piece& piece, Scratch& scratch) {
+      const std::pair<const Tensor*, Profile*> task = work[piece.job];
+      reading_tensor(task.first->name, [&] { *task.second = profile_of(*task.first, scratch); });
+    });
+  }
+
+  std::vector<float> guess(const std::string& layer, const InputRule& rule,
+                           std::size_t columns) const {
+    const Profile& witness = profile(layer, rule.witness);
+    if (witness.column_sums.size() != columns || witness.column_peaks.size() != columns) return {};
+    // A dead column tells nothing.
+    std::vector<float> importance(columns);
+    for (std::size_t i = 0; i < columns; ++i) {
+      importance[i] = raised(std::max(witness.column_peaks[i], 0.1F), rule.of_peak) *
+                      raised(std::clamp(witness.column_sums[i], 0.1F, 2.0F), rule.of_sum);
+    }
+    const auto norm = norms_.find(layer + std::string(rule.norm));
+    if (norm != norms_.end() && norm->second->shape[0] == columns) {
+      const std::vector<float> gains = all_floats(*as_floats(*norm->second).data);
+      for (std::size_t i = 0; i < columns; ++i) importance[i] *= std::fabs(gains[i]);
+    }
+    if (rule.follows_neurons) raise_outsize_neurons(layer, importance);
+    return normalized(std::move(importance), columns);
+  }
+
+ private:
+  const Profile& profile(const std::string& layer, std::string_view role) const {
+    static const Profile kNone;
+    const auto found = profiles_.find(layer + std::string(role));
+    return found == profiles_.end() ? kNone : found->second;
+  }
+
+  void raise_outsize_neurons(const std::string& layer, std::vector<float>& importance) const {
+    constexpr float kOrdinary = 2;
+    constexpr float kMost = 300;
+    const std::vector<float>& up = profile(layer, "ffn_up").row_sums;
+    const std::vector<float>& gate = profile(layer, "ffn_gate").row_sums;
+    const std::size_t count = importance.size();
+    // Some families keep the gate and the rest in one matrix.
+    const bool is_fused = up.size() == 2 * count;
+    if (up.size() != count && !is_fused) return;
+    for (std::size_t i = 0; i < count; ++i) {
+      const float other = is_fused ? up[count + i] : gate.size() == count ? gate[i] : up[i];
+      const float excess = std::clamp(up[i] * other / kOrdinary, 1.0F, kMost);
+      importance[i] *= excess * excess;
+    }
+  }
+
+  std::map<std::string, Profile> profiles_;
+  std::map<std::string, const Tensor*> norms_;
+};
+
+}  // namespace
+
+GuessedImportance guess_importance(const Checkpoint& model, const Execution& execution) {
+  const Guesser guesser(model, execution);
+  GuessedImportance guessed;
+  for (const Tensor& tensor : model.tensors) {
+    const auto [layer, role] = layer_and_role(tensor.name);
+    if (role.empty() || tensor.shape.size() != 2) continue;
+    for (const InputRule& rule : kInputRules) {
+      if (has_word(rule.roles, role))
+        guessed[tensor.name] = guesser.guess(layer, rule, tensor.shape[1]);
+    }
+  }
+  // In the head alone, large columns go with large inputs.
+  for (const Tensor& tensor : model.tensors) {
+    if ((tensor.name != kOutput && tensor.name != kEmbedding) || !can_read(tensor, 2)) continue;
+    Scratch scratch;
+    std::vector<float>& sums = guessed[tensor.name];
+    reading_tensor(tensor.name, [&] { sums = profile_of(tensor, scratch).column_sums; });
+    for (float& sum : sums) sum = raised(std::clamp(sum, 0.1F, 10.0F), 3);
+  }
+  return guessed;
+}
+
+}  // namespace anyweights::llm
