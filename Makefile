@@ -3,6 +3,8 @@
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 BIN := .venv/bin
+# A process for each core. The threads of the frameworks would only spin against each other.
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(shell echo $$(($(JOBS) < 4 ? $(JOBS) : 4))) --dist loadfile
 # One name for the compiler in every build, so that they share the cache of ccache.
 export CXX
 CXX_FILES = $(shell find include src cli python tests examples bench fuzz -name '*.cpp' -o -name '*.h')
@@ -38,8 +40,9 @@ wheel: build .venv/wheel.installed
 
 test: build-tests package
 	@scripts/install-llama-cpp
+	@scripts/install-programs
 	ctest --test-dir build --parallel $(JOBS) --output-on-failure --no-tests=error
-	$(BIN)/pytest
+	$(PYTEST)
 
 test-installs: wheel
 	PYTHON=$(PYTHON) scripts/test-installs
@@ -57,7 +60,7 @@ test-sanitized: build-tests package
 	  -DCMAKE_CXX_FLAGS_DEBUG=-g1 -DANYWEIGHTS_TESTS=ON -DANYWEIGHTS_SANITIZE=ON
 	cmake --build build-sanitized --parallel $(JOBS) --target anyweights_tests anyweights_cli
 	ctest --test-dir build-sanitized --parallel $(JOBS) --output-on-failure --no-tests=error
-	$(SANITIZED) $(BIN)/pytest $(COMMAND_LINE_TESTS)
+	$(SANITIZED) $(PYTEST) $(COMMAND_LINE_TESTS)
 
 test-threads:
 	@scripts/install-packages build test
@@ -96,6 +99,7 @@ format: .venv/lint.installed
 bench: package .venv/bench.installed
 	@scripts/install-packages bench
 	@scripts/install-llama-cpp --with-converter
+	@scripts/install-programs
 	cmake --build build --target anyweights_kernels
 	$(BIN)/python -m bench $(BENCH_FLAGS)
 

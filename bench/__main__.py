@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from bench import (
+    buckets,
     command_line,
     distributed,
     families,
@@ -21,6 +22,7 @@ from bench import (
     remote,
     schemes,
     statistics,
+    training,
     writers,
 )
 from bench.measure import ROOT, Report
@@ -42,6 +44,8 @@ SUITES = {
     "writers": writers.run,
     "remote": remote.run,
     "distributed": distributed.run,
+    "training": training.run,
+    "buckets": buckets.run,
     "limits": limits.run,
     "linear": linear.run,
     "statistics": statistics.run,

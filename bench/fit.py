@@ -8,7 +8,7 @@ from anyweights.calibrate import calibrate
 from bench.divergence import CONTEXT
 from bench.judge import CALIBRATION_CHUNKS, Judge, Result
 from bench.llama import MOST_MIB
-from bench.measure import PROGRAM, Command, Report, peak_mib, race, wall_seconds
+from bench.measure import PROGRAM, Command, Report, peak_mib, race, seconds_text, wall_seconds
 
 MODELS = [
     "HuggingFaceTB/SmolLM2-1.7B-Instruct",
@@ -19,7 +19,7 @@ MIXES = ["IQ2_M", "Q3_K_M", "Q4_K_M"]
 THEIRS = "`llama-quantize`"
 CALIBRATED = "`--fit`, calibrated"
 WAYS = [THEIRS, "`--fit`, no matrix", "`--fit`, `llama-imatrix`", CALIBRATED]
-STYLES = {THEIRS: "ks--", WAYS[2]: "^-.", CALIBRATED: "o-"}
+STYLES = {THEIRS: "ks--", WAYS[1]: "x:", WAYS[2]: "^-.", CALIBRATED: "o-"}
 
 Curves = dict[str, list[Result]]
 
@@ -75,17 +75,26 @@ def plot(models: dict[str, Curves], path: Path) -> None:
 def time_against_mixes(report: Report, judge: Judge, rounds: int) -> None:
     report.table("The time of `--fit`")
     out = judge.folder / "ours.gguf"
-    convert: Command = [PROGRAM, "convert", judge.source, out, "--imatrix", calibration_of(judge)]
+    convert: Command = [PROGRAM, "convert", judge.source, out]
+    calibrated: Command = ["--imatrix", calibration_of(judge)]
 
-    def fresh(*flags: str) -> float:
+    def fresh(*flags: str | Path) -> float:
         out.unlink(missing_ok=True)
         return wall_seconds([*convert, *flags])
 
-    for mix in MIXES:
-        fit = "--fit", str(judge.theirs(mix).size)
-        took = race({"fit": partial(fresh, *fit), "mix": partial(fresh, "--quantize", mix)}, rounds)
-        report.at_most(f"`--fit` at the size of {mix}", took["fit"], "that mix", took["mix"], 2)
-    report.memory("the last", peak_mib([*convert, *fit, "--force"]), MOST_MIB)
+    for way, matrix in (("calibrated", calibrated), ("with no matrix", [])):
+        for mix in MIXES:
+            fit = "--fit", str(judge.theirs(mix).size)
+            # Where it chooses IQ3_S, which is six times as slow as Q3_K, that mix is its like.
+            like = "IQ3_M" if mix == "Q3_K_M" and not matrix else mix
+            flags = {"fit": fit} | {name: ("--quantize", name) for name in (mix, like)}
+            took = race({who: partial(fresh, *matrix, *own) for who, own in flags.items()}, rounds)
+            work = f"{way}, at the size of {mix}"
+            report.at_most(work, took["fit"], like, took[like], 2)
+            if like != mix:
+                ratio = f"{took['fit'] / took[mix]:.2f}x the time"
+                report.row([work, "", f"{mix}: {seconds_text(took[mix])}", ratio])
+    report.memory("calibrated", peak_mib([*convert, *calibrated, *fit, "--force"]), MOST_MIB)
 
 
 def run(report: Report, folder: Path, rounds: int) -> None:

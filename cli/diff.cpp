@@ -162,9 +162,33 @@ void print_summary(const DiffReport& report) {
   print_wrapped(verdict + ": " + text);
 }
 
+void print_search(const DiffReport& report, bool all) {
+  Table table({"name", "dtype", "shape", ""});
+  for (const TensorDiff& pair : all ? report.pairs : std::vector<TensorDiff>()) {
+    table.add({printable(pair.a.name + " -> " + pair.b.name),
+               either(info(pair.a.dtype).name, info(pair.b.dtype).name),
+               either(shape_text(pair.a.shape), shape_text(pair.b.shape)),
+               pair.transposed ? "transposed" : ""});
+  }
+  if (!table.empty()) table.print();
+  const auto& lacking = report.only_in_a.empty() ? report.only_in_b : report.only_in_a;
+  print_names("not found in the engine:", lacking, all);
+  std::string text = fmt::format("{} of {} found in the engine", grouped(report.pairs.size()),
+                                 counted(report.pairs.size() + lacking.size(), "weight"));
+  const auto add = [&](std::ptrdiff_t count, std::string_view what) {
+    if (count > 0) text += fmt::format("; {} {}", grouped(static_cast<std::uint64_t>(count)), what);
+  };
+  add(std::ranges::count_if(report.pairs, &TensorDiff::transposed), "transposed");
+  add(std::ranges::count(report.pairs, Status::close, &TensorDiff::status), "rounded to 16 bits");
+  add(std::ssize(report.not_compared), "more too small or too plain to look for");
+  print_wrapped(text);
+  say_notes(report.notes);
+}
+
 void print_as_json(const DiffReport& report) {
   JsonWriter json(JsonWriter::Style::readable);
   json.begin_object().key("same").boolean(report.same());
+  json.key("is_search").boolean(report.is_search);
   json.key("only_in_a").texts(report.only_in_a);
   json.key("only_in_b").texts(report.only_in_b);
   json.key("other_bytes").texts(report.other_bytes);
@@ -208,6 +232,8 @@ int run(const Diff& command, const Common& common) {
   if (is_stdout(command.page.path.value_or(""))) return report.same() ? kFine : kFound;
   if (common.json) {
     print_as_json(report);
+  } else if (report.is_search) {
+    print_search(report, command.all);
   } else {
     print_pairs(report, command.all);
     print_names("only in " + printable(a.path) + ":", report.only_in_a, command.all);

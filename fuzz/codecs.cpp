@@ -8,13 +8,16 @@
 #include "codecs/json.h"
 #include "codecs/json_editing.h"
 #include "codecs/members.h"
+#include "codecs/ocdbt.h"
 #include "codecs/pickle/pickle.h"
 #include "codecs/protobuf.h"
 #include "codecs/sorted_table.h"
 #include "codecs/tar.h"
 #include "codecs/zip.h"
+#include "core/names.h"
 #include "core/text.h"
 #include "io/compression.h"
+#include "io/remote/bucket.h"
 #include "targets.h"
 
 namespace anyweights::fuzz {
@@ -130,6 +133,32 @@ void run_small(const Source& source) {
   json.to_value(arena);
 }
 
+void run_ocdbt(const Source& source) {
+  const std::string text = read_string(*source.bytes, 0, source.bytes->size());
+  if (!is_pack(text)) return;
+  std::map<std::string_view, Source> files;
+  for (const auto& [name, content] : files_in_pack(text))
+    files[name.substr(name.rfind('/') + 1)] = {source.name, own_bytes(std::string(content))};
+  const auto open_file = [&](const std::string& path) {
+    const auto found = files.find(base_name(path));
+    return found != files.end() ? found->second : source;
+  };
+  read_members(ocdbt::read_store(open_file(ocdbt::kManifest), open_file, kLimits));
+}
+
+void run_bucket(const Source& source) {
+  const std::string text = read_string(*source.bytes, 0, source.bytes->size());
+  const std::string code = remote::error_code_in(text);
+  require(printable(code) == code, "the code of an error is a plain word");
+  Listing listing;
+  remote::add_page(text, "a/", listing);
+  for (const auto& names : {listing.files, listing.folders}) {
+    for (const std::string& name : names)
+      require(!leaves_its_folder(name) && name == base_name(name), "a name stays in its folder");
+  }
+  remote::sections_in(text);
+}
+
 }  // namespace
 
 std::vector<Target> codec_targets() {
@@ -141,6 +170,8 @@ std::vector<Target> codec_targets() {
       {"codec-flatbuffer", {}, run_flatbuffer},
       {"codec-table", {}, run_table},
       {"codec-hdf5", {}, run_hdf5},
+      {"codec-ocdbt", {}, run_ocdbt},
+      {"codec-bucket", {}, run_bucket},
       {"codec-small", {}, run_small},
   };
 }

@@ -94,7 +94,12 @@ bool run_model(std::string_view input, std::span<const std::string_view> family,
   const bool is_ours = std::ranges::any_of(reports, [&](const ScanReport& report) {
     return std::ranges::count(family, report.format) > 0;
   });
-  if (!is_ours) return false;
+  // A scan reports the files of the ranks one by one, and a runner's as what it holds.
+  const auto holds = [&](std::string_view text) { return input.find(text) != input.npos; };
+  const bool is_of_parts = family.front() == "deepspeed"   ? holds("_rank_")
+                           : family.front() == "llamafile" ? holds("ollama") || holds("MZqFpD")
+                                                           : false;
+  if (!is_ours && !is_of_parts) return false;
   Checkpoint model;
   // What only a tolerant reader gives is read too, by `verify` and by `convert --salvage`.
   for (const bool tolerant : {false, true}) {

@@ -24,7 +24,7 @@ target_include_directories(anyweights PRIVATE .)
 target_link_libraries(anyweights PRIVATE
   Threads::Threads fmt::fmt simdjson::simdjson ZLIB::ZLIB OpenSSL::Crypto
   anyweights::isal anyweights::bz2 anyweights::lzma anyweights::lz4 anyweights::snappy
-  anyweights::re2 anyweights::yaml ${CMAKE_DL_LIBS})
+  anyweights::zstd anyweights::re2 anyweights::yaml anyweights::xml ${CMAKE_DL_LIBS})
 
 # Of these only the headers are needed. libcurl is loaded at the first URL.
 find_path(ANYWEIGHTS_CURL_INCLUDE curl/curl.h)

@@ -195,6 +195,9 @@ struct DiffReport {
   std::uint64_t bytes_of_b = 0;
   /// |a - b| / |a| over all the pairs that could be measured, as if they were one tensor.
   double relative_error = 0;
+  /// One side is a TensorRT engine, in which the other's weights were looked for. The pairs are
+  /// those that were found. The others are not known to differ, though `same` is false with any.
+  bool is_search = false;
 
   bool same() const;
 };

@@ -47,7 +47,7 @@ struct OpenOptions {
 
 /// Opens a file, an index of shards or a folder. The content decides the format, never the name.
 /// Only headers are read; the files stay open until the last tensor is gone. Wherever a path is
-/// read, it may be `https://...` or `hf://org/repo[@revision][/file]`.
+/// read, it may be `https://...`, `hf://org/repo[@revision][/file]` or `s3://bucket/key`.
 Checkpoint open(const std::string& path, const OpenOptions& options = {});
 
 /// The same for a file that is already in memory. `name` stands for it in messages.

@@ -1,4 +1,4 @@
-// Files on servers. Wherever a path is read, it may be `https://...` or `hf://...`.
+// Files on servers. Wherever a path is read, it may be `https://...`, `hf://...` or `s3://...`.
 #pragma once
 
 #include <functional>

@@ -149,6 +149,8 @@ class DiffReport:
     """Files beside the models that may hold weights. `same` says nothing of these."""
     relative_error: float = 0
     """Of all the pairs together."""
+    is_search: bool = False
+    """One side is a TensorRT engine. What is only in the other was not found in it."""
 
     def __bool__(self) -> bool:
         raise TypeError("`if diff(a, b)` could be read either way; ask for `.same`")

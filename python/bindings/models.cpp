@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "anyweights/suggest.h"
+#include "anyweights/text.h"
 #include "bindings.h"
 
 namespace anyweights::bindings {
@@ -99,6 +100,13 @@ Model parse_safetensors(nb::handle data) {
   return without_gil([&] { return Model(safetensors::open_verbatim(bytes, "the data")); });
 }
 
+void save_buffer(nb::handle data, const nb::bytes& path, bool force, bool dry_run) {
+  const BytesPtr bytes = borrowed_from(data);
+  const std::string name = from_python(path);
+  const SaveOptions options{.force = force, .dry_run = dry_run, .execution = interruptible(0)};
+  without_gil([&] { save_bytes(bytes, name, options); });
+}
+
 std::vector<std::string_view> written_extensions() {
   std::vector<std::string_view> all;
   for (const FormatInfo& format : formats()) {
@@ -189,6 +197,8 @@ void bind_models(nb::module_& module) {
   module.def("without_secrets", [](const nb::bytes& path) {
     return path_to_python(without_secrets(from_python(path)));
   });
+  module.def("save_bytes", save_buffer, "data"_a, "path"_a, "force"_a, "dry_run"_a);
+  module.def("printable", printable);
   module.def("open_safetensors", open_safetensors);
   module.def("parse_safetensors", parse_safetensors);
 }

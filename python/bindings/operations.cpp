@@ -148,11 +148,12 @@ nb::object run_diff(const nb::bytes& path_a, const nb::bytes& path_b, const Limi
         "relative_error"_a = pair.relative_error, "cosine"_a = pair.cosine,
         "reason"_a = pair.reason, "transposed"_a = pair.transposed));
   }
-  return fields(
-      "same"_a = report.same(), "only_in_a"_a = report.only_in_a, "only_in_b"_a = report.only_in_b,
-      "tensors"_a = pairs, "other_bytes"_a = shown(report.other_bytes),
-      "not_compared"_a = shown(report.not_compared), "relative_error"_a = report.relative_error,
-      "notes"_a = to_python(report.notes), "note_codes"_a = codes_of(report.notes));
+  return fields("same"_a = report.same(), "only_in_a"_a = report.only_in_a,
+                "only_in_b"_a = report.only_in_b, "tensors"_a = pairs,
+                "other_bytes"_a = shown(report.other_bytes),
+                "not_compared"_a = shown(report.not_compared),
+                "relative_error"_a = report.relative_error, "is_search"_a = report.is_search,
+                "notes"_a = to_python(report.notes), "note_codes"_a = codes_of(report.notes));
 }
 
 }  // namespace

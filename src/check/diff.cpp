@@ -9,6 +9,7 @@
 #include "anyweights/check.h"
 #include "anyweights/convert.h"
 #include "check/diff_rest.h"
+#include "check/engine_search.h"
 #include "check/in_order.h"
 #include "check/numbers.h"
 #include "check/pairing.h"
@@ -212,6 +213,8 @@ bool DiffReport::same() const {
 
 DiffReport diff(const Checkpoint& a, const Checkpoint& b, const DiffOptions& options) {
   if (!(options.atol >= 0 && options.rtol >= 0)) throw misuse("a tolerance must be 0 or more");
+  if (options.by == DiffOptions::By::value && (is_searchable(a) || is_searchable(b)))
+    return search_engine(a, b, options);
   a.require_weights();
   b.require_weights();
   const auto [first, second] = schemes::decode_both(a, b);

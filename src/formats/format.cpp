@@ -9,10 +9,13 @@
 #include "formats/coreml/coreml.h"
 #include "formats/dcp/dcp.h"
 #include "formats/gguf/gguf.h"
+#include "formats/jax/jax.h"
 #include "formats/keras/keras.h"
 #include "formats/numpy/numpy.h"
 #include "formats/onnx/onnx.h"
 #include "formats/pickle/formats.h"
+#include "formats/ranks/ranks.h"
+#include "formats/runners/runners.h"
 #include "formats/safetensors/safetensors.h"
 #include "formats/tensorflow/tensorflow.h"
 #include "formats/tensorrt/tensorrt.h"
@@ -44,6 +47,12 @@ std::span<const Format> all_formats() {
       tensorflow::checkpoint_format(),
       tensorflow::graph_format(),
       tensorflow::saved_model_format(),
+      ranks::deepspeed_format(),
+      ranks::fsdp_format(),
+      jax::orbax_format(),
+      jax::flax_format(),
+      runners::ollama_format(),
+      runners::llamafile_format(),
   };
   return formats;
 }

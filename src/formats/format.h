@@ -60,6 +60,8 @@ struct ShardHooks {
   void (*after_joining)(Checkpoint&, const Limits&) = nullptr;
   /// Whether reading the model has reported the findings of all that is inside this file of it.
   bool (*is_scanned_whole)(const std::string& file) = nullptr;
+  /// The subfolder that has the config and the tokenizer, if the model's own folder has no config.
+  std::string_view config_folder{};
 };
 
 struct WriteHooks {

@@ -35,18 +35,20 @@ constexpr std::string_view kEngineNames = ".engine .plan .trt tensorrt";
 
 std::string engine_route(const std::string& output, const std::string& input) {
   const bool has_onnx = extension_of(input) == ".onnx";
+  const std::string onnx = has_onnx ? shell_word(input) : "new.onnx";
   const std::string build =
-      fmt::format("trtexec --onnx={} --saveEngine={}", has_onnx ? shell_word(input) : "new.onnx",
-                  shell_word(output));
+      fmt::format("trtexec --onnx={} --saveEngine={}", onnx, shell_word(output));
   const std::string first = fmt::format(
       "first get an ONNX model, from torch.onnx.export or with\n"
       "  anyweights convert {} new.onnx --into old.onnx\nThen ",
       shell_word(input));
   return fmt::format(
-      "{0}build the engine on the GPU that will run it:\n"
+      "{0}build the engine for GeForce and RTX cards, which needs no GPU:\n"
+      "  python -m anyweights.tensorrt {2} {3} --gpus sm89\n"
+      "or on the GPU that will run it:\n"
       "  FP32: {1}\n  FP16: {1} --fp16\n  INT8: {1} --int8 --calib=calibration.cache\n"
       "INT8 needs that calibration cache, or a model with QuantizeLinear nodes.",
-      has_onnx ? "" : first, build);
+      has_onnx ? "" : first, build, onnx, shell_word(output));
 }
 
 }  // namespace

@@ -5,6 +5,8 @@
 #include <lz4frame.h>
 #include <lzma.h>
 #include <zlib.h>
+#include <zstd.h>
+#include <zstd_errors.h>
 
 #include <algorithm>
 #include <array>
@@ -15,6 +17,7 @@
 #include "io/inflate.h"
 #include "io/spool.h"
 #include "io/waiting.h"
+#include "io/zstd.h"
 
 namespace anyweights {
 namespace {
@@ -138,6 +141,27 @@ class Lz4 final : public Decoder {
   LZ4F_dctx* context_ = nullptr;
 };
 
+class Zstd final : public Decoder {
+ public:
+  Zstd() {
+    if (context_ == nullptr) throw std::bad_alloc();
+  }
+  ~Zstd() override { ZSTD_freeDCtx(context_); }
+
+  Step step(std::span<char> in, std::span<std::byte> out) override {
+    ZSTD_inBuffer input{in.data(), in.size(), 0};
+    ZSTD_outBuffer output{out.data(), out.size(), 0};
+    const std::size_t wanted = ZSTD_decompressStream(context_, &output, &input);
+    if (ZSTD_getErrorCode(wanted) == ZSTD_error_frameParameter_windowTooLarge)
+      return {0, 0, too_large};
+    if (ZSTD_isError(wanted) != 0) return {0, 0, invalid};
+    return {input.pos, output.pos, wanted == 0 ? ended : going};
+  }
+
+ private:
+  ZSTD_DCtx* context_ = ZSTD_createDCtx();
+};
+
 struct Method {
   std::string_view name;
   std::string_view magic;
@@ -161,6 +185,7 @@ constexpr auto kMethods = std::to_array<Method>({
     {"xz", "\xfd\x37zXZ\0"sv, start<Lzma>, 7, 0x0F},
     {"lzma", "\x5d\0\0"sv, start<Lzma>, 0, 0},
     {"lz4", "\x04\x22\x4d\x18", start<Lz4>, 4, 0x14},
+    {"zstd", kZstdMagic, start<Zstd>, 4, 0x04},
 });
 
 const Method* method_of(std::string_view head) {

@@ -1,4 +1,4 @@
-// Files that are compressed as a whole: gzip, zlib, bzip2, xz, lzma, lz4 and joblib's old ZF.
+// Files that are compressed as a whole: gzip, zlib, bzip2, xz, lzma, lz4, zstd and joblib's old ZF.
 //
 // gzip is read in place (see inflate.h). The others are unpacked once into a `Spool`: most of their
 // decoders cannot be copied, so every step back would mean starting over.

@@ -23,6 +23,16 @@ void Cursor::seek(std::uint64_t position) {
   skip(position - position_);
 }
 
+std::uint64_t Cursor::varint() {
+  std::uint64_t value = 0;
+  for (unsigned shift = 0; shift < 64; shift += 7) {
+    const auto byte = number<std::uint8_t>();
+    value |= std::uint64_t{byte & 0x7FU} << shift;
+    if (byte < 0x80) return value;
+  }
+  throw damaged(file(), subject_ + " has a number that does not end");
+}
+
 void Cursor::skip(std::uint64_t size) {
   require(size);
   position_ += size;

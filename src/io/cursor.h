@@ -34,6 +34,9 @@ class Cursor {
     return value;
   }
 
+  /// A number in LEB128: seven bits to a byte, the lowest first.
+  std::uint64_t varint();
+
   /// Valid until the cursor is used again.
   std::string_view view(std::uint64_t size);
 

@@ -100,11 +100,10 @@ Source LocalFolder::get(const std::string& member) const {
   return open_file(join_path(name(), member));
 }
 
-std::vector<std::string> Archive::list() const {
-  std::vector<std::string> names;
-  names.reserve(members_.size());
-  for (const auto& entry : members_) names.push_back(entry.first);
-  return names;
+Archive::Archive(std::string name, Members members)
+    : Directory(std::move(name)), members_(std::move(members)) {
+  names_.reserve(members_.size());
+  for (const auto& entry : members_) names_.push_back(entry.first);
 }
 
 Source Archive::get(const std::string& member) const {
@@ -128,6 +127,32 @@ Archive::Members Archive::unopened() const {
   return rest;
 }
 
+Listing listing_among(std::span<const std::string> paths, const std::string& folder) {
+  Listing listing;
+  for (auto at = std::ranges::lower_bound(paths, folder);
+       at != paths.end() && at->starts_with(folder);) {
+    const std::string name =
+        at->substr(folder.size(), at->find('/', folder.size()) - folder.size());
+    const bool is_file = folder.size() + name.size() == at->size();
+    (is_file ? listing.files : listing.folders).push_back(name);
+    // '0' follows the slash.
+    at = is_file ? at + 1 : std::lower_bound(at, paths.end(), folder + name + "0");
+  }
+  std::ranges::sort(listing.folders);
+  return listing;
+}
+
+Listing listing_in(const Directory& directory, const std::string& folder) {
+  if (const auto* archive = dynamic_cast<const Archive*>(&directory))
+    return listing_among(archive->names(), folder);
+  const auto& top = dynamic_cast<const Folder&>(directory);
+  if (folder.empty()) return {top.list(), top.subfolders()};
+  const std::string name = without_end(folder, "/");
+  if (!top.contains(name) || top.leads_outside(name)) return {};
+  const std::shared_ptr<const Folder> below = top.subfolder(name);
+  return {below->list(), below->subfolders()};
+}
+
 bool is_folder(const std::string& path) {
   std::error_code error;
   return fs::is_directory(path, error);
@@ -140,6 +165,7 @@ bool is_missing(const std::string& path) {
 }
 
 bool is_same_file(const std::string& a, const std::string& b) {
+  if (is_url(a) || is_url(b)) return without_end(a, "/") == without_end(b, "/");
   std::error_code error;
   return fs::equivalent(a.empty() ? "." : a, b.empty() ? "." : b, error);
 }

@@ -89,10 +89,10 @@ class Archive final : public Directory {
  public:
   using Members = std::map<std::string, BytesPtr>;
 
-  Archive(std::string name, Members members)
-      : Directory(std::move(name)), members_(std::move(members)) {}
+  Archive(std::string name, Members members);
 
-  std::vector<std::string> list() const override;
+  std::vector<std::string> list() const override { return names_; }
+  std::span<const std::string> names() const { return names_; }
   void expect(std::span<const std::string> members) const override;
 
   /// The members that `open` has not been asked for. An archive belongs to one thread.
@@ -103,8 +103,21 @@ class Archive final : public Directory {
   Source get(const std::string& member) const override;
 
   Members members_;
+  std::vector<std::string> names_;
   mutable std::set<std::string_view> opened_;
 };
+
+/// What lies directly in a folder, by the last parts of the names. Both are sorted.
+struct Listing {
+  std::vector<std::string> files{};
+  std::vector<std::string> folders{};
+};
+
+/// Of `folder`, which is empty or ends in a slash, among the sorted `paths` of files.
+Listing listing_among(std::span<const std::string> paths, const std::string& folder);
+
+/// The same in a folder or an archive. A link that leads out of the directory is not listed.
+Listing listing_in(const Directory& directory, const std::string& folder);
 
 // These look at local disks alone. `FileSystem` takes URLs too.
 

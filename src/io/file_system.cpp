@@ -89,4 +89,19 @@ void FileSystem::take_warnings(Notes& notes) const {
   for (std::string& warning : session_->take_warnings()) notes.add("server", std::move(warning));
 }
 
+std::shared_ptr<const Folder> output_folder(const std::string& path) {
+  if (!is_in_bucket(path))
+    return is_folder(join_path(path, ".")) ? std::make_shared<LocalFolder>(path) : nullptr;
+  const FileSystem files(nullptr);
+  const std::string name = files.resolve(without_end(path, "/"));
+  return files.is_folder(name) ? files.folder(name) : nullptr;
+}
+
+std::vector<std::string> files_in_output_folder(const std::string& path) {
+  const std::shared_ptr<const Folder> folder = output_folder(path);
+  std::vector<std::string> files = folder ? folder->list() : std::vector<std::string>();
+  for (std::string& file : files) file = join_path(path, file);
+  return files;
+}
+
 }  // namespace anyweights

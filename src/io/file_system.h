@@ -39,4 +39,12 @@ class FileSystem {
   std::shared_ptr<RemoteSession> session_;
 };
 
+// For the places where an output may go, which are local or in a bucket, as they are now.
+
+/// Null if there is no such folder. An empty path is the working directory.
+std::shared_ptr<const Folder> output_folder(const std::string& path);
+
+/// The paths of the files in it.
+std::vector<std::string> files_in_output_folder(const std::string& path);
+
 }  // namespace anyweights

@@ -1,8 +1,4 @@
-// Random access to deflate streams, in bounded memory.
-//
-// A decoder is parked where each read ends, so reading in order costs nothing extra. Once a reader
-// has gone back, decoders also leave copies of their state on the way, and a later read starts from
-// the nearest of those. If it keeps going back, the stream is unpacked once, to a temporary file.
+// Deflate streams, read in place. See unpacked_stream.h.
 #pragma once
 
 #include <cstdint>

@@ -12,6 +12,7 @@
 #include "core/checked.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "io/bucket_output.h"
 #include "io/checksum.h"
 #include "io/publish.h"
 #include "io/pump.h"
@@ -50,15 +51,6 @@ struct Transfer {
 
   const Part* part;
   std::vector<Destination> destinations;
-
-  template <class Work>
-  void reading(const Work& work) const {
-    if (part->tensor) {
-      reading_tensor(*part->tensor, work);
-    } else {
-      work();
-    }
-  }
 };
 
 std::vector<Transfer> plan_transfers(const Output& output, const std::deque<Sink>& sinks) {
@@ -83,7 +75,7 @@ std::vector<Transfer> plan_transfers(const Output& output, const std::deque<Sink
 
 void copy_piece(const Transfer& transfer, const Piece& piece, Scratch& scratch) {
   std::span<const std::byte> data;
-  transfer.reading([&] { data = read_piece(*transfer.part->data, piece, scratch); });
+  transfer.part->reading([&] { data = read_piece(*transfer.part->data, piece, scratch); });
   for (const auto& [sink, offset, crc] : transfer.destinations) {
     if (crc != nullptr) crc->add(piece.offset, data);
     sink->write(offset + piece.offset, data);
@@ -144,7 +136,7 @@ void fill(const Output& output, const std::deque<Sink>& sinks, Execution executi
   run_transfers(std::span(transfers).first(transfers.size() - late), execution);
   run_transfers(std::span(transfers).last(late), {.threads = 1});
   for (const Transfer& transfer : transfers) {
-    transfer.reading([&] { transfer.part->data->verify(); });
+    transfer.part->reading([&] { transfer.part->data->verify(); });
   }
 }
 
@@ -167,6 +159,7 @@ std::vector<std::string> Output::outdated() const {
   std::set<std::string> known;
   for (const OutputFile& file : files) {
     known.insert(file.path);
+    if (is_in_bucket(file.path)) continue;
     const std::optional<std::string> link = OutputPath(file.path, named).linked_folder;
     if (link && known.insert(*link).second) paths.push_back(*link);
   }
@@ -177,11 +170,12 @@ std::vector<std::string> Output::outdated() const {
 }
 
 Written write_output(const Output& output, const SaveOptions& options) {
+  if (goes_to_bucket(output)) return write_to_bucket(output, options);
   Written written;
   std::vector<OutputPath> paths;
   Checked total = 0;
   for (const OutputFile& file : output.files) {
-    require_local(file.path);
+    require_writable_place(file.path);
     paths.emplace_back(file.path, output.named);
     written.files.push_back({file.path, file.size()});
     total = checked_add(total, file.size());

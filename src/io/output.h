@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "anyweights/error_messages.h"
 #include "anyweights/files.h"
 
 namespace anyweights {
@@ -30,6 +31,12 @@ struct OutputFile {
     std::optional<std::string> tensor{};  ///< Its name, if the part is one.
     std::shared_ptr<RunningCrc> crc{};    ///< Is shown the bytes on their way to the file.
     Mode mode = Mode::plain;
+
+    /// Runs `work`, and adds the name of the tensor to any `Error` that it throws.
+    template <class Work>
+    void reading(const Work& work) const {
+      tensor ? reading_tensor(*tensor, work) : work();
+    }
   };
 
   std::string path;

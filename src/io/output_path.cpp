@@ -98,15 +98,16 @@ bool is_stream_path(const std::string& path) {
   return inherited_descriptor(path) || fs::is_other(path, error);
 }
 
-void require_local(const std::string& path) {
+void require_writable_place(const std::string& path) {
   if (path.empty()) throw misuse("the output path is empty");
+  if (is_in_bucket(path)) return;
   const std::size_t end =
       lowercase(path).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789+-");
   if (end == 0 || end == std::string::npos || path.compare(end, 2, ":/") != 0) return;
   // Python's pathlib turns "s3://" into "s3:/".
   if (path.compare(end, 3, "://") != 0 && is_folder(path.substr(0, end + 1))) return;
   throw misuse("cannot write to " + printable(without_secrets(path)) + ", which is a URL",
-               {"output_is_url", "give a local path as the output, and upload that."});
+               {"output_is_url", "give a local path or s3://BUCKET/KEY as the output."});
 }
 
 // libstdc++ 12's create_directories crashes if another process makes a folder at the same moment.

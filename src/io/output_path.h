@@ -32,8 +32,8 @@ std::optional<int> inherited_descriptor(const std::string& path);
 /// Whether what is written to `path` cannot be taken back.
 bool is_stream_path(const std::string& path);
 
-/// Throws if `path` is empty or a URL of any scheme.
-void require_local(const std::string& path);
+/// Throws if `path` is empty or a URL that is not of a bucket.
+void require_writable_place(const std::string& path);
 
 /// Makes the folders on the way to `file`. Other processes may be making them too.
 void make_folders_for(const std::string& file);

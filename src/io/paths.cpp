@@ -36,11 +36,14 @@ std::string without_end(std::string_view text, std::string_view end) {
 bool is_url(std::string_view path) {
   const std::string start = lowercase(path.substr(0, std::string_view("https://").size()));
   return start.starts_with("https://") || start.starts_with("http://") ||
-         start.starts_with("hf://");
+         start.starts_with("hf://") || is_in_bucket(path);
 }
+
+bool is_in_bucket(std::string_view path) { return lowercase(path.substr(0, 5)) == "s3://"; }
 
 std::string without_secrets(const std::string& path) {
   const std::size_t scheme = path.find("://");
+  if (is_in_bucket(path) && path.find('@') > path.find('/', scheme + 3)) return path;
   if (scheme == std::string::npos || path.find('/') < scheme ||
       lowercase(path).starts_with("hf:")) {
     return path;

@@ -22,8 +22,11 @@ std::string extension_of(std::string_view path);
 /// `text`, less `end` if it ends so.
 std::string without_end(std::string_view text, std::string_view end);
 
-/// Whether it starts with http://, https:// or hf://.
+/// Whether it starts with http://, https://, hf:// or s3://.
 bool is_url(std::string_view path);
+
+/// Whether it starts with s3://.
+bool is_in_bucket(std::string_view path);
 
 /// For a URL that the user did not give.
 Error not_a_path(const std::string& url);

@@ -20,13 +20,6 @@ constexpr const char* kSpaceName = "a temporary copy";
 constexpr std::uint64_t kSharedFileBytes = 256 << 20;
 constexpr std::uint64_t kLargestShared = 16 << 20;
 
-// /tmp often lives in memory.
-std::string temporary_folder() {
-  const char* chosen = std::getenv("TMPDIR");
-  if (chosen != nullptr && *chosen != '\0') return chosen;
-  return ::access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
-}
-
 Error cannot_unpack(const std::string& name, int code) {
   return refused("unpack " + printable(name) + " into", temporary_folder(), code,
                  "set TMPDIR to a folder that has room for it.");
@@ -68,6 +61,13 @@ std::pair<std::shared_ptr<const LocalFile>, std::uint64_t> place_in_shared_file(
 }
 
 }  // namespace
+
+// /tmp often lives in memory.
+std::string temporary_folder() {
+  const char* chosen = std::getenv("TMPDIR");
+  if (chosen != nullptr && *chosen != '\0') return chosen;
+  return ::access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
+}
 
 Descriptor make_temporary_file(const std::string& name) {
   std::string path = join_path(temporary_folder(), ".anyweights-XXXXXX");

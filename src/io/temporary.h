@@ -12,6 +12,8 @@
 
 namespace anyweights {
 
+std::string temporary_folder();
+
 /// `name` stands for what it will hold, in messages.
 Descriptor make_temporary_file(const std::string& name);
 void write_temporary_file(int file, const std::string& name, std::uint64_t offset,

@@ -19,7 +19,7 @@ namespace {
 
 ConvertReport write_by_kind(Checkpoint model, const std::string& path, ConvertOptions options,
                             TeamSync* team) {
-  require_local(path);
+  require_writable_place(path);
   model = apply_adapters_under(std::move(model), options.selection, options.lora, options.open,
                                working_dtype(options));
   const IntoOptions& into = options.into;
@@ -117,7 +117,7 @@ ConvertReport convert(const std::string& input, const std::string& output,
   ConvertOptions own = options;
   Checkpoint model;
   share_any_failure(options.save.team, [&] {
-    require_local(output);
+    require_writable_place(output);
     std::timespec now{};
     std::timespec_get(&now, TIME_UTC);
     OpenOptions opening = options.open;

@@ -67,7 +67,7 @@ EditReport edit(const std::string& path, const EditOptions& options) {
   }
   if (is_url(path) && options.output.empty()) {
     throw misuse("a remote file cannot be changed where it lies",
-                 option("output") + " writes a local copy.");
+                 option("output") + " writes a copy.");
   }
   const FileSystem files(options.session);
   const std::string name = files.resolve(path);

@@ -4,7 +4,7 @@
 #include <iterator>
 
 #include "core/errors.h"
-#include "io/file.h"
+#include "io/file_system.h"
 #include "model/folder.h"
 #include "model/parts.h"
 #include "model/replacing.h"
@@ -39,8 +39,9 @@ void update_config(const std::string& folder, LaidOut& laid, const ConvertOption
   std::optional<EditedConfig> edited;
   if (is_copied) {
     edited = config_for(*config->parts.front().data, options.dtype, weights, notes);
-  } else if (laid.wins && !is_missing(path) && !LocalFolder(folder).leads_outside(kConfigFile)) {
-    edited = config_for(*open_file(path).bytes, options.dtype, weights, notes);
+  } else if (const auto there = laid.wins ? output_folder(folder) : nullptr;
+             there && there->contains(kConfigFile) && !there->leads_outside(kConfigFile)) {
+    edited = config_for(*there->open(kConfigFile).bytes, options.dtype, weights, notes);
   }
   if (edited && (is_copied || options.save.force)) {
     (is_copied ? *config : sidecars.emplace_back()) = {path, {{0, edited->content}}};
@@ -70,8 +71,9 @@ void append_output(Output& whole, Output part) {
 Output removal_of(const std::set<std::string>& names, const std::string& folder, bool is_reversed) {
   const auto find = [names, folder] {
     std::vector<std::string> paths;
+    const auto there = names.empty() ? nullptr : output_folder(folder);
     for (const std::string& name : names) {
-      if (!is_missing(join_path(folder, name))) paths.push_back(join_path(folder, name));
+      if (there && there->contains(name)) paths.push_back(join_path(folder, name));
     }
     return paths;
   };

@@ -114,7 +114,7 @@ ConvertReport merge(std::span<const std::string> inputs, const std::string& outp
                     const MergeOptions& how, const ConvertOptions& options) {
   std::pair<Checkpoint, ConvertOptions> merged;
   share_any_failure(options.save.team, [&] {
-    require_local(output);
+    require_writable_place(output);
     merged = MergeJob(inputs, how, options).run();
   });
   return write(std::move(merged.first), output, merged.second);

@@ -7,6 +7,7 @@
 #include "formats/common/writing.h"
 #include "io/pump.h"
 #include "io/sink.h"
+#include "io/temporary.h"
 #include "model/target.h"
 
 namespace anyweights {
@@ -16,7 +17,10 @@ struct Writer::State {
       : path(std::move(output)),
         options(std::move(save_options)),
         format(target.format),
-        spool({join_path(target.destination.folder, target.destination.stem + ".spool"), {}}, 0) {
+        spool({join_path(is_in_bucket(path) ? temporary_folder() : target.destination.folder,
+                         target.destination.stem + ".spool"),
+               {}},
+              0) {
     // A mistake should show now, and not after all the work.
     SaveOptions trial = options;
     trial.dry_run = true;

@@ -237,16 +237,14 @@ void round_all(const float* __restrict weights, Levels levels, const Grid* __res
                std::uint8_t* __restrict codes) {
   Lanes inverses;
   for (std::size_t lane = 0; lane < kLanes; ++lane) inverses[lane] = inverse_of(grid->scale[lane]);
-  // Narrowing in the same loop would make each turn wait too long for the last.
-  alignas(64) std::array<std::int32_t, kLanes * size> wide;
-  for (std::size_t lane = 0; lane < kLanes; ++lane, weights += size) {
+  for (std::size_t lane = 0; lane < kLanes; ++lane, weights += size, codes += size) {
     const float offset = grid->offset[lane];
-#pragma GCC unroll 4
-    for (std::size_t i = 0; i < size; ++i)
-      wide[(lane * size) + i] =
-          nearest_index<uneven>((weights[i] - offset) * inverses[lane], levels);
+#pragma GCC unroll 1
+    for (std::size_t i = 0; i < size; ++i) {
+      codes[i] = static_cast<std::uint8_t>(
+          nearest_index<uneven>((weights[i] - offset) * inverses[lane], levels));
+    }
   }
-  for (std::size_t i = 0; i < wide.size(); ++i) codes[i] = static_cast<std::uint8_t>(wide[i]);
 }
 
 // Runs the kernel for groups of 16 or that for groups of 32.

@@ -16,33 +16,47 @@
 namespace anyweights::llm {
 namespace {
 
-struct InputRule {
-  std::string_view roles;    ///< The matrices that get the same inputs.
-  std::string_view witness;  ///< The one whose columns tell most about those.
-  std::string_view norm;
-  /// The powers of a column's largest square and of its sum of squares, in quarters. They come from
-  /// a regression on four models.
-  int of_peak;
-  int of_sum;
-  bool follows_neurons = false;
-};
-
-constexpr auto kInputRules = std::to_array<InputRule>({
-    {"attn_q attn_k attn_v", "attn_v", "attn_norm", 3, -6},
-    {"attn_qkv", "attn_qkv", "attn_norm", 3, -6},
-    {"attn_output", "attn_output", "", 1, -3},
-    {"ffn_gate ffn_up", "ffn_up", "ffn_norm", 1, -7},
-    {"ffn_down", "ffn_down", "", 2, -6, true},
-});
-constexpr std::string_view kFeedersOfNeurons = "ffn_gate ffn_up";
 constexpr std::uint64_t kLongestSide = 1 << 18;
 
-// Of the squares of a matrix's weights, each as a multiple of the median of its kind.
+// Of the squares of a matrix's weights, each as a multiple of the median of its kind. The gains of
+// a norm are a matrix of one row.
 struct Profile {
   std::vector<float> column_sums;
   std::vector<float> column_peaks;
   std::vector<float> row_sums;
 };
+
+// A factor in the importance of the columns of some matrices, from a tensor of their layer.
+struct Clue {
+  std::string_view roles;
+  std::string_view witness;
+  std::vector<float> Profile::* figure;
+  int quarters;  ///< Its power.
+  float most = 1e4F;
+  float least = 0.1F;  ///< A dead column tells nothing.
+};
+
+constexpr std::string_view kOfAttention = "attn_q attn_k attn_v attn_qkv";
+constexpr std::string_view kOfNeurons = "ffn_gate ffn_up";
+constexpr auto kSums = &Profile::column_sums;
+constexpr auto kPeaks = &Profile::column_peaks;
+
+// From a regression on the importance matrices of gpt2 and the three sizes of SmolLM2.
+constexpr auto kClues = std::to_array<Clue>({
+    {kOfAttention, "attn_v", kSums, -6, 2},
+    {kOfAttention, "attn_v", kPeaks, 3},
+    {kOfAttention, "attn_qkv", kSums, -6, 2},
+    {kOfAttention, "attn_qkv", kPeaks, 3},
+    {kOfAttention, "attn_norm", kSums, 2, 1e4F, 1e-3F},
+    {"attn_output", "attn_output", kSums, -3, 2},
+    {"attn_output", "attn_output", kPeaks, 1},
+    {kOfNeurons, "ffn_up", kSums, -9, 2},
+    {kOfNeurons, "ffn_up", kPeaks, 1},
+    {kOfNeurons, "ffn_gate", kSums, 10, 2, 0.3F},
+    {kOfNeurons, "ffn_norm", kSums, 2, 1e4F, 1e-3F},
+    {"ffn_down", "ffn_down", kSums, -6, 2},
+    {"ffn_down", "ffn_down", kPeaks, 2},
+});
 
 std::vector<float> over_median(std::vector<float> values) {
   if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) return {};
@@ -64,8 +78,8 @@ float raised(float base, int quarters) {
 
 Profile profile_of(const Tensor& matrix, Scratch& scratch) {
   constexpr std::uint64_t kWeightsAtOnce = 32 << 10;
-  const std::uint64_t rows = matrix.shape[0];
-  const std::uint64_t columns = matrix.shape[1];
+  const std::uint64_t rows = matrix.shape.size() == 2 ? matrix.shape[0] : 1;
+  const std::uint64_t columns = matrix.shape.back();
   const BytesPtr floats = as_floats(matrix).data;
   std::vector<float> sums(columns);
   std::vector<float> peaks(columns);
@@ -92,9 +106,9 @@ std::pair<std::string, std::string_view> layer_and_role(std::string_view name) {
   return {std::string(name.substr(0, role)), name.substr(role)};
 }
 
-bool can_read(const Tensor& tensor, std::size_t rank) {
-  return tensor.shape.size() == rank && is_real(tensor.dtype) && tensor.data->size() > 0 &&
-         std::ranges::max(tensor.shape) <= kLongestSide &&
+bool can_read(const Tensor& tensor) {
+  return !tensor.shape.empty() && tensor.shape.size() <= 2 && is_real(tensor.dtype) &&
+         tensor.data->size() > 0 && std::ranges::max(tensor.shape) <= kLongestSide &&
          as_floats(tensor).data->absence() == nullptr;
 }
 
@@ -105,13 +119,8 @@ class Guesser {
     std::vector<std::pair<const Tensor*, Profile*>> work;
     for (const Tensor& tensor : model.tensors) {
       const auto [layer, role] = layer_and_role(tensor.name);
-      if (role.empty()) continue;
-      const std::string key = layer + std::string(role);
-      if (std::ranges::count(kInputRules, role, &InputRule::norm) > 0 && can_read(tensor, 1))
-        norms_[key] = &tensor;
-      const bool tells = std::ranges::count(kInputRules, role, &InputRule::witness) > 0 ||
-                         has_word(kFeedersOfNeurons, role);
-      if (tells && can_read(tensor, 2)) work.emplace_back(&tensor, &profiles_[key]);
+      if (std::ranges::count(kClues, role, &Clue::witness) > 0 && can_read(tensor))
+        work.emplace_back(&tensor, &profiles_[layer + std::string(role)]);
     }
     const std::vector<Job> jobs(work.size(), {1, {}, kWorthAThread, kWorthAThread});
     pump(jobs, {.threads = execution.threads}, [&](const Piece& piece, Scratch& scratch) {
@@ -120,22 +129,19 @@ class Guesser {
     });
   }
 
-  std::vector<float> guess(const std::string& layer, const InputRule& rule,
+  // Empty if there is no clue.
+  std::vector<float> guess(const std::string& layer, std::string_view role,
                            std::size_t columns) const {
-    const Profile& witness = profile(layer, rule.witness);
-    if (witness.column_sums.size() != columns || witness.column_peaks.size() != columns) return {};
-    // A dead column tells nothing.
-    std::vector<float> importance(columns);
-    for (std::size_t i = 0; i < columns; ++i) {
-      importance[i] = raised(std::max(witness.column_peaks[i], 0.1F), rule.of_peak) *
-                      raised(std::clamp(witness.column_sums[i], 0.1F, 2.0F), rule.of_sum);
+    std::vector<float> importance;
+    for (const Clue& clue : kClues) {
+      const std::vector<float>& figures = profile(layer, clue.witness).*clue.figure;
+      if (!has_word(clue.roles, role) || figures.size() != columns) continue;
+      importance.resize(columns, 1);
+      for (std::size_t i = 0; i < columns; ++i)
+        importance[i] *= raised(std::clamp(figures[i], clue.least, clue.most), clue.quarters);
     }
-    const auto norm = norms_.find(layer + std::string(rule.norm));
-    if (norm != norms_.end() && norm->second->shape[0] == columns) {
-      const std::vector<float> gains = all_floats(*as_floats(*norm->second).data);
-      for (std::size_t i = 0; i < columns; ++i) importance[i] *= std::fabs(gains[i]);
-    }
-    if (rule.follows_neurons) raise_outsize_neurons(layer, importance);
+    if (importance.empty()) return importance;
+    if (role == "ffn_down") raise_outsize_neurons(layer, importance);
     return normalized(std::move(importance), columns);
   }
 
@@ -163,7 +169,6 @@ class Guesser {
   }
 
   std::map<std::string, Profile> profiles_;
-  std::map<std::string, const Tensor*> norms_;
 };
 
 }  // namespace
@@ -173,15 +178,12 @@ GuessedImportance guess_importance(const Checkpoint& model, const Execution& exe
   GuessedImportance guessed;
   for (const Tensor& tensor : model.tensors) {
     const auto [layer, role] = layer_and_role(tensor.name);
-    if (role.empty() || tensor.shape.size() != 2) continue;
-    for (const InputRule& rule : kInputRules) {
-      if (has_word(rule.roles, role))
-        guessed[tensor.name] = guesser.guess(layer, rule, tensor.shape[1]);
-    }
+    if (!role.empty() && tensor.shape.size() == 2)
+      guessed[tensor.name] = guesser.guess(layer, role, tensor.shape[1]);
   }
   // In the head alone, large columns go with large inputs.
   for (const Tensor& tensor : model.tensors) {
-    if ((tensor.name != kOutput && tensor.name != kEmbedding) || !can_read(tensor, 2)) continue;
+    if ((tensor.name != kOutput && tensor.name != kEmbedding) || !can_read(tensor)) continue;
     Scratch scratch;
     std::vector<float>& sums = guessed[tensor.name];
     reading_tensor(tensor.name, [&] { sums = profile_of(tensor, scratch).column_sums; });

@@ -67,7 +67,11 @@ std::vector<std::string> possible_weights_in(const Directory& directory) {
 void account_for(const Directory& directory, Checkpoint& model) {
   // The subfolders that a part lies in count as read, as "data/" does for "data/0".
   std::set<std::string> read;
-  for (const std::string& file : model.files) read.insert({file, parent_of(file)});
+  for (const std::string& file : model.files) {
+    for (std::string path = file;
+         path.size() > directory.name().size() && read.insert(path).second;)
+      path = parent_of(without_end(path, "/"));
+  }
   const bool is_archive = dynamic_cast<const Archive*>(&directory) != nullptr;
   for (std::string& name : possible_weights_in(directory)) {
     if (read.contains(join_path(directory.name(), name))) continue;
@@ -138,7 +142,7 @@ std::vector<Note> notes_on_what_was_not_read(const Checkpoint& model) {
   std::erase_if(notes, [](const Note& note) {
     return !has_word(
         "files_not_read bytes_not_read files_passed_over adapter_not_applied one_shard "
-        "parts_missing",
+        "one_rank parts_missing",
         note.code());
   });
   return notes;

@@ -53,9 +53,16 @@ std::string resolve_prefix(const FileSystem& files, const Folder& parent, const 
 
 Checkpoint open_folder(const FileSystem& files, const std::string& path,
                        const OpenOptions& options) {
-  Checkpoint checkpoint = read_folder(*files.folder(path), options);
+  const std::shared_ptr<const Folder> folder = files.folder(path);
+  Checkpoint checkpoint = read_folder(*folder, options);
   checkpoint.origin.kind = Origin::Kind::folder;
-  checkpoint.folder = pin_folder(files, path);
+  if (checkpoint.folder) return checkpoint;
+  const Format* format = find_format(checkpoint.format);
+  const std::string below(format != nullptr ? format->shards.config_folder : "");
+  const bool lies_below = !below.empty() && !folder->contains(kConfigFile) &&
+                          folder->contains(join_path(below, kConfigFile)) &&
+                          !folder->leads_outside(below);
+  checkpoint.folder = pin_folder(files, lies_below ? join_path(path, below) : path);
   return checkpoint;
 }
 

@@ -6,7 +6,7 @@
 
 #include "core/errors.h"
 #include "core/text.h"
-#include "io/file.h"
+#include "io/file_system.h"
 #include "model/account.h"
 #include "model/detect.h"
 #include "model/shards.h"
@@ -18,7 +18,8 @@ namespace {
 bool belongs_with(const std::string& other, const std::string& shard, const Limits& limits) {
   if (other.ends_with(kIndexSuffix)) {
     try {
-      return shards_listed_by(open_file(other), limits).contains(base_name(shard));
+      const FileSystem files(nullptr);
+      return shards_listed_by(files.open(files.resolve(other)), limits).contains(base_name(shard));
     } catch (const Error&) {
       return false;  // It is no index of anything.
     }
@@ -53,16 +54,18 @@ const std::string_view* rank_of(const Output& output) {
 // The file or folder that the target's folder would open as, if that is not the output.
 std::optional<std::string> preferred_to(const Output& output, const std::string& folder,
                                         const Limits& limits) {
-  if (!is_folder(folder)) return std::nullopt;
-  if (format_of_directory(LocalFolder(folder)) != nullptr) return folder;
+  const std::shared_ptr<const Folder> there = output_folder(folder);
+  if (!there) return std::nullopt;
+  if (format_of_directory(*there) != nullptr) return folder;
   const std::vector<std::string> replaced =
       output.find_old ? output.find_old() : std::vector{output.files.back().path};
   const auto stays = [&](const std::string& path) {
-    return !is_missing(path) && std::ranges::count(replaced, path) == 0 &&
-           path != output.files.back().path;
+    return std::ranges::count(replaced, path) == 0 && path != output.files.back().path;
   };
   for (const std::string_view name : std::span(kUsualNames.begin(), rank_of(output))) {
-    if (std::string path = join_path(folder, name); stays(path)) return path;
+    if (std::string path = join_path(folder, name);
+        there->contains(std::string(name)) && stays(path))
+      return path;
   }
   if (rank_of(output) != kUsualNames.end()) return std::nullopt;
   try {
@@ -132,7 +135,8 @@ bool give_way_to_output(const Checkpoint& model, const Target& target, bool remo
 
 void note_weights_named_by_config(const Checkpoint& model, const Target& target, Output& output) {
   const std::string& folder = target.destination.folder;
-  const auto named = weights_named_by_config(LocalFolder(folder), model.origin.limits);
+  const std::shared_ptr<const Folder> there = output_folder(folder);
+  const auto named = there ? weights_named_by_config(*there, model.origin.limits) : std::nullopt;
   if (named && *named != base_name(output.files.back().path)) {
     note_old_model_wins(join_path(folder, *named), output);
   }

@@ -156,7 +156,8 @@ class Opener {
 
     // The name decides nothing but whose complaint will help most.
     for (const Format& format : all_formats()) {
-      if (format.read_file != nullptr && extension_of(source.name) == format.info.extensions[0]) {
+      const std::vector<std::string_view>& usual = format.info.extensions;
+      if (format.read_file != nullptr && !usual.empty() && extension_of(source.name) == usual[0]) {
         return format.read_file(source, options_);
       }
     }

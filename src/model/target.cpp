@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "formats/common/shards.h"
 #include "formats/common/writing.h"
+#include "io/file_system.h"
 #include "io/output_path.h"
 
 namespace anyweights {
@@ -56,7 +57,7 @@ Destination destination_in(const std::string& folder, const Format& format) {
 }
 
 Target resolve_target(const std::string& path, const SaveOptions& options, bool prefer_folder) {
-  require_local(path);
+  require_writable_place(path);
   if (auto refusal = needs_a_graph(path, options.format, "weights.safetensors"))
     throw Error(*refusal);
   const Format* chosen = options.format.empty() ? nullptr : &writable_format_named(options.format);
@@ -64,7 +65,7 @@ Target resolve_target(const std::string& path, const SaveOptions& options, bool 
   if (inherited_descriptor(path)) return {fallback, destination_of(path, false)};
 
   const bool sharded = options.max_shard_size != 0;
-  if (!path.ends_with('/') && !is_folder(path)) {
+  if (!path.ends_with('/') && !output_folder(path)) {
     const std::string file = sharded ? without_end(path, kIndexSuffix) : path;
     if (const Format* format = chosen != nullptr ? chosen : writable_format_for(file)) {
       const bool named_for_it = std::ranges::count(format->info.extensions, extension_of(file)) > 0;

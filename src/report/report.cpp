@@ -170,6 +170,7 @@ void ReportFile::write(const std::string& source, const Checkpoint& model,
 void ReportFile::write(const DiffReport& report, const std::string& a, const std::string& b) const {
   JsonWriter json(JsonWriter::Style::compact);
   shown(shown(json.begin_object().key("a"), without_secrets(a)).key("b"), without_secrets(b));
+  json.key("isSearch").boolean(report.is_search);
   json.key("same").boolean(report.same()).key("pairs").begin_array();
   for (const TensorDiff& pair : report.pairs) {
     json.begin_array();

@@ -10,6 +10,7 @@
 #include "core/names.h"
 #include "core/optimizer_state.h"
 #include "core/text.h"
+#include "formats/common/rank_files.h"
 #include "kernels/cast.h"
 #include "schemes/search.h"
 #include "views/blocks.h"
@@ -197,7 +198,8 @@ CastModel cast_model(Checkpoint model, DType dtype) {
 std::vector<Note> ConvertReport::warnings() const {
   std::vector<Note> found = notes.all();
   std::erase_if(found, [](const Note& note) {
-    return !note.is_loss() || (note.code() != kBecameZero && note.code() != kOptimizerNarrowed);
+    return !note.is_loss() || (note.code() != kBecameZero && note.code() != kOptimizerNarrowed &&
+                               note.code() != kOneRank);
   });
   return found;
 }

@@ -37,7 +37,7 @@ TEST(Fuzzers, GetAllTheWayThroughTheirJobs) {
   const LocalFolder samples("../../fuzz/samples");
   ASSERT_FALSE(samples.subfolders().empty());
   for (const std::string& name : samples.subfolders()) {
-    if (name == "families") continue;
+    if (name == "families" || name == "bucket") continue;
     std::string pack;
     const std::filesystem::path folder = join_path(samples.name(), name);
     for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {

@@ -23,7 +23,6 @@ struct Foreign {
 constexpr std::string_view kUnpack = "unpack it first.";
 
 constexpr auto kForeign = std::to_array<Foreign>({
-    {"\x28\xB5\x2F\xFD", "compressed with zstd", kUnpack},
     {"7z\xBC\xAF", "a 7-Zip archive", kUnpack},
     {"Rar!", "a RAR archive", kUnpack},
 });
@@ -50,7 +49,6 @@ constexpr auto kForeignModels = std::to_array<ForeignModel>({
     {"a file of MXNet's parameters", ".params", {"\x12\x01\0\0\0\0\0\0", 8}},
     {"a model in ONNX Runtime's own format", ".ort", "ORTM", 4},
     {"a Caffe model", ".caffemodel .solverstate .binaryproto"},
-    {"a checkpoint in Flax's msgpack", ".msgpack"},
     {"a model of Lua Torch", ".t7"},
     {"a file of Darknet's weights", ".weights"},
     {"a part of Paddle's inference format", ".pdiparams .pdmodel"},

@@ -8,6 +8,7 @@
 #include "codecs/protobuf_editing.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "io/file_system.h"
 
 namespace anyweights {
 namespace {
@@ -58,7 +59,7 @@ void copy_files(Patch& patch, std::span<const std::string> files) {
 
 }  // namespace
 
-bool Patch::asks_for_folder() const { return output.ends_with('/') || is_folder(output); }
+bool Patch::asks_for_folder() const { return output.ends_with('/') || output_folder(output); }
 
 bool has_file(const Checkpoint& model, const std::string& path) {
   return std::ranges::count(model.files, full_path(path), full_path) > 0;

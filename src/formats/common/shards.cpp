@@ -4,6 +4,7 @@
 #include <map>
 
 #include "anyweights/json_writer.h"
+#include "io/file_system.h"
 
 namespace anyweights {
 namespace {
@@ -47,15 +48,15 @@ Groups deal_into_shards(const Checkpoint& checkpoint, std::span<const std::size_
 
 std::vector<std::string> files_under_stem(const Destination& destination) {
   std::vector<std::string> paths;
-  if (!is_folder(join_path(destination.folder, "."))) return paths;
   const std::string single = destination.stem + destination.extension;
-  for (const std::string& name : LocalFolder(destination.folder).list()) {
+  for (const std::string& path : files_in_output_folder(destination.folder)) {
+    const std::string name = base_name(path);
     const auto shard = ShardName::parse(name);
     if (name == single || name == single + std::string(kIndexSuffix)) {
-      paths.insert(paths.begin(), join_path(destination.folder, name));
+      paths.insert(paths.begin(), path);
     } else if (shard && shard->stem == destination.stem &&
                shard->extension == destination.extension) {
-      paths.push_back(join_path(destination.folder, name));
+      paths.push_back(path);
     }
   }
   return paths;

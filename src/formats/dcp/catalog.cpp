@@ -92,15 +92,18 @@ class Parser {
     const auto length = count_of(field(place, "length"));
     const std::string_view file = text_in(field(place, "relative_path"));
     if (file.empty() || !offset || !length) throw foreign_storage();
-    if (const Value* transform = item(field(place, "transform_descriptors"), 0)) {
-      throw unsupported(arena_.file(),
-                        "has chunks that went through the extension " + quote(text_of(transform)),
-                        "load it with torch, and save it with no extensions.");
+    const auto transforms = items_of(field(place, "transform_descriptors"));
+    if (!transforms.empty() &&
+        (transforms.size() > 1 || !text_of(transforms.back()).starts_with("stream.zstd/1"))) {
+      throw unsupported(
+          arena_.file(),
+          "has chunks that went through the extension " + quote(text_of(transforms.back())),
+          "load it with torch, and save it with no extensions.");
     }
     Index key{text_in(field(index, "fqn")), std::nullopt};
     if (const Value* start = field(index, "offset")) key.second = shape_in(start);
     places_[std::move(key)] = catalog_.places.size();
-    catalog_.places.push_back({std::string(file), *offset, *length});
+    catalog_.places.push_back({std::string(file), *offset, *length, !transforms.empty()});
   }
 
   std::size_t place_of(const Index& index) const {
@@ -176,6 +179,35 @@ Catalog read_catalog(const Source& source, const OpenOptions& options) {
     return rebuilder.arena().make(Value::None{});
   });
   return catalog;
+}
+
+std::vector<std::string> merge_into(Catalog& whole, Catalog rank, const std::string& file) {
+  std::unordered_map<std::string, std::size_t> known;
+  for (std::size_t i = 0; i < whole.entries.size(); ++i) known[whole.entries[i].name] = i;
+  const std::size_t shift = whole.places.size();
+  std::ranges::move(rank.places, std::back_inserter(whole.places));
+  std::vector<std::string> copies;
+  for (Catalog::Entry& entry : rank.entries) {
+    if (entry.object) *entry.object += shift;
+    for (Catalog::Chunk& chunk : entry.chunks) chunk.place += shift;
+    const auto found = known.find(entry.name);
+    if (found == known.end()) {
+      whole.entries.push_back(std::move(entry));
+      continue;
+    }
+    Catalog::Entry& own = whole.entries[found->second];
+    if (own.dtype != entry.dtype || own.shape != entry.shape) {
+      throw damaged(
+          file, "it gives " + quote(entry.name) + " another dtype or shape than rank 0 does",
+          "give the path of one rank's metadata, such as __0.metadata, to read that rank.");
+    }
+    const auto is_known = [&](const Catalog::Chunk& chunk) {
+      return std::ranges::count(own.chunks, chunk.start, &Catalog::Chunk::start) > 0;
+    };
+    if (std::erase_if(entry.chunks, is_known) > 0 || entry.object) copies.push_back(entry.name);
+    std::ranges::move(entry.chunks, std::back_inserter(own.chunks));
+  }
+  return copies;
 }
 
 }  // namespace anyweights::dcp

@@ -19,6 +19,7 @@ struct Catalog {
     std::string file;
     std::uint64_t offset = 0;
     std::uint64_t length = 0;
+    bool is_compressed = false;
   };
 
   struct Chunk {
@@ -49,5 +50,9 @@ struct Catalog {
 bool looks_like_catalog(std::string_view head);
 
 Catalog read_catalog(const Source& source, const OpenOptions& options);
+
+/// For a checkpoint in which each rank has a catalog: adds what `whole` lacks of the one in `file`.
+/// Returns the names of the entries of which it had a copy already.
+std::vector<std::string> merge_into(Catalog& whole, Catalog rank, const std::string& file);
 
 }  // namespace anyweights::dcp

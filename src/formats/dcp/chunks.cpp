@@ -13,6 +13,7 @@
 #include "formats/safetensors/safetensors.h"
 #include "formats/torch/layouts.h"
 #include "formats/torch/objects.h"
+#include "io/compression.h"
 
 namespace anyweights::dcp {
 namespace {
@@ -25,7 +26,7 @@ std::uint64_t size_of(const Tensor& tensor) {
 
 // An archive of `torch.save` is always longer than its values, and safetensors is given as theirs.
 bool is_in_safetensors(const Promise& promise) {
-  return promise.place.length == size_of(promise.tensor);
+  return !promise.place.is_compressed && promise.place.length == size_of(promise.tensor);
 }
 
 Shape squeezed(Shape shape) {
@@ -140,7 +141,9 @@ Source DataFile::at(const Catalog::Place& place) const {
                                 counted(source_.bytes->size(), "byte"),
                                 counted(place.length, "byte"), grouped(place.offset)));
   }
-  return {source_.name, subrange(source_.bytes, place.offset, place.length)};
+  const Source stored{source_.name, subrange(source_.bytes, place.offset, place.length)};
+  // What is compressed is a zip, which is read from its end.
+  return place.is_compressed ? decompress(stored, limits_) : stored;
 }
 
 bool DataFile::has_safetensors_at(std::uint64_t offset) const {
@@ -181,7 +184,7 @@ BytesPtr open_chunk(const Promise& promise, const OpenOptions& options) {
 BytesPtr lazy_chunk(Promise promise) { return std::make_shared<LazyChunk>(std::move(promise)); }
 
 BytesPtr put_together(std::vector<Tile> tiles, DType dtype, const Shape& shape,
-                      const std::string& file) {
+                      const std::string& file, const Note& on_hole) {
   const Checked size = byte_count(dtype, shape);
   if (!size)
     throw damaged(file, "the size of a tensor of shape " + shape_text(shape) + " overflows");
@@ -195,7 +198,7 @@ BytesPtr put_together(std::vector<Tile> tiles, DType dtype, const Shape& shape,
           ? fmt::format("its chunks leave a hole: they cover {} of its {}", grouped(*covered),
                         counted(*size, "byte"))
           : "its chunks overlap, or do not divide " + shape_text(shape) + " by straight cuts";
-  return absent_bytes(*size, damaged(file, detail));
+  return absent_bytes(*size, damaged(file, detail, covered && covered < size ? on_hole : Note()));
 }
 
 }  // namespace anyweights::dcp

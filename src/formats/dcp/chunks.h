@@ -37,7 +37,7 @@ class DataFile {
   const Source& source() const { return source_; }
   const Limits& limits() const { return limits_; }
 
-  /// Throws unless the file reaches to the end of `place`.
+  /// Unpacked, if it is compressed. Throws unless the file reaches to the end of `place`.
   Source at(const Catalog::Place& place) const;
 
   bool has_safetensors_at(std::uint64_t offset) const;
@@ -65,8 +65,9 @@ BytesPtr open_chunk(const Promise& promise, const OpenOptions& options);
 /// The same, put off until they are read.
 BytesPtr lazy_chunk(Promise promise);
 
-/// The values of a tensor of `shape`. They are absent if the tiles overlap or leave a hole.
+/// The values of a tensor of `shape`. They are absent if the tiles overlap or leave a hole,
+/// for which `on_hole` is the hint.
 BytesPtr put_together(std::vector<Tile> tiles, DType dtype, const Shape& shape,
-                      const std::string& file);
+                      const std::string& file, const Note& on_hole = {});
 
 }  // namespace anyweights::dcp

@@ -1,5 +1,8 @@
 #include "formats/dcp/dcp.h"
 
+#include <fmt/core.h>
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <iterator>
 #include <map>
@@ -8,6 +11,7 @@
 #include "core/checked.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "formats/common/rank_files.h"
 #include "formats/dcp/chunks.h"
 #include "formats/dcp/nesting.h"
 #include "formats/dcp/safetensors_shards.h"
@@ -19,6 +23,7 @@ namespace {
 
 constexpr std::string_view kDataExtension = ".distcp";
 constexpr const char* kCatalogName = ".metadata";
+constexpr std::uint64_t kUsualCompression = 16;
 
 bool is_data_file(const std::string& member) {
   return member.ends_with(kDataExtension) && !base_name(member).starts_with('.');
@@ -35,10 +40,11 @@ Shape in_elements(Shape shape, DType dtype) {
 
 class Reader {
  public:
-  Reader(const ModelFile& file, const OpenOptions& options)
+  Reader(const ModelFile& file, Catalog catalog, const OpenOptions& options, Note on_hole = {})
       : file_(file),
         options_(options),
-        catalog_(read_catalog(file, options)),
+        on_hole_(std::move(on_hole)),
+        catalog_(std::move(catalog)),
         is_visited_(catalog_.places.size()) {}
 
   Checkpoint read() {
@@ -144,10 +150,12 @@ class Reader {
     if (!size) throw damaged(file_.name, "the size of a chunk overflows");
     try {
       if (is_visited_[place]) throw damaged(file_.name, "two of its chunks overlap");
-      visit(place);
+      is_visited_[place] = true;
+      promise.file->at({{}, promise.place.offset, promise.place.length});
       // Only a broadcast or sparse chunk is larger than its place, and the limits must see it now.
+      const std::uint64_t ratio = promise.place.is_compressed ? kUsualCompression : 1;
       const bool is_urgent =
-          options_.tolerate_damage || options_.on_finding || *size > promise.place.length;
+          options_.tolerate_damage || options_.on_finding || *size / ratio > promise.place.length;
       return is_urgent ? open_chunk(promise, options_) : lazy_chunk(promise);
     } catch (const Error& error) {
       if (error.kind() == Error::Kind::io) throw;
@@ -175,33 +183,84 @@ class Reader {
       tiles.push_back({promise.start, promise.tensor.shape, values_of(promise, chunk.place)});
     }
     const Shape shape = in_elements(entry.shape, dtype);
-    return {{}, dtype, shape, put_together(std::move(tiles), dtype, shape, file_.name)};
+    return {{}, dtype, shape, put_together(std::move(tiles), dtype, shape, file_.name, on_hole_)};
   }
 
   const ModelFile& file_;
   const OpenOptions& options_;
+  Note on_hole_;
   Catalog catalog_;
   std::vector<bool> is_visited_;  // For each place.
   std::map<std::string, Opened> data_files_;
   std::vector<Error> faults_;
 };
 
-Error without_catalog(const ModelFile& data) {
-  if (data.has_neighbour("__0.metadata")) {
-    return unsupported(data.name,
-                       "was saved with use_collectives=False, as a checkpoint for each process",
-                       "give the path of one of them, such as __0.metadata.");
+// With `use_collectives=False`, each rank writes "__0.metadata" beside its "__0_0.distcp".
+std::optional<std::uint64_t> rank_of(const std::string& member) {
+  static const RE2 pattern(R"(__(\d{1,6})(?:\.metadata|_\d+\.distcp))");
+  std::uint64_t rank = 0;
+  return RE2::FullMatch(base_name(member), pattern, &rank) ? std::optional(rank) : std::nullopt;
+}
+
+// Nothing records how many ranks there were. The last ones, if they are missing, leave a hole.
+std::optional<Checkpoint> read_ranks(const ModelFile& any, const OpenOptions& options) {
+  if (any.directory == nullptr || !any.directory->has_listing()) return std::nullopt;
+  RankFiles catalogs;
+  std::uint64_t count = 0;
+  for (const std::string& name : listing_in(*any.directory, parent_of(any.member)).files) {
+    const auto rank = rank_of(name);
+    if (!rank) continue;
+    count = std::max(count, *rank + 1);
+    if (!is_data_file(name)) catalogs[*rank] = name;
   }
-  return damaged(data.name, "it needs the file '.metadata', which is not beside it",
-                 "that file is hidden, so `cp *` leaves it behind. Torch writes it last, so the "
-                 "save may also have been cut short.");
+  if (catalogs.empty()) return std::nullopt;
+  require_every_rank(*any.directory, catalogs, count);
+  Catalog whole;
+  std::set<std::string> copies;
+  std::vector<std::string> files;
+  for (const auto& entry : catalogs) {
+    const Source source = any.neighbour(entry.second);
+    files.push_back(source.name);
+    for (std::string& name : merge_into(whole, read_catalog(source, options), source.name))
+      copies.insert(std::move(name));
+  }
+  const Note on_hole("ranks_missing",
+                     fmt::format("the files of rank {}, or of later ones, are missing.", count));
+  const ModelFile first = ModelFile::in(*any.directory, parent_of(any.member) + catalogs.at(0));
+  Checkpoint model = Reader(first, std::move(whole), options, on_hole).read();
+  model.files.insert(model.files.begin() + 1, files.begin() + 1, files.end());
+  if (!copies.empty()) {
+    model.notes.add("copies_not_read", "several ranks saved " +
+                                           quote_some(std::vector(copies.begin(), copies.end())) +
+                                           ", of which the first rank's copy is read.");
+  }
+  return model;
+}
+
+Checkpoint read_by_catalog(const ModelFile& file, const OpenOptions& options) {
+  if (!rank_of(file.member)) return Reader(file, read_catalog(file, options), options).read();
+  // A scan meets the files of all ranks, and none of them is whole by itself.
+  if (auto whole = options.on_finding ? read_ranks(file, options) : std::nullopt) return *whole;
+  const Note part(
+      kOneRank, "this is one rank's part of a checkpoint, whose folder opens as the whole.", true);
+  Checkpoint model = Reader(file, read_catalog(file, options), options, part).read();
+  if (rank_of(file.member) != 0U || file.has_neighbour("__1.metadata")) model.notes.add(part);
+  return model;
 }
 
 Checkpoint read(const ModelFile& file, const OpenOptions& options) {
-  if (looks_like_catalog(file.head)) return Reader(file, options).read();
-  if (!file.has_neighbour(kCatalogName)) throw without_catalog(file);
-  const ModelFile catalog = ModelFile::in(*file.directory, parent_of(file.member) + kCatalogName);
-  Checkpoint checkpoint = Reader(catalog, options).read();
+  if (looks_like_catalog(file.head)) return read_by_catalog(file, options);
+  std::optional<Checkpoint> found =
+      file.has_neighbour(kCatalogName)
+          ? read_by_catalog(ModelFile::in(*file.directory, parent_of(file.member) + kCatalogName),
+                            options)
+          : read_ranks(file, options);
+  if (!found) {
+    throw damaged(file.name, "it needs the file '.metadata', which is not beside it",
+                  "that file is hidden, so `cp *` leaves it behind. Torch writes it last, so the "
+                  "save may also have been cut short.");
+  }
+  Checkpoint checkpoint = std::move(*found);
   if (std::ranges::count(checkpoint.files, file.name) == 0) {
     throw unsupported(file.name, "is no part of the checkpoint beside it",
                       "it may be left from an earlier one.");
@@ -237,7 +296,9 @@ Format format() {
       .read_file = read,
       .shards = {.read_among = read_among,
                  .is_scanned_whole =
-                     [](const std::string& file) { return file.ends_with(kDataExtension); }},
+                     [](const std::string& file) {
+                       return file.ends_with(kDataExtension) || rank_of(file).has_value();
+                     }},
   };
 }
 
@@ -267,6 +328,7 @@ std::optional<Checkpoint> read_among(const Directory& directory,
   const auto process_of = [](const std::string& name) {
     return name.substr(0, name.rfind("-model-"));
   };
+  require_whole_set(directory, shards, options);
   if (process_of(shards.back()).ends_with("shard-00001")) return std::nullopt;
   return with_note_on_others(read_safetensors_shards(directory, shards, options), members);
 }

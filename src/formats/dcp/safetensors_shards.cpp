@@ -1,12 +1,16 @@
 #include "formats/dcp/safetensors_shards.h"
 
+#include <fmt/core.h>
 #include <re2/re2.h>
 
 #include <algorithm>
 
+#include "codecs/json.h"
 #include "core/checked.h"
 #include "core/errors.h"
+#include "core/numbers.h"
 #include "core/text.h"
+#include "formats/common/rank_files.h"
 #include "formats/dcp/chunks.h"
 #include "formats/dcp/dcp.h"
 
@@ -37,6 +41,42 @@ Tensor tensor_of(const std::vector<Piece>& pieces, const std::string& file) {
 bool is_safetensors_shard(const std::string& member) {
   static const RE2 pattern(R"(shard-\d{5,}-model-\d{5,}-of-\d{5,}\.safetensors)");
   return member.ends_with(".safetensors") && RE2::FullMatch(base_name(member), pattern);
+}
+
+void require_whole_set(const Directory& directory, std::span<const std::string> shards,
+                       const OpenOptions& options) {
+  RankFiles ranks;
+  for (const std::string& shard : shards) {
+    const std::string name = base_name(shard);
+    const auto number = parse_whole<std::uint32_t>(name.substr(6, name.find('-', 6) - 6));
+    if (number.value_or(0) > 0) ranks.try_emplace(number.value_or(0) - 1, shard);
+  }
+  if (ranks.empty()) return;
+  const std::uint64_t count = ranks.rbegin()->first + 1;
+  require_every_rank(directory, ranks, count);
+
+  // If the last ranks are missing, only the model's config shows that the tensors are too small.
+  const std::string config = parent_of(shards.front()) + "config.json";
+  if (!directory.contains(config)) return;
+  const Json settings(directory.open(config), options.limits);
+  const Json text = settings["text_config"] ? settings["text_config"] : settings;
+  const Shape wanted = {text["vocab_size"].count().value_or(0),
+                        text["hidden_size"].count().value_or(0)};
+  Shape found;
+  for (const std::string& shard : shards) {
+    for (const auto& [name, piece] : read_pieces(directory.open(shard), options)) {
+      if (!name.ends_with("model.embed_tokens.weight") || piece.start.size() != 2) continue;
+      found.resize(2);
+      for (std::size_t axis = 0; axis < 2; ++axis)
+        found[axis] = std::max(found[axis], piece.start[axis] + piece.tensor.shape[axis]);
+    }
+  }
+  if (found.empty() || (found[0] >= wanted[0] && found[1] >= wanted[1])) return;
+  throw damaged(directory.name(),
+                fmt::format("its embedding is {}, and its config.json says {}", shape_text(found),
+                            shape_text(wanted)),
+                {"ranks_missing",
+                 fmt::format("the shards of rank {}, or of later ones, are missing.", count)});
 }
 
 Checkpoint read_safetensors_shards(const Directory& directory, std::span<const std::string> shards,

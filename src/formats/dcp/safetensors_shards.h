@@ -15,4 +15,8 @@ bool is_safetensors_shard(const std::string& member);
 Checkpoint read_safetensors_shards(const Directory& directory, std::span<const std::string> shards,
                                    const OpenOptions& options);
 
+/// Throws if anything shows that a rank's shards are missing.
+void require_whole_set(const Directory& directory, std::span<const std::string> shards,
+                       const OpenOptions& options);
+
 }  // namespace anyweights::dcp

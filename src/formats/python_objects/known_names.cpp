@@ -74,6 +74,12 @@ constexpr auto kData = std::to_array<Names>({
      "TensorProperties TensorStorageMetadata _MEM_FORMAT_ENCODING"},
     {"torch.distributed._shard.sharded_tensor.metadata", "MEM_FORMAT_ENCODING TensorProperties"},
     {"torch.distributed.checkpoint.filesystem", "_StorageInfo"},
+    {"torch.distributed.tensor torch.distributed._tensor.api", "DTensor"},
+    {"torch.distributed.tensor.placement_types torch.distributed._tensor.placement_types",
+     "DTensorSpec Partial Replicate Shard TensorMeta _Partial _StridedShard"},
+    {"torch.distributed.tensor._dtensor_spec", "DTensorSpec ShardOrderEntry TensorMeta"},
+    {"torch.distributed.device_mesh", "DeviceMesh"},
+    {"torch.distributed._mesh_layout", "_FlatLayout _MeshLayout"},
 });
 
 // Data where joblib's reader has followed them, which it does wherever joblib would.
@@ -93,6 +99,9 @@ constexpr auto kFrameworkFunctions = std::to_array<Names>({
     {"jax._src.array", "_reconstruct_array"},
     {"jax._src.device_array", "reconstruct_device_array"},
     {"dill._dill", "_create_array"},
+    {"deepspeed.runtime.fp16.loss_scaler", "DynamicLossScaler LossScaler"},
+    {"deepspeed.runtime.zero.config", "ZeroStageEnum"},
+    {"deepspeed.utils.tensor_fragment", "fragment_address"},
     {"accelerate.state", "PartialState AcceleratorState"},
     {"transformers.trainer_pt_utils", "AcceleratorConfig"},
     {"sklearn.feature_selection._univariate_selection", "chi2 f_classif f_regression r_regression"},

@@ -16,6 +16,7 @@
 #include "formats/tensorflow/schema.h"
 #include "formats/tensorflow/tensors.h"
 #include "io/checksum.h"
+#include "io/file_system.h"
 
 namespace anyweights::tensorflow {
 namespace {
@@ -127,14 +128,11 @@ class Bundle {
 
 // The data files of an earlier checkpoint with the same prefix.
 std::vector<std::string> data_files(const std::string& folder, const std::string& prefix) {
-  std::vector<std::string> paths;
-  if (!is_folder(join_path(folder, "."))) return paths;
-  for (const std::string& name : LocalFolder(folder).list()) {
-    const auto numbered = NumberedName::parse(name);
-    if (numbered && numbered->stem == prefix + ".data") {
-      paths.push_back(join_path(folder, name));
-    }
-  }
+  std::vector<std::string> paths = files_in_output_folder(folder);
+  std::erase_if(paths, [&](const std::string& path) {
+    const auto numbered = NumberedName::parse(base_name(path));
+    return !numbered || numbered->stem != prefix + ".data";
+  });
   return paths;
 }
 

@@ -14,6 +14,7 @@ namespace anyweights::tensorrt {
 namespace {
 
 constexpr std::string_view kSectionedMagic = "ftrt";
+constexpr std::string_view kRtxMagic = "vtrt";
 constexpr std::string_view kBareMagic = "ptrt";
 constexpr std::uint64_t kBareHeaderBytes = 24;
 constexpr std::uint64_t kMostSections = 1024;
@@ -29,14 +30,16 @@ void append_part(std::string& version, std::uint8_t part) {
 }
 
 // Since 8.6: magic, 0, the count of sections, the size, the version, 4 bytes, and a table of
-// (tag backwards, 0, offset, size).
-Plan read_sectioned(Cursor& cursor) {
-  Plan plan;
+// (tag backwards, 0, offset, size). TensorRT-RTX has a further part of the header before that
+// table.
+Plan read_sectioned(Cursor& cursor, bool is_rtx) {
+  constexpr std::uint64_t kRtxTableAt = 64;
+  Plan plan{.is_rtx = is_rtx};
   cursor.skip(4);
   const auto count = cursor.number<std::uint64_t>();
   plan.size = cursor.number<std::uint64_t>();
   for (int i = 0; i < kVersionParts; ++i) append_part(plan.version, cursor.number<std::uint8_t>());
-  cursor.skip(4);
+  cursor.seek(is_rtx ? kRtxTableAt : cursor.position() + 4);
   if (count > kMostSections) {
     throw damaged(cursor.file(), "its header lists " + counted(count, "section"));
   }
@@ -84,13 +87,16 @@ Plan read_bare(const Source& source, Cursor& cursor) {
 
 // Text may start with these letters too, but has no zeros after them.
 bool looks_like_plan(std::string_view head) {
-  return (head.starts_with(kSectionedMagic) || head.starts_with(kBareMagic)) && head.size() >= 8 &&
-         head[7] == '\0';
+  return (head.starts_with(kSectionedMagic) || head.starts_with(kBareMagic) ||
+          head.starts_with(kRtxMagic)) &&
+         head.size() >= 8 && head[7] == '\0';
 }
 
 Plan read_plan(const Source& source) {
   Cursor cursor(source, "the header of its engine");
-  return cursor.view(4) == kSectionedMagic ? read_sectioned(cursor) : read_bare(source, cursor);
+  const std::string magic(cursor.view(4));
+  return magic == kBareMagic ? read_bare(source, cursor)
+                             : read_sectioned(cursor, magic == kRtxMagic);
 }
 
 }  // namespace anyweights::tensorrt

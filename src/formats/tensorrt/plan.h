@@ -1,5 +1,5 @@
 // The outside of a TensorRT plan. NVIDIA publishes no format: the layouts here are those of real
-// engines from TensorRT 7.1 to 10.15, and any other is reported as unknown.
+// engines from TensorRT 7.1 to 10.15 and TensorRT-RTX 1.7, and any other is reported as unknown.
 #pragma once
 
 #include <cstdint>
@@ -22,6 +22,7 @@ struct Plan {
   std::vector<Section> sections{};
   std::uint64_t size = 0;  ///< As the header states it.
   BytesPtr checked{};      ///< The part that has a checksum, if any.
+  bool is_rtx = false;
 };
 
 bool looks_like_plan(std::string_view head);

@@ -86,7 +86,8 @@ Checkpoint describe(const Plan& plan) {
         "header_unknown",
         "its header has an unknown layout, so its version and its size cannot be checked.");
   } else {
-    checkpoint.layout = "built by TensorRT " + plan.version;
+    checkpoint.layout =
+        (plan.is_rtx ? "built by TensorRT-RTX " : "built by TensorRT ") + plan.version;
     checkpoint.metadata.set("tensorrt_version", plan.version);
   }
   for (const auto& [tag, offset, size] : plan.sections) {
@@ -111,7 +112,8 @@ Checkpoint open_engine(const ModelFile& file, const OpenOptions& options) {
       file.name,
       "is a TensorRT engine, whose weights cannot be extracted: TensorRT fuses layers, rearranges "
       "their weights for one GPU, and publishes no format",
-      "convert the ONNX or PyTorch model that the engine was built from.");
+      "convert the ONNX or PyTorch model that the engine was built from. `anyweights diff MODEL "
+      "ENGINE --by value` looks for its weights in the engine.");
   if (plan.size > bytes->size()) {
     report_fault(
         checkpoint, options,

@@ -6,6 +6,7 @@
 #include "formats/common/non_models.h"
 #include "formats/torch/layouts.h"
 #include "formats/torch/objects.h"
+#include "formats/torch/one_rank.h"
 #include "formats/torch/script_code.h"
 #include "formats/torch/types.h"
 
@@ -22,6 +23,7 @@ Checkpoint read_with(std::string_view format, const std::string& file, const Ope
   checkpoint.format = format;
   // Hugging Face loaders ask this of a safetensors file, to know whose layouts it holds.
   checkpoint.metadata.set("format", "pt");
+  note_if_one_rank(checkpoint);
   return checkpoint;
 }
 

@@ -115,7 +115,8 @@ class Exchange {
   Exchange& operator=(const Exchange&) = delete;
   ~Exchange() { Pool::get().give(handle_, curl_); }
 
-  Reply run(std::span<const std::string> headers, const Settings& settings) {
+  Reply run(const Message& message, const Settings& settings) {
+    const std::vector<std::string>& headers = message.headers;
     std::vector<curl_slist> lines(headers.size());
     for (std::size_t i = 0; i < lines.size(); ++i) {
       lines[i] = {const_cast<char*>(headers[i].c_str()),
@@ -123,6 +124,7 @@ class Exchange {
     }
     set(CURLOPT_HTTPHEADER, lines.empty() ? nullptr : lines.data());
     configure(settings);
+    describe(message);
     listen();
 
     const CURLcode code = curl_.perform(handle_);
@@ -166,6 +168,26 @@ class Exchange {
     if (reply_.url.scheme == "http") set_if_given(CURLOPT_PROXY, settings.http_proxy);
     set_if_given(CURLOPT_CAINFO, settings.certificate_file);
     set_if_given(CURLOPT_CAPATH, settings.certificate_folder);
+  }
+
+  void describe(const Message& message) {
+    const std::string_view method = message.method;
+    if (method == "PUT" || method == "POST") {
+      set(CURLOPT_POSTFIELDS,
+          message.body.empty() ? "" : reinterpret_cast<const char*>(message.body.data()));
+      set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(message.body.size()));
+      set(CURLOPT_UPLOAD_BUFFERSIZE, 512L << 10);
+    }
+    if (method != "GET") set(CURLOPT_CUSTOMREQUEST, message.method);
+    if (message.key_id.empty()) return;
+    const std::string scope = "aws:amz:" + message.region + ":s3";
+    // An older one would send the secret itself, as a password.
+    if (curl_.set(handle_, CURLOPT_AWS_SIGV4, scope.c_str()) != CURLE_OK) {
+      throw Error(Error::Kind::unsupported, "this machine's libcurl cannot sign requests for S3.",
+                  {.hint = "install libcurl 7.86 or later."});
+    }
+    set(CURLOPT_USERNAME, message.key_id.c_str());
+    set(CURLOPT_PASSWORD, message.secret.c_str());
   }
 
   void listen() {
@@ -218,7 +240,7 @@ class Exchange {
     if (reply_.has_content()) {
       satisfied_ = !receiver_(reply_, std::as_bytes(std::span(data)));
     } else {
-      satisfied_ = (discarded_ += data.size()) > kLongestPage;
+      satisfied_ = reply_.excuse.append(data).size() > kLongestPage;
     }
   }
 
@@ -228,7 +250,6 @@ class Exchange {
   CURL* handle_ = Pool::get().take();
   std::exception_ptr thrown_;
   bool satisfied_ = false;
-  std::size_t discarded_ = 0;
 };
 
 }  // namespace
@@ -244,9 +265,9 @@ std::optional<double> seconds_until(const std::string& date) {
   return std::max(0.0, std::difftime(then, std::time(nullptr)));
 }
 
-Reply exchange(const Url& url, std::span<const std::string> headers, const Settings& settings,
+Reply exchange(const Url& url, const Message& message, const Settings& settings,
                const Receiver& receiver) {
-  return Exchange(url, receiver).run(headers, settings);
+  return Exchange(url, receiver).run(message, settings);
 }
 
 }  // namespace anyweights::remote

@@ -11,6 +11,7 @@
 
 #include "core/errors.h"
 #include "core/text.h"
+#include "io/remote/bucket.h"
 #include "io/waiting.h"
 
 namespace anyweights::remote {
@@ -74,6 +75,11 @@ std::string without_token(std::string text, const std::string& token) {
 }  // namespace
 
 Reply Request::send(const Url& start, const std::string& range, const Receiver& receiver) const {
+  if (bucket) {
+    Message message;
+    if (!range.empty()) message.headers.push_back("Range: " + range);
+    return bucket->exchange(url, std::move(message), receiver);
+  }
   Url at = start;
   for (int redirects = 0; redirects <= kMostRedirects; ++redirects) {
     if (settings->offline && settings->is_hub(at)) {
@@ -85,7 +91,7 @@ Reply Request::send(const Url& start, const std::string& range, const Receiver& 
     if (!settings->token.empty() && settings->is_hub(url) && settings->is_hub(at)) {
       headers.push_back("Authorization: Bearer " + settings->token);
     }
-    Reply reply = exchange(at, headers, *settings, receiver);
+    Reply reply = exchange(at, {.headers = std::move(headers)}, *settings, receiver);
     if (reply.redirect.empty() || reply.status / 100 != 3) return reply;
 
     const std::optional<Url> next = Url::parse(reply.redirect);
@@ -100,10 +106,10 @@ Reply Request::send(const Url& start, const std::string& range, const Receiver& 
 }
 
 Error Request::failure(std::string_view cause, std::string hint, int system_error) const {
-  return {
-      Error::Kind::io,
-      without_token(fmt::format("cannot read {}: {}.", printable(name), cause), settings->token),
-      {.hint = std::move(hint), .path = name, .system_error = system_error}};
+  return {Error::Kind::io,
+          without_token(fmt::format("cannot {} {}: {}.", action, printable(name), cause),
+                        settings->token),
+          {.hint = std::move(hint), .path = name, .system_error = system_error}};
 }
 
 Error Request::failure(const Reply& reply) const {
@@ -131,7 +137,9 @@ Error Request::failure(const Reply& reply) const {
   }
 
   std::string cause = fmt::format("{} answered {}", host, reply.status);
-  if (const std::string_view said = reply.header("x-error-message"); !said.empty()) {
+  const std::string code = bucket ? error_code_in(reply.excuse) : "";
+  if (!code.empty()) cause += ", " + code;
+  if (const std::string_view said = reply.header("x-error-message"); !said.empty() && !bucket) {
     cause += ", " + quote(without_token(std::string(said), settings->token));
   }
   if (is_temporary(reply.status)) {
@@ -142,6 +150,12 @@ Error Request::failure(const Reply& reply) const {
                    EBUSY);
   }
   const bool is_absent = reply.status == 404 || reply.status == 410;
+  if (bucket) {
+    return failure(cause, bucket->hint_for(code, reply.status),
+                   is_absent                                    ? ENOENT
+                   : reply.status == 401 || reply.status == 403 ? EACCES
+                                                                : EPROTO);
+  }
   if (!is_absent && reply.status != 401 && reply.status != 403) {
     return failure(cause, "check the URL, and any proxy.", EPROTO);
   }
@@ -154,7 +168,9 @@ Error Request::failure(const Reply& reply) const {
 void Retries::wait_after(const Reply& reply) {
   const bool may_pass = reply.mishap == Mishap::unreachable ? was_reached_
                         : reply.status == 0 ? reply.mishap == Mishap::dropped
-                                            : reply.has_content() || is_temporary(reply.status);
+                                            : reply.has_content() || is_temporary(reply.status) ||
+                                                  (request_.bucket &&
+                                                   error_code_in(reply.excuse) == "RequestTimeout");
   const double asked = wait_asked_for(reply);
   if (!may_pass || failures_ == request_.settings->retries || asked > kLongestWait) {
     throw request_.failure(reply);

@@ -10,17 +10,22 @@
 
 namespace anyweights::remote {
 
+class Bucket;
+
 /// Something to ask a server for. Safe from many threads.
 struct Request {
   std::string name;  ///< Stands for it in messages.
   Url url;
   std::shared_ptr<const Settings> settings;
+  /// Set for an object in one, which signs the request.
+  std::shared_ptr<const Bucket> bucket{};
+  const char* action = "read";
 
   /// Asks at `start`, which is `url` or where that has led before, and follows redirects.
   /// `range` is the value of a Range header, or empty.
   Reply send(const Url& start, const std::string& range, const Receiver& receiver) const;
 
-  /// "cannot read NAME: CAUSE."
+  /// "cannot ACTION NAME: CAUSE."
   Error failure(std::string_view cause, std::string hint, int system_error) const;
 
   /// What a reply that did not bring the content means to a user.

@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "io/paths.h"
 #include "io/pump.h"
+#include "io/remote/bucket_folder.h"
 #include "io/remote/hub.h"
 #include "io/remote/hub_cache.h"
 #include "io/remote/web.h"
@@ -101,6 +102,13 @@ std::string RemoteSession::enter_web(const remote::Url& url) {
   return root + member;
 }
 
+std::string RemoteSession::enter_bucket(const remote::BucketAddress& address) {
+  const remote::BucketAddress folder{address.bucket, parent_of(address.key)};
+  if (!sites_.contains(folder.text()))
+    sites_.emplace(folder.text(), remote::open_bucket_folder(folder, settings_));
+  return address.text();
+}
+
 std::optional<std::string> RemoteSession::enter_cache(const remote::HubAddress& address) {
   auto partial = open_partial_snapshot(address, settings_);
   if (!partial) return cached_path(address, *settings_);
@@ -136,6 +144,7 @@ std::string RemoteSession::enter(const std::string& url) {
     settings.warn = [warnings = warnings_](const std::string& text) { warnings->add(text); };
     settings_ = std::make_shared<remote::Settings>(std::move(settings));
   }
+  if (is_in_bucket(url)) return enter_bucket(remote::BucketAddress::parse(url));
   if (lowercase(url).starts_with("hf:")) return enter_hub(remote::HubAddress::parse(url));
 
   const std::optional<remote::Url> parsed = remote::Url::parse(url);
@@ -162,10 +171,9 @@ std::string RemoteSession::version_of(const std::string& name) {
 bool RemoteSession::exists(const std::string& name) {
   const std::scoped_lock lock(mutex_);
   const Member member = find(name);
-  if (is_folder(name)) return true;
-  if (const auto* files = member.site.files()) {
-    return std::ranges::binary_search(*files, member.path);
-  }
+  const std::optional<bool> is_listed =
+      member.path.empty() ? true : member.site.has_file(member.path);
+  if (is_listed) return *is_listed || is_folder(name);
 
   // To a wrong guess, some servers answer with a friendly page, and object stores with 403.
   const bool is_guess = guessed_.contains(member.site.root());
@@ -176,16 +184,14 @@ bool RemoteSession::exists(const std::string& name) {
   const auto& error = std::get<Error>(outcome);
   const int code = error.details().system_error;
   if (code != ENOENT && code != EACCES) throw Error(error);
+  if (is_folder(name)) return true;
   return code == EACCES && !is_guess;  // So that opening it says why.
 }
 
 bool RemoteSession::is_folder(const std::string& name) {
   const std::scoped_lock lock(mutex_);
   const Member member = find(name);
-  const auto* files = member.site.files();
-  if (member.path.empty() || files == nullptr) return member.path.empty();
-  const auto first = std::ranges::lower_bound(*files, member.path + "/");
-  return first != files->end() && first->starts_with(member.path + "/");
+  return member.path.empty() || member.site.has_folder(member.path);
 }
 
 void RemoteSession::expect(std::span<const std::string> names) {
@@ -210,23 +216,11 @@ void RemoteSession::expect(std::span<const std::string> names) {
   }
 }
 
-RemoteSession::Listing RemoteSession::list(const std::string& folder) {
+Listing RemoteSession::list(const std::string& folder) {
   const std::scoped_lock lock(mutex_);
   const Member member = find(folder);
-  const std::string within = join_path(member.path, "");
+  if (member.site.has_listing()) return member.site.list(join_path(member.path, ""));
   Listing listing;
-  if (const auto* files = member.site.files()) {
-    std::set<std::string> folders;
-    for (auto at = std::ranges::lower_bound(*files, within);
-         at != files->end() && at->starts_with(within); ++at) {
-      const std::string rest = at->substr(within.size());
-      const std::size_t slash = rest.find('/');
-      if (slash == std::string::npos) listing.files.push_back(rest);
-      if (slash != std::string::npos) folders.insert(rest.substr(0, slash));
-    }
-    listing.folders.assign(folders.begin(), folders.end());
-    return listing;
-  }
   guessed_.insert(member.site.root());
   std::vector<std::string> guesses;
   for (const std::string_view file : remote::WebFolder::usual_files()) {
@@ -246,7 +240,7 @@ RemoteSession::Listing RemoteSession::list(const std::string& folder) {
 
 bool RemoteSession::has_listing(const std::string& folder) {
   const std::scoped_lock lock(mutex_);
-  return find(folder).site.files() != nullptr;
+  return find(folder).site.has_listing();
 }
 
 }  // namespace anyweights

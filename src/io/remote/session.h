@@ -20,17 +20,13 @@
 namespace anyweights {
 
 namespace remote {
+struct BucketAddress;
 struct HubAddress;
 class Warnings;
 }  // namespace remote
 
 class RemoteSession {
  public:
-  struct Listing {
-    std::vector<std::string> files;
-    std::vector<std::string> folders;
-  };
-
   explicit RemoteSession(std::function<void(const std::string&)> on_warning);
 
   /// The name of `url`, which may be a path in the hub's cache.
@@ -67,6 +63,7 @@ class RemoteSession {
   Member find(const std::string& name) const;
   const Outcome& outcome_of(const Member& member);
   std::string enter_web(const remote::Url& url);
+  std::string enter_bucket(const remote::BucketAddress& address);
   std::string enter_hub(const remote::HubAddress& address);
   std::optional<std::string> enter_cache(const remote::HubAddress& address);
 

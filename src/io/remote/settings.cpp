@@ -18,15 +18,6 @@
 namespace anyweights::remote {
 namespace {
 
-// The first that is set and not empty.
-std::string variable(std::initializer_list<const char*> names, std::string_view otherwise = {}) {
-  for (const char* name : names) {
-    const char* value = std::getenv(name);
-    if (value != nullptr && *value != '\0') return value;
-  }
-  return std::string(otherwise);
-}
-
 bool is_on(std::initializer_list<const char*> names) {
   return has_word("1 on yes true", lowercase(variable(names, "no")));
 }
@@ -44,11 +35,6 @@ std::string with_variables(const std::string& text) {
   return expanded + std::string(rest);
 }
 
-std::string path_in(std::initializer_list<const char*> names, std::string_view otherwise) {
-  const std::string path = with_variables(variable(names, otherwise));
-  return path == "~" || path.starts_with("~/") ? variable({"HOME"}) + path.substr(1) : path;
-}
-
 std::uint64_t number_in(const char* name, std::uint64_t otherwise) {
   const std::string text = variable({name}, std::to_string(otherwise));
   if (const auto number = parse_whole<std::uint64_t>(text)) return *number;
@@ -63,6 +49,19 @@ std::string first_word(std::string_view text) {
 }
 
 }  // namespace
+
+std::string variable(std::initializer_list<const char*> names, std::string_view otherwise) {
+  for (const char* name : names) {
+    const char* value = std::getenv(name);
+    if (value != nullptr && *value != '\0') return value;
+  }
+  return std::string(otherwise);
+}
+
+std::string path_in(std::initializer_list<const char*> names, std::string_view otherwise) {
+  const std::string path = with_variables(variable(names, otherwise));
+  return path == "~" || path.starts_with("~/") ? variable({"HOME"}) + path.substr(1) : path;
+}
 
 Settings Settings::from_environment() {
   Settings settings;

@@ -29,6 +29,12 @@ struct Settings {
   bool is_hub(const Url& url) const { return url.origin() == endpoint.origin(); }
 };
 
+/// The first of these variables that is set and not empty.
+std::string variable(std::initializer_list<const char*> names, std::string_view otherwise = {});
+
+/// The same for a path, in which variables and a leading ~ are expanded.
+std::string path_in(std::initializer_list<const char*> names, std::string_view otherwise);
+
 /// The start of a small local file, without white space or a byte order mark. Empty if unreadable.
 std::string first_word_of(const std::string& path);
 

@@ -23,7 +23,6 @@ class WebFolder final : public Site {
   /// Returns the member that from now on stands for `url`, query and all.
   std::string adopt(const Url& url);
 
-  const std::vector<std::string>* files() const override { return nullptr; }
   Opened open(const std::string& member) const override;
 
  private:

@@ -5,12 +5,14 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <random>
 #include <set>
 
 #include "core/checked.h"
 #include "core/errors.h"
 #include "core/text.h"
+#include "io/bucket_output.h"
 #include "io/directory.h"
 #include "io/publish.h"
 #include "io/sink.h"
@@ -63,6 +65,7 @@ class TeamWriter {
   TeamWritten run(const std::string& choices) {
     const std::string key = agree_on_key(choices);
     if (std::ranges::none_of(output_.files, is_shard)) return leave_to_the_leader();
+    if (goes_to_bucket(output_)) return upload();
 
     const TeamStaging staging(output_, key);
     const std::string plan = lead([&] { return prepare(staging); });
@@ -159,22 +162,51 @@ class TeamWriter {
 
   // The ranks meet after each file, so that none waits for long, or works on after a failure.
   // Going by size makes the files of one round take about as long.
+  void share_out(std::vector<std::size_t> files,
+                 const std::function<void(std::size_t file)>& write) {
+    std::ranges::stable_sort(files, std::greater(),
+                             [&](std::size_t i) { return result_.files[i].bytes; });
+    for (std::size_t first = 0; first < files.size(); first += sync_.size()) {
+      sync_.step([&] {
+        if (const std::size_t turn = first + sync_.rank(); turn < files.size()) write(files[turn]);
+        return std::string();
+      });
+    }
+  }
+
   void write_missing(const TeamStaging& staging, const std::string& plan) {
     std::vector<std::size_t> missing;
     for (std::size_t i = 0; i < output_.files.size(); ++i) {
       if (plan.at(i + 1) == kNo) missing.push_back(i);
     }
-    std::ranges::stable_sort(missing, std::greater(),
-                             [&](std::size_t i) { return result_.files[i].bytes; });
-    for (std::size_t first = 0; first < missing.size(); first += sync_.size()) {
-      sync_.step([&] {
-        if (const std::size_t turn = first + sync_.rank(); turn < missing.size()) {
-          write_file(staging, missing[turn]);
-          if (plan.front() == kYes) staging.show(missing[turn]);
-        }
-        return std::string();
-      });
-    }
+    share_out(missing, [&](std::size_t file) {
+      write_file(staging, file);
+      if (plan.front() == kYes) staging.show(file);
+    });
+  }
+
+  // Each rank aborts its own uploads if any fails, and the leader completes them all.
+  TeamWritten upload() {
+    BucketWriter writer(output_, options_);
+    lead([&] {
+      writer.require_room();
+      return std::string();
+    });
+    if (options_.dry_run) return std::move(result_);
+    std::vector<std::size_t> files(output_.files.size());
+    std::iota(files.begin(), files.end(), 0);
+    share_out(files, [&](std::size_t file) { writer.upload(std::array{file}); });
+    const Texts told = sync_.step([&] { return pack(Texts{writer.receipts(), take_losses()}); });
+    take_outcome(lead([&] {
+      std::string losses;
+      for (const std::string& message : told) {
+        writer.take_receipts(unpack(message).at(0));
+        losses += unpack(message).at(1);
+      }
+      return pack(Texts{pack(writer.publish()), losses});
+    }));
+    writer.mark_published();
+    return std::move(result_);
   }
 
   void write_file(const TeamStaging& staging, std::size_t index) {

@@ -29,8 +29,8 @@ function unpaired(names, verdict) {
 
 const pairs = data.pairs.map(pairFrom);
 const alone = [
-  ...unpaired(data.onlyInA, "only in the first"),
-  ...unpaired(data.onlyInB, "only in the second"),
+  ...unpaired(data.onlyInA, data.isSearch ? "not found" : "only in the first"),
+  ...unpaired(data.onlyInB, data.isSearch ? "not found" : "only in the second"),
   ...unpaired(data.otherBytes, "no tensor, and not the same bytes"),
 ];
 const agrees = ({ status }) => status === "equal" || status === "close";
@@ -48,6 +48,11 @@ function showFacts() {
     ? `${grouped(alone.length)} with no partner`
     : "every tensor has a partner";
   const close = count("close") ? `, ${grouped(count("close"))} within tolerance` : "";
+  if (data.isSearch) {
+    const sought = counted(pairs.length + alone.length, "weight");
+    addFact("Verdict", `${grouped(pairs.length)} found`, `of ${sought}, in the engine`);
+    return;
+  }
   if (data.same && data.notCompared.length) {
     addFact("Verdict", "Tensors agree", `${counted(data.notCompared.length, "file")} not compared`);
   } else if (data.same) {

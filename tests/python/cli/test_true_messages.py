@@ -37,7 +37,7 @@ def test_the_native_models_of_xgboost(tmp_path, name):
     assert_is_named(tmp_path / name, "an XGBoost model")
 
 
-@pytest.mark.parametrize(("name", "words"), [("a.caffemodel", "Caffe"), ("a.msgpack", "Flax")])
+@pytest.mark.parametrize(("name", "words"), [("a.caffemodel", "Caffe"), ("a.t7", "Lua Torch")])
 def test_formats_that_only_their_name_tells(tmp_path, name, words):
     (tmp_path / name).write_bytes(b"\x0a\x05LeNet\xa2\x06" + bytes(range(128, 256)))
     assert_is_named(tmp_path / name, words)

@@ -17,7 +17,8 @@ import torch.distributed as dist
 
 
 def environment():
-    paths = filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
+    tests = Path(__file__).parents[1]
+    paths = filter(None, [str(tests), str(tests / "training"), os.environ.get("PYTHONPATH")])
     settings = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     return os.environ | settings | {"PYTHONPATH": os.pathsep.join(paths)}
 

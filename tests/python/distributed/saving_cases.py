@@ -21,6 +21,7 @@ def save_weights(folder, writer=None, **options):
     grid = init_device_mesh("cpu", (2, dist.get_world_size() // 2))
     plans = {
         "rows": (torch.randn(8, 6), line, [Shard(0)]),
+        "model.embed_tokens.weight": (torch.randn(8, 3), line, [Shard(0)]),
         "uneven_rows": (torch.randn(9, 3).bfloat16(), line, [Shard(0)]),
         "one_row": (torch.randn(1, 5), line, [Shard(0)]),
         "columns": (torch.randn(700, 1001), line, [Shard(1)]),

@@ -192,11 +192,14 @@ def test_a_flipped_bit_fails_its_checksum(tmp_path):
     assert [problem["tensor"] for problem in problems] == ["bad"]
 
 
-def test_a_missing_hugging_face_shard_leaves_a_hole(written, tmp_path):
+@pytest.mark.parametrize("lost", [[1], [2], [4], [2, 3, 4]])
+def test_a_missing_hugging_face_shard_is_an_error(written, tmp_path, lost):
     path = shutil.copytree(written / "case_hugging_face_shards/dcp", tmp_path / "dcp")
+    (path / "config.json").write_text('{"vocab_size": 8, "hidden_size": 3}')
     assert "do not record whole shapes" in run("inspect", path).stderr
-    (path / "shard-00002-model-00001-of-00001.safetensors").unlink()
-    assert "leave a hole" in failure("inspect", path)
+    for number in lost:
+        (path / f"shard-0000{number}-model-00001-of-00001.safetensors").unlink()
+    assert f"of rank {lost[0] - 1}," in failure("inspect", path)
 
 
 class Unchanged(StreamTransformExtension):
@@ -207,10 +210,13 @@ class Unchanged(StreamTransformExtension):
 def test_what_cannot_be_read_is_refused_by_name(tmp_path):
     path = saved(tmp_path, {"w": torch.ones(2)}, _extensions=[Unchanged()])
     assert "extension 'stream.unchanged'" in failure("inspect", path)
+
+
+def test_a_process_that_saves_by_itself_has_its_own_metadata(tmp_path):
     path = tmp_path / "alone"
     dcp.save({"w": torch.ones(2)}, checkpoint_id=path, no_dist=True, use_collectives=False)
-    assert "use_collectives=False" in failure("inspect", path)
-    assert_same(anyweights.load(path / "__0.metadata"), {"w": torch.ones(2)})
+    for entry in (path, path / "__0.metadata"):
+        assert_same(anyweights.load(entry), {"w": torch.ones(2)})
 
 
 @dataclasses.dataclass

@@ -1,0 +1,1 @@
+<Error><Code>NoSuchKey</Code></Error>
