@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <array>
 #include <bitset>
+#include <cmath>
 #include <mutex>
-#include <numeric>
 #include <set>
 #include <unordered_map>
 

@@ -1,5 +1,6 @@
 #include "codecs/ocdbt.h"
 
+#include <algorithm>
 #include <set>
 
 #include "core/checked.h"

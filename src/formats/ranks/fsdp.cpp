@@ -263,7 +263,7 @@ std::optional<Checkpoint> read_rank_files(const Directory& directory,
     std::string after;
     std::uint64_t rank = 0;
     if (!RE2::FullMatch(member, pattern, &before, &rank, &after)) continue;
-    RankSet& set = sets[before + "*" + after];
+    RankSet& set = sets[fmt::format("{}*{}", before, after)];
     set.files[rank] = member;
     RE2::PartialMatch(before, world, &set.count);
   }

@@ -125,7 +125,11 @@ def test_with_room_for_all_nothing_is_lost(folder, tmp_path):
     run("diff", folder, tmp_path / "out.gguf")
 
 
-def test_the_bytes_depend_on_neither_threads_nor_instructions(folder, measured, tmp_path):
+@pytest.mark.parametrize("has_matrix", [True, False])
+def test_the_bytes_depend_on_neither_threads_nor_instructions(
+    folder, measured, tmp_path, has_matrix
+):
+    measured = measured if has_matrix else ()
     results = set()
     for isa, threads in [("baseline", 2), ("avx2", 1), ("avx512", 7)]:
         flags = ("--fit", "3.6", *measured, "--threads", threads, "--force")

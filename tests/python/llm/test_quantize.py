@@ -370,3 +370,15 @@ def test_flags_that_cannot_be_followed(flags, named, tmp_path):
     assert named in failure(
         "convert", source(tmp_path, w=normal(2, 256)), *flags.split(), cwd=tmp_path
     )
+
+
+@pytest.mark.parametrize("name", ["IQ3_S", "IQ3_XXS"])
+def test_with_no_importance_an_outsize_weight_is_not_clipped(tmp_path, name):
+    matrix = np.random.default_rng(0).standard_normal((64, 256), np.float32)
+    matrix[:, 70] = 70
+    anyweights.save({"w.weight": matrix}, tmp_path / "m.safetensors")
+    run("convert", tmp_path / "m.safetensors", tmp_path / "m.gguf", "--quantize", name, "--pure")
+    with anyweights.open(tmp_path / "m.gguf") as model:
+        assert model.info("w.weight").dtype == name
+    rounded = anyweights.load(tmp_path / "m.gguf", framework="numpy", dtype="f32")["w.weight"]
+    assert np.abs(rounded[:, 70] - 70).max() < 7
