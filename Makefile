@@ -4,7 +4,7 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc)
 BIN := .venv/bin
 # A process for each core. The threads of the frameworks would only spin against each other.
-PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(shell echo $$(($(JOBS) < 4 ? $(JOBS) : 4))) --dist loadfile
+PYTEST = OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses $(shell echo $$(($(JOBS) < 4 ? $(JOBS) : 4))) --dist loadfile
 # One name for the compiler in every build, so that they share the cache of ccache.
 export CXX
 CXX_FILES = $(shell find include src cli python tests examples bench fuzz -name '*.cpp' -o -name '*.h')

@@ -55,14 +55,16 @@ class BookRounder {
     return feedback_ != nullptr ? feedback_->order[step] : step;
   }
 
-  // As in ggml, large weights count for more, unless feedback makes up for their errors. With
-  // no importance they count for still more, since a model may not survive one that is clipped.
+  // As in ggml, large weights count for more, unless feedback makes up for their errors. IQ3_S is
+  // often made with no importance, and then they count for still more: a model may not survive one
+  // that is clipped.
   void weigh(bool has_importance) {
     if (feedback_ != nullptr) {
       for (std::size_t i = 0; i < kSpan; ++i)
         strip_.importance[i].fill(feedback_->importance_in_run[i]);
       return;
     }
+    const bool keeps_outliers = !has_importance && recipe_.dtype == DType::IQ3_S;
     alignas(64) Lanes squares{};
     for (const Lanes& column : strip_.targets) {
       FOR_EACH_LANE(lane) squares[lane] += column[lane] * column[lane];
@@ -77,7 +79,7 @@ class BookRounder {
       FOR_EACH_LANE(lane) {
         const float value = strip_.targets[i][lane];
         const float size = 2 + (value * value * inverses[lane]);
-        importance[lane] *= either(has_importance, std::sqrt(size), size);
+        importance[lane] *= either(keeps_outliers, size, std::sqrt(size));
       }
     }
   }

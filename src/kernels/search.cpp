@@ -122,13 +122,6 @@ void weigh(Data* __restrict data, Emphasis emphasis, bool has_importance) {
   }
 }
 
-// Finding a level of IQ4 takes fifteen comparisons. Two cubics, to its index and back, come within
-// a tenth of a step, which is enough to compare trials. They hold for magnitudes up to 145.
-float about_nearest_iq4_level(float x) {
-  const float i = round_small(-0.096F + (x * (0.08174F - (x * (1.2e-5F + (x * 1.493e-6F))))));
-  return 0.99F + (i * (11.438F + (i * (0.0672F + (i * 0.08096F)))));
-}
-
 template <std::size_t size, bool uneven>
 void try_from_zero(const Data* __restrict data, float target, Best* __restrict best) {
   const Levels levels = data->levels;
@@ -138,8 +131,7 @@ void try_from_zero(const Data* __restrict data, float target, Best* __restrict b
     float sum_qq = 0;
     FOR_EACH_WEIGHT(i) {
       const float x = data->values[i][lane];
-      const float q =
-          uneven ? about_nearest_iq4_level(x * stretch) : nearest_level<false>(x * stretch, levels);
+      const float q = nearest_level<uneven>(x * stretch, levels);
       const float weighted = data->emphasis[i][lane] * q;
       sum_xq += weighted * x;
       sum_qq += weighted * q;

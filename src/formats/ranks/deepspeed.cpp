@@ -338,14 +338,19 @@ class ZeroReader {
   std::map<std::string, Tensor> wholes_;
 };
 
-// The subfolder that the file `latest` names. Empty if it names none.
+// The subfolder that the file `latest` names. Empty if it is not DeepSpeed's.
 std::string tag_in(const Directory& directory, const std::string& latest) {
   constexpr std::uint64_t kLongestTag = 255;
   static const RE2 line(R"(^(?:\xEF\xBB\xBF)?\s*([^/\x00]*?)\s*$)", RE2::Latin1);
   std::string tag;
   RE2::PartialMatch(read_string(*directory.open(latest).bytes, 0, kLongestTag), line, &tag);
   const std::vector<std::string> folders = listing_in(directory, parent_of(latest)).folders;
-  return std::ranges::binary_search(folders, tag) ? parent_of(latest) + tag + "/" : "";
+  if (std::ranges::binary_search(folders, tag)) return parent_of(latest) + tag + "/";
+  const auto is_step = [](const std::string& name) { return name.starts_with("global_step"); };
+  if (std::ranges::none_of(folders, is_step)) return {};
+  throw damaged(join_path(directory.name(), latest),
+                "it names " + quote(tag) + ", which is no folder beside it",
+                "give the folder of the step that you mean.");
 }
 
 std::optional<Checkpoint> read_zero(const Directory& directory,

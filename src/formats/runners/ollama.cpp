@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <set>
+#include <utility>
 
 #include "codecs/json.h"
 #include "core/errors.h"
@@ -24,6 +25,7 @@ namespace anyweights::runners {
 namespace {
 
 constexpr std::string_view kLayerType = "application/vnd.ollama.image.";
+constexpr int kManifestDepth = 4;
 
 // It captures the root of the store.
 const RE2& place_of_manifest() {
@@ -187,9 +189,36 @@ Checkpoint read_manifest(const ModelFile& file, const OpenOptions& options) {
   return ManifestReader(file, options).read();
 }
 
+// The folder of a whole store opens as its one model.
+std::optional<Checkpoint> read_store(const Directory& directory,
+                                     std::span<const std::string> members,
+                                     const OpenOptions& options) {
+  if (dynamic_cast<const LocalFolder*>(&directory) == nullptr || !directory.contains("blobs") ||
+      std::ranges::any_of(members, has_model_extension))
+    return std::nullopt;
+  std::vector<std::string> found = {"manifests"};
+  for (int depth = 1; depth <= kManifestDepth; ++depth) {
+    for (const std::string& folder : std::exchange(found, {})) {
+      const Listing listing = listing_in(directory, folder + "/");
+      for (const std::string& name : depth < kManifestDepth ? listing.folders : listing.files) {
+        if (!name.starts_with('.')) found.push_back(join_path(folder, name));
+      }
+    }
+  }
+  if (found.empty()) return std::nullopt;
+  if (found.size() > 1) {
+    throw misuse(printable(directory.name()) + " holds several models: " + quote_some(found, 5),
+                 "give the path of the manifest that you mean.");
+  }
+  const ModelFile manifest = ModelFile::in(directory, found.front());
+  Checkpoint model = read_manifest(manifest, options);
+  model.files.insert(model.files.begin(), manifest.name);
+  return model;
+}
+
 bool is_manifest(const ModelFile& file) {
   return looks_like_json_object(file.head) &&
-         file.head.find("\"schemaVersion\"") != std::string::npos &&
+         file.head.find("\"mediaType\"") != std::string::npos &&
          read_string(*file.bytes, 0, 8 * kHeadBytes).find(kLayerType) != std::string::npos;
 }
 
@@ -199,7 +228,7 @@ Format ollama_format() {
   return {.info = {"ollama", "a manifest in Ollama's store, for its GGUF or its tensors", {}},
           .probe_file = is_manifest,
           .read_file = read_manifest,
-          .shards = {.without_parts = without_blobs}};
+          .shards = {.read_among = read_store, .without_parts = without_blobs}};
 }
 
 }  // namespace anyweights::runners

@@ -110,11 +110,12 @@ void take_credentials(Section profile, const std::string& name, AwsSettings& set
 
 }  // namespace
 
-std::map<std::string, Section> sections_in(const std::string& text) {
+std::map<std::string, Section> sections_in(std::string text) {
   static const RE2 heading(
       R"((?:\xEF\xBB\xBF)?\s*\[\s*(?:(profile|services)\s+)?["']?(.*?)["']?\s*\].*)", RE2::Latin1);
   static const RE2 setting(R"((\s*)(\w+)\s*[=:]\s*(.*?)\s*)", RE2::Latin1);
   std::map<std::string, Section> sections;
+  std::ranges::replace(text, '\r', '\n');
   std::istringstream lines(text);
   Section* section = &sections[""];
   std::string parent;

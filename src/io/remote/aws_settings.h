@@ -35,7 +35,7 @@ struct AwsSettings {
 using Section = std::map<std::string, std::string>;
 
 /// Of a config or credentials file, by their profiles, or as "services NAME".
-std::map<std::string, Section> sections_in(const std::string& text);
+std::map<std::string, Section> sections_in(std::string text);
 
 bool is_region_name(const std::string& text);
 

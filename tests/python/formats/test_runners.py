@@ -53,6 +53,7 @@ def test_a_manifest_opens_as_its_gguf(library, tmp_path):
     run("diff", library / "blocks/latest", GGUF)
     run("verify", "latest", cwd=library / "blocks")
     run("scan", tmp_path / "store")
+    assert "library/layers/latest" in failure("inspect", tmp_path / "store")
     assert "Ollama's system" in run("convert", library / "blocks", tmp_path / "m.gguf").stderr
     assert (
         run_json("inspect", tmp_path / "m.gguf")["metadata"]

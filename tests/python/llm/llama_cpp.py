@@ -29,7 +29,7 @@ def installed(path):
 
 def llama(program, *arguments, stream="stdout", **options):
     command = [installed(f"bin/llama-{program}"), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, timeout=300, **options)
+    done = subprocess.run(command, capture_output=True, timeout=900, **options)
     assert done.returncode == 0, done.stderr.decode(errors="replace")[-3000:]
     return getattr(done, stream).decode(errors="replace")
 

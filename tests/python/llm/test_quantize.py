@@ -372,8 +372,8 @@ def test_flags_that_cannot_be_followed(flags, named, tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", ["IQ3_S", "IQ3_XXS"])
-def test_with_no_importance_an_outsize_weight_is_not_clipped(tmp_path, name):
+def test_with_no_importance_iq3_s_does_not_clip_an_outsize_weight(tmp_path):
+    name = "IQ3_S"
     matrix = np.random.default_rng(0).standard_normal((64, 256), np.float32)
     matrix[:, 70] = 70
     anyweights.save({"w.weight": matrix}, tmp_path / "m.safetensors")

@@ -246,7 +246,9 @@ def test_a_damaged_source_leaves_nothing(s3, tmp_path):
 def test_an_interrupt_aborts_the_upload(s3, relay, folder):
     arrived, ended = threading.Event(), threading.Event()
     relay.once("part", lambda call: arrived.set() or (ended.wait(60) and Reply(None)))
-    with subprocess.Popen([PROGRAM, "convert", folder, s3 / "out/"]) as process:
+    with subprocess.Popen(
+        ["env", "--default-signal", PROGRAM, "convert", folder, s3 / "out/"]
+    ) as process:
         assert arrived.wait(60) and s3.uploads()
         process.send_signal(signal.SIGINT)
     ended.set()

@@ -229,7 +229,7 @@ def test_only_the_dtypes_of_a_config_change(tmp_path):
     assert (tmp_path / "out/config.json").read_text() == json.dumps(config, indent=3)
 
 
-@pytest.mark.parametrize("scheme", ["ftp", "s3", "gs", "file", "git+ssh", "HTTPS"])
+@pytest.mark.parametrize("scheme", ["ftp", "az", "gs", "file", "git+ssh", "HTTPS"])
 def test_no_url_becomes_a_local_folder(tmp_path, scheme):
     source, url = ROOT / "tests/fixtures/linear.safetensors", f"{scheme}://me:secret@host/m"
     for command in (

@@ -95,9 +95,10 @@ def test_latest_leads_nowhere_else(copy, written):
     folder = copy("stage_2")
     shutil.rmtree(folder / "global_step1")
     (folder / "global_step1").symlink_to(written / "case_stage_2/global_step1")
-    for tag in ("global_step1", str(written / "case_stage_2/global_step1"), ".."):
+    assert "holds no model" in failure("inspect", folder)
+    for tag in (str(written / "case_stage_2/global_step1"), "..", ""):
         (folder / "latest").write_text(tag)
-        assert "holds no model" in failure("inspect", folder)
+        assert "no folder beside it" in failure("inspect", folder)
 
 
 @pytest.mark.parametrize(
@@ -238,7 +239,7 @@ def test_other_files_with_rank_in_their_names_hide_no_model(tmp_path):
     for rank in (8, 16):
         (tmp_path / f"notes_rank{rank}.bin").write_bytes(bytes(range(1, 99)))
     torch.save({"w": torch.ones(2)}, tmp_path / "weights.pt")
-    assert list(loaded_among_others(tmp_path)) == ["w"]
+    assert run_json("inspect", tmp_path)["format"] == "pytorch"
 
 
 @pytest.mark.parametrize("name", ["deepspeed", "fsdp", "orbax"])
