@@ -48,7 +48,8 @@ struct Factors {
   }
 };
 
-// For each part of the rule. llama.cpp multiplies by alpha over the rank, and `left` gets the rest.
+// The factors for each part of the rule. llama.cpp scales by alpha / rank with one alpha for the
+// whole file, so the rest of the product's scale is folded into `left`.
 std::vector<Factors> factors_for_gguf(const LowRank& product, const Rule& rule, float alpha) {
   if (rule.shape.size() != (rule.is_stack() ? 3 : 2))
     throw not_for_gguf("changes " + quote(product.weight) + ", which is not one matrix");

@@ -1,4 +1,4 @@
-// Adapters and llama.cpp: its own format for them, and a GGUF as the base of any other.
+// Adapters and GGUF: writing llama.cpp's LoRA format, and merging other adapters into a GGUF.
 #pragma once
 
 #include <functional>
@@ -16,15 +16,15 @@ namespace anyweights::llm {
 bool has_hub_names_for(const Checkpoint& model);
 Config config_of_gguf(const Checkpoint& model);
 
-/// Gives `change` such a model as a folder would have it. What that leaves alone stays as it is
-/// stored.
+/// Runs `change` on such a GGUF under Hugging Face's names and layouts, and converts back the
+/// tensors that it changed. The others keep their stored bytes.
 Checkpoint changed_under_hub_names(Checkpoint model,
                                    const std::function<Checkpoint(Checkpoint)>& change);
 
 /// The weights that a model of this config has in Hugging Face, with no values.
 std::vector<Tensor> hub_weights_of(const Config& config);
 
-/// What is added to one of those: the product of two F32 matrices, times `scale`.
+/// A LoRA's update of one of those weights: the product of two F32 matrices, times `scale`.
 struct LowRank {
   std::string weight;
   Tensor left;
@@ -34,7 +34,7 @@ struct LowRank {
 
 Checkpoint adapter_for_gguf(std::span<const LowRank> products, const Config& config);
 
-/// Empty unless `model` is such an adapter.
+/// Empty unless `model` is a GGUF adapter. Zero if it states no alpha.
 std::optional<double> alpha_of_adapter(const Checkpoint& model);
 
 }  // namespace anyweights::llm

@@ -23,25 +23,27 @@ struct Architecture {
   void (*rules)(const Config&, const Rules&) = nullptr;
 
   // The next three are JSON objects, keyed by the fields of config.json.
-  /// What transformers takes for a field that is not there.
+  /// transformers' default for each field that a config may leave out.
   std::string defaults = "{}";
-  /// For what llama.cpp has built in: the values that agree with it, the usual one first.
+  /// For each field that llama.cpp hard-codes, the values that agree with it. The usual one is
+  /// first.
   std::string assumed = "{}";
-  /// What this architecture calls a field, if not what the others do.
+  /// This architecture's own name for a field, where it differs from the usual one.
   std::string aliases = "{}";
-  /// The fields, apart from those of any model, that change nothing in what it computes.
+  /// The fields that do not affect its output, beyond those that audit.cpp lists for any model.
   std::string_view harmless{};
 
-  /// What the classes with a head put before the names of the rest.
+  /// The prefix that classes with a head give to all tensors outside the head.
   std::string_view prefix = "model.";
-  /// How the class ends that the way back names, unless the GGUF says.
+  /// The end of the class name in a restored config.json, unless the GGUF records another.
   std::string_view usual_class = "ForCausalLM";
   /// If transformers has no class for this text model alone: the type that computes the same.
   std::string_view alone_as{};
   /// Further values of `model_type`.
   std::string_view other_types{};
 
-  /// Where several have one `model_type`, or one `gguf_name`, these tell the unusual ones.
+  /// Where several share a `model_type` or a `gguf_name`, these recognize the special cases. One
+  /// that has no such test is the fallback.
   bool (*fits_config)(const Json&) = nullptr;
   bool (*fits_gguf)(const Stored&) = nullptr;
 
@@ -58,24 +60,26 @@ struct Architecture {
   std::string_view visible_tokens{};
 };
 
-/// A model that holds a text model and a vision tower. Lists are of words.
+/// A model that holds a text model and a vision tower. Lists are separated by spaces.
 struct Multimodal {
   std::string_view model_type;
   std::string_view stem;
   std::string_view text_types;  ///< The usual one is first.
-  /// In the place of `Architecture::prefix`, and before the head.
+  /// The prefix of the text model's tensors, which replaces `Architecture::prefix`, and that of the
+  /// head.
   std::string_view text_prefix = "model.language_model.";
   std::string_view head_prefix{};
   /// How the names of the other tensors start.
   std::string_view vision_parts;
   std::string_view audio_parts{};
-  /// Those of the config's own fields that are no concern of the text model.
+  /// The top-level fields of the config that do not affect the text model.
   std::string_view fields{};
   bool usually_ties = false;
-  /// Its config has `vision_config`, and under "model:FIELD", "processor:FIELD" and "token:TEXT"
-  /// the rest of config.json, the image processor's settings, and the ids of special tokens.
+  /// The tower's `Config` reads `vision_config`. It also finds the rest of config.json under
+  /// "model:FIELD", the image processor's settings under "processor:FIELD", and the ids of special
+  /// tokens under "token:TEXT".
   std::optional<Architecture> tower{};
-  /// If there is none: the reason.
+  /// If `tower` is empty, why the tower cannot be converted.
   std::string_view obstacle{};
 };
 

@@ -52,7 +52,7 @@ void require_among(const Config& config, std::string_view field, const Json& val
     throw config.refusal(field, value, accepted.items().front().to_json());
 }
 
-// Where nothing has read the kinds of the layers, llama.cpp gives each the same attention.
+// If no setting has read `layer_types`, llama.cpp gives every layer full attention.
 void require_plain_layers(const Config& config, const Json& kinds) {
   const auto is_plain = [](const Json& kind) { return kind.text() == "full_attention"; };
   if (!std::ranges::all_of(kinds.items(), is_plain)) throw config.refusal("layer_types", kinds);

@@ -9,8 +9,8 @@ namespace anyweights::llm {
 /// Throws unless the config agrees with what llama.cpp has built in for its architecture.
 void check_assumptions(const Config& config);
 
-/// For when the settings and the rules have had their turn. Throws if one of the other fields is
-/// known to change the result, and names those that are not known to be harmless.
+/// Call this after the settings and the rules have read their fields. Throws if an unread field is
+/// known to change the model's output, and notes those that are not known to be harmless.
 void account_for_fields(const Config& config, Notes& notes);
 
 }  // namespace anyweights::llm

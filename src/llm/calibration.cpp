@@ -62,7 +62,8 @@ void check_sums(const MatrixSums& sums) {
   }
 }
 
-// The inputs of each use count as much as its errors cost.
+// For a matrix that is used in two places. Each use's input statistics are weighted by its share of
+// the gradient sums.
 void add_use(MatrixSums& sums, const MatrixSums& other) {
   if (sums.shape != other.shape || sums.has_inputs_last != other.has_inputs_last ||
       sums.products.size() != other.products.size())
@@ -78,8 +79,9 @@ void add_use(MatrixSums& sums, const MatrixSums& other) {
   add(sums.gradients, other.gradients, 1);
 }
 
-// Stands for a weight while its rule is followed, as a column times a row. Those of the inputs hold
-// their places. Those of the outputs hold 1 over the root of their sums, which scales as they do.
+// A rank-1 stand-in for a weight, a column times a row, which goes through the rule's changes to
+// show where each statistic ends up. The vector along the inputs holds their indices. The one along
+// the outputs holds 1 / sqrt(gradient sum), which scales as the weight's rows do.
 struct Sides {
   Tensor left;
   Tensor right;
@@ -155,7 +157,8 @@ void add_figures(const std::string& name, const MatrixSums& sums, const Sides& s
 
 using SumsByName = std::map<std::string, MatrixSums>;
 
-// Takes them out of `all`. Experts that come one by one are stacked, with zeros for the unused.
+// Removes the sums for `rule` from `all`, and returns them. Experts that were measured one by one
+// are stacked, with zeros for those that never ran.
 std::optional<MatrixSums> take_sums(const Rule& rule, const Config& config, SumsByName& all) {
   const auto plain = [&](const std::string& name) {
     return std::string(plain_name(name, config.architecture().prefix));

@@ -1,4 +1,4 @@
-// What a folder says of its model besides how it computes: its card, and how to sample from it.
+// The model card (README.md) and the sampling defaults (generation_config.json), as GGUF metadata.
 #pragma once
 
 #include "anyweights/checkpoint.h"
@@ -6,8 +6,8 @@
 
 namespace anyweights::llm {
 
-/// The name, the licence and the bases, from the head of README.md. If that cannot be read, a note
-/// says so.
+/// Writes the name, the licence and the base models, from the card's YAML front matter. If that
+/// cannot be read, a note says so.
 void write_card(const FolderReader& folder, Checkpoint& model);
 
 void write_sampling(const FolderReader& folder, Checkpoint& model);

@@ -12,8 +12,8 @@
 namespace anyweights::llm {
 
 struct Change {
-  /// For a product of two matrices, such as a LoRA: the factor that can take the change in its
-  /// place.
+  /// If the tensor is a product of two matrices, as a LoRA is: which factor can be changed instead,
+  /// with the same result.
   enum class Factor : std::uint8_t { left, right, both_transposed, neither };
   using Step = std::function<Tensor(const Tensor&)>;
 
@@ -32,13 +32,14 @@ Tensor undo_all(const Changes& changes, Tensor tensor);
 Change rows_swapped(std::uint64_t first, std::uint64_t second, std::uint64_t inner = 1);
 Change columns_swapped(std::uint64_t first, std::uint64_t second, std::uint64_t inner);
 
-/// Within each head, the two halves of the rows come to alternate.
+/// llama.cpp's permutation for RoPE: within each head, interleaves the two halves of the rows.
 inline Change interleaved(std::uint64_t head) { return rows_swapped(2, head / 2); }
 
-/// The rows come in groups, with a run of each of these `lengths`. The runs of a kind are gathered.
+/// The rows come in groups, each with one run of each of these `lengths`. Puts the first runs of
+/// all groups together, then the second runs, and so on.
 Change rows_gathered(const Shape& lengths);
 
-/// Each run of so many rows has changes of its own.
+/// Cuts the rows into runs of the given lengths, and applies each run's own changes to it.
 Change by_rows(const std::vector<std::pair<std::uint64_t, Changes>>& runs);
 
 /// Of the last two dimensions.
@@ -58,7 +59,8 @@ Change zero_rows_added(std::uint64_t count);
 /// One row, as a vector. It has no way back.
 Change row_taken(std::uint64_t index);
 
-/// Dimension `axis` holds groups, each with a run of each of the `lengths`. Gives the runs by kind.
+/// Dimension `axis` holds groups, each with one run of each of the `lengths`. Result i has run i of
+/// every group. `unsplit` is the inverse.
 std::vector<Tensor> split(const Tensor& tensor, std::size_t axis, const Shape& lengths);
 Tensor unsplit(std::vector<Tensor> parts, std::size_t axis, const Shape& lengths);
 

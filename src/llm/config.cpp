@@ -71,23 +71,23 @@ Config::Config(std::string name, const Json& json) : name_(std::move(name)) {
   }
   const Architecture* architecture = architecture_of_type(type, levels_.front());
   if (architecture == nullptr) throw no_mapping(name_, class_of(json), type);
-  take_up(*architecture);
+  set_architecture(*architecture);
   find_task(json, multimodal_ != nullptr ? multimodal_->stem : architecture->stem);
 }
 
 Config::Config(std::string name, const Architecture& architecture, std::vector<Json> levels)
     : name_(std::move(name)), levels_(std::move(levels)) {
-  take_up(architecture);
+  set_architecture(architecture);
   if (!architecture.stem.empty()) find_task(levels_.front(), architecture.stem);
 }
 
-void Config::take_up(const Architecture& architecture) {
+void Config::set_architecture(const Architecture& architecture) {
   architecture_ = &architecture;
   defaults_ = Json::parse(architecture.defaults);
   aliases_ = Json::parse(architecture.aliases);
 }
 
-// A class of the model's own may compute anything, whatever type it claims to be of.
+// Rejects classes from custom code, which may compute anything whatever their `model_type` says.
 void Config::find_task(const Json& json, std::string_view stem) {
   const auto checked = [&](std::string_view class_name) {
     for (const std::string_view start : {stem, architecture_->stem}) {

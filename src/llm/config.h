@@ -19,11 +19,11 @@ struct Multimodal;
 
 constexpr std::uint64_t kMostLayers = 4096;
 
-/// It remembers which fields were asked for, so it is for one thread. Copies share that.
+/// Records which fields were read, so it is not thread-safe. Copies share that record.
 class Config {
  public:
-  /// Of the text model. Throws if its architecture or class is not known. `name` stands for it in
-  /// messages.
+  /// The config of the text model in `json`. Throws if its architecture or class is not known.
+  /// `name` stands for it in messages.
   Config(std::string name, const Json& json);
   Config(std::string name, const Architecture& architecture, std::vector<Json> levels);
 
@@ -37,7 +37,7 @@ class Config {
   /// Lets "SECTION:FIELD" be looked up in `levels`.
   void attach(const std::string& section, std::vector<Json> levels);
 
-  /// Under the architecture's own name for it too, and failing that its default.
+  /// Looks for `field` and for the architecture's alias of it, and falls back to the default.
   Json operator[](std::string_view field) const;
   bool is_on(std::string_view field) const;
 
@@ -63,10 +63,10 @@ class Config {
 
   /// "FILE has FIELD = VALUE, which llama.cpp would compute wrongly."
   Error refusal(std::string_view field, const Json& value, std::string_view needed = {}) const;
-  /// Throws that for the field, unless it `holds`.
+  /// Throws the `refusal` for the field's value unless `holds`.
   void require(bool holds, std::string_view field, std::string_view needed = {}) const;
 
-  /// For a field within another, as "rope_parameters.FIELD", which nobody has looked at.
+  /// Records a nested field that nothing has read, such as "rope_parameters.FIELD".
   void pass_over(std::string field) const { asked_->passed_over.insert(std::move(field)); }
   const std::set<std::string>& passed_over() const { return asked_->passed_over; }
   bool was_asked_for(std::string_view field) const { return asked_->fields.contains(field); }
@@ -77,7 +77,7 @@ class Config {
     std::set<std::string> passed_over;
   };
 
-  void take_up(const Architecture& architecture);
+  void set_architecture(const Architecture& architecture);
   void find_task(const Json& json, std::string_view stem);
 
   std::string name_;

@@ -12,7 +12,8 @@
 namespace anyweights::llm {
 namespace {
 
-// Enough for a few percent, where the types are at least a third apart.
+// Enough to estimate an error within a few percent. The errors of two types differ by a third or
+// more.
 constexpr std::uint64_t kSampledWeights = 16 << 10;
 constexpr std::uint64_t kFewestRows = 4;
 // Of a row that is longer, only the start is looked at.
@@ -34,14 +35,11 @@ std::vector<std::uint64_t> sampled_rows(std::uint64_t rows, std::uint64_t count,
   return sampled;
 }
 
-// A few inputs are huge for the first token alone, and any type can be made to suit those. What the
-// errors do to all other tokens must not be lost beside them, so only this much of a figure counts.
-float believable(std::span<const float> variances) {
+// A few inputs are huge for the first token alone, and any type can be fitted to those. Variances
+// are capped at this value, so that they do not hide the errors for all other tokens.
+float variance_cap(std::span<const float> variances) {
   constexpr float kMostOverMedian = 30;
-  std::vector<float> sorted(variances.begin(), variances.end());
-  const auto middle = sorted.begin() + (std::ssize(sorted) / 2);
-  std::ranges::nth_element(sorted, middle);
-  return *middle * kMostOverMedian;
+  return median_of({variances.begin(), variances.end()}) * kMostOverMedian;
 }
 
 // Some rows of a matrix, with what an error in each weight costs.
@@ -75,7 +73,7 @@ class RowSample {
       if (!variances.empty()) {
         const std::uint64_t start = row / (rows / (variances.size() / length)) * length;
         const std::span<const float> own = std::span(variances).subspan(start, columns_);
-        const float most = is_measured() ? 1 : believable(own);
+        const float most = is_measured() ? 1 : variance_cap(own);
         for (std::size_t i = 0; i < columns_; ++i) {
           importance_[at + i] = remaining[start + i];
           variances_[at + i] = std::min(own[i], most);

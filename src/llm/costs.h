@@ -20,7 +20,7 @@ struct TypeCost {
 
 struct Costs {
   std::vector<TypeCost> types;
-  bool is_measured = false;  ///< Its sensitivity, which otherwise comes from priors.
+  bool is_measured = false;  ///< Whether its sensitivity was calibrated, and is not a prior.
 };
 
 /// For each tensor of `model`, the costs of those of its `types` that can hold it. `importance` may

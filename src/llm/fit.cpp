@@ -39,8 +39,8 @@ std::vector<DType> types_to_try(const Tensor& tensor) {
   return types;
 }
 
-// Takes the step that gains most for each byte, until none fits. But for the last few steps, that
-// is the same as pricing bytes and taking the cheapest type for each tensor.
+// Greedy: takes the upgrade that gains most per byte, until none fits. Except in the last few
+// steps, that equals putting a price on bytes and taking the cheapest type for each tensor.
 std::vector<std::size_t> best_within(std::span<const Costs> costs, std::uint64_t bytes) {
   std::vector<std::size_t> chosen(costs.size());
   for (std::size_t i = 0; i < costs.size(); ++i) {

@@ -1,4 +1,4 @@
-// The types that give the least KL divergence in so many bytes.
+// The choice of types for `--fit`: the least KL divergence within a budget of bytes.
 #pragma once
 
 #include <cstdint>
@@ -12,8 +12,8 @@ namespace anyweights::llm {
 /// The types that are worth trying for a matrix. The last one loses nothing.
 std::vector<DType> types_to_try(const Tensor& tensor);
 
-/// For each tensor, the place of its type among its costs, or 0 if it has none. With too few bytes,
-/// each gets its smallest.
+/// For each tensor, the index of the chosen type in its `Costs::types`, or 0 if that is empty. If
+/// the budget is too small, each gets its smallest type.
 std::vector<std::size_t> best_within(std::span<const Costs> costs, std::uint64_t bytes);
 
 }  // namespace anyweights::llm

@@ -18,20 +18,21 @@ namespace {
 
 constexpr std::uint64_t kLongestSide = 1 << 18;
 
-// Of the squares of a matrix's weights, each as a multiple of the median of its kind. The gains of
-// a norm are a matrix of one row.
+// Statistics of a matrix's squared weights. Each vector is divided by its median. The gains of a
+// norm count as a matrix of one row.
 struct Profile {
   std::vector<float> column_sums;
   std::vector<float> column_peaks;
   std::vector<float> row_sums;
 };
 
-// A factor in the importance of the columns of some matrices, from a tensor of their layer.
+// One factor in the column importance of the matrices in `roles`: a statistic of the tensor
+// `witness` in the same layer, clamped to [least, most] and raised to a power.
 struct Clue {
   std::string_view roles;
   std::string_view witness;
   std::vector<float> Profile::* figure;
-  int quarters;  ///< Its power.
+  int quarters;  ///< The exponent, in quarters.
   float most = 1e4F;
   float least = 0.1F;  ///< A dead column tells nothing.
 };
@@ -60,11 +61,9 @@ constexpr auto kClues = std::to_array<Clue>({
 
 std::vector<float> over_median(std::vector<float> values) {
   if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) return {};
-  std::vector<float> sorted = values;
-  const auto middle = sorted.begin() + (std::ssize(sorted) / 2);
-  std::ranges::nth_element(sorted, middle);
-  if (*middle <= 0) return {};
-  for (float& value : values) value /= *middle;
+  const float median = median_of(values);
+  if (median <= 0) return {};
+  for (float& value : values) value /= median;
   return values;
 }
 

@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::string_view kDraftLayersKey = "nextn_predict_layers";
 
-// The tensors, or the files of sentence-transformers, say these.
+// These keys come from the tensors or from sentence-transformers' files, and not from config.json.
 constexpr std::string_view kNotOfConfig =
     "vocab_size pooling_type dense_2_feat_in dense_2_feat_out dense_3_feat_in dense_3_feat_out "
     "embedding_length_out";

@@ -189,6 +189,12 @@ std::uint64_t correlation_count(std::uint64_t columns) {
   return (columns / kSpan * kernels::triangle(kSpan)) + kernels::triangle(columns % kSpan);
 }
 
+float median_of(std::vector<float> values) {
+  const auto middle = values.begin() + (std::ssize(values) / 2);
+  std::ranges::nth_element(values, middle);
+  return *middle;
+}
+
 std::vector<float> normalized(std::vector<float> importance, std::uint64_t columns) {
   // A column that was never used still counts for something, so that no group is left to chance.
   constexpr float kLeast = 1e-9F;

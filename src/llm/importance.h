@@ -1,5 +1,6 @@
-// Importance matrices: the mean square of what each column was multiplied with. Those that we
-// calibrate also say how much each row matters, and how the inputs go together.
+// Importance matrices: the mean square of the activations that each column is multiplied with.
+// Those that we calibrate also hold the sensitivity of each row, and the correlations of the
+// inputs.
 #pragma once
 
 #include <cstdint>
@@ -23,7 +24,7 @@ constexpr std::string_view kVariance = ".variance.v1";
 constexpr std::string_view kCorrelation = ".correlation.v1";
 }  // namespace figures
 
-/// How many of them a row of so many columns has.
+/// How many correlations are stored for a matrix with so many columns.
 std::uint64_t correlation_count(std::uint64_t columns);
 
 class ImportanceMatrix {
@@ -42,7 +43,7 @@ class ImportanceMatrix {
   /// file does not say.
   std::vector<float> sensitivity_of(const Tensor& tensor) const;
 
-  /// What `feedback_for` has for each column before any feedback, or else the same as `of`.
+  /// The input variance of each column, on which `feedback_for` builds. Falls back to `of`.
   std::vector<float> variances_of(const Tensor& tensor) const;
 
   /// Null if the file has no covariance for the tensor. Calling it throws if that is damaged.
@@ -69,5 +70,8 @@ class ImportanceMatrix {
 /// Scales each run of `columns` into (0, 1]. A run of zeros, as of an expert that was never used,
 /// becomes ones. Empty if a figure is negative or not finite.
 std::vector<float> normalized(std::vector<float> importance, std::uint64_t columns);
+
+/// `values` must not be empty. Of an even number, this gives the upper of the middle two.
+float median_of(std::vector<float> values);
 
 }  // namespace anyweights::llm

@@ -85,7 +85,8 @@ void note_missing_head(const Config& config, const Plan& plan, const Checkpoint&
   }
 }
 
-// It knows what the GGUF may not, such as the rows that were dropped from a table.
+// The folder's own config.json is preferred, since it has what the GGUF may lack, such as how many
+// rows were dropped from a table.
 std::optional<Config> own_config(const Checkpoint& model, const Architecture& architecture) {
   if (!model.folder) return std::nullopt;
   try {
@@ -107,7 +108,7 @@ Config restored_config(const Checkpoint& model, const Checkpoint& gguf,
 }
 
 // Whether two shapes differ only in dimensions of 1 at the start, which llama-quantize drops.
-bool are_one_to_ggml(const Shape& a, const Shape& b) {
+bool is_same_ggml_shape(const Shape& a, const Shape& b) {
   const auto first = [](const Shape& shape) {
     return std::ranges::find_if(shape, [](std::uint64_t size) { return size != 1; });
   };
@@ -125,7 +126,7 @@ Translation translate_for(const Checkpoint& model, const Checkpoint& gguf,
   for (const Tensor& tensor : gguf.tensors) shapes[tensor.name] = &tensor.shape;
   for (Tensor& tensor : translation.tensors) {
     const auto partner = shapes.find(tensor.name);
-    if (partner != shapes.end() && are_one_to_ggml(tensor.shape, *partner->second))
+    if (partner != shapes.end() && is_same_ggml_shape(tensor.shape, *partner->second))
       tensor.shape = *partner->second;
   }
   return translation;

@@ -24,8 +24,8 @@ struct GgufModel {
   std::optional<Checkpoint> tower{};
 };
 
-/// Gives such a model GGUF's names, layouts and metadata. Its tensors are floats or blocks, and no
-/// scheme's. Throws if llama.cpp would not compute what transformers does.
+/// Gives a Hugging Face model GGUF's names, layouts and metadata. Any quantization scheme must have
+/// been decoded or repacked. Throws if llama.cpp would not compute what transformers does.
 GgufModel to_gguf(Checkpoint weights, const std::string& pre_tokenizer, bool with_tower = false);
 
 constexpr std::string_view kPreTokenizerKey = "tokenizer.ggml.pre";

@@ -155,7 +155,7 @@ bool has(std::string_view name, std::string_view part) {
   return name.find(part) != std::string_view::npos;
 }
 
-// The kinds of matrix that a mix counts among themselves, since not every layer has each.
+// A mix numbers the matrices of each kind separately, since not every layer has every kind.
 enum class Kind : std::uint8_t { values, down, gate, up, other };
 
 Kind kind_of(std::string_view name) {
@@ -317,10 +317,10 @@ std::vector<std::optional<DType>> types_in_mix(const Checkpoint& model, const Mi
   return types;
 }
 
-DType fitting(DType dtype, std::uint64_t row) {
+DType type_for_row(DType dtype, std::uint64_t row) {
   if (row % info(dtype).block_elements == 0) return dtype;
   const auto* fallback = std::ranges::find(kFallbacks, dtype, &std::pair<DType, DType>::first);
-  return fallback == kFallbacks.end() ? F16 : fitting(fallback->second, row);
+  return fallback == kFallbacks.end() ? F16 : type_for_row(fallback->second, row);
 }
 
 }  // namespace anyweights::llm

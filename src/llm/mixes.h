@@ -61,6 +61,6 @@ std::vector<std::optional<DType>> types_in_mix(const Checkpoint& model, const Mi
                                                bool weighted);
 
 /// `dtype`, or what llama.cpp falls back to if rows of this length are not whole blocks of it.
-DType fitting(DType dtype, std::uint64_t row);
+DType type_for_row(DType dtype, std::uint64_t row);
 
 }  // namespace anyweights::llm

@@ -9,9 +9,9 @@
 namespace anyweights::llm {
 
 struct Prior {
-  /// The KL divergence that errors cause whose mean square is that of the weights,
+  /// The KL divergence per unit of relative error: mean squared error / mean squared weight.
   double of_relative_error = 0;
-  /// and that which a mean square of 1 causes besides.
+  /// The further KL divergence per unit of mean squared error.
   double of_error = 0;
   /// A factor in (0, 1] for each column, or none.
   std::vector<float> importance{};

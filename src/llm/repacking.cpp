@@ -43,21 +43,21 @@ Checkpoint repack_for_gguf(Checkpoint model, const ConvertOptions& options, bool
       model.tensors.push_back(std::move(tensor));
       continue;
     }
-    const bool is_turned = is_translated && origin->untransposed;
-    const ScaledCodes& codes = is_turned ? *origin->untransposed : origin->codes;
-    if (is_turned) tensor.name += "_blocks";
-    std::optional<Tensor> blocks = is_turned || (may_repack && codes.shape == tensor.shape)
+    const bool is_transposed = is_translated && origin->untransposed;
+    const ScaledCodes& codes = is_transposed ? *origin->untransposed : origin->codes;
+    if (is_transposed) tensor.name += "_blocks";
+    std::optional<Tensor> blocks = is_transposed || (may_repack && codes.shape == tensor.shape)
                                        ? as_ggml_blocks(codes)
                                        : std::nullopt;
-    if (blocks && !keeps_types && !is_turned && blocks->dtype != asked) blocks.reset();
+    if (blocks && !keeps_types && !is_transposed && blocks->dtype != asked) blocks.reset();
     if (codes.factor && (!takes_factors || !may_have_second_scale(tensor.name) ||
                          element_count(codes.factor->shape) != 1))
       blocks.reset();
-    // Which type a turned weight ends in is for the plan of types to say.
-    if (!is_turned || keeps_types) (blocks ? repacked : widened).push_back(tensor.name);
-    const Tensor floats = is_turned ? Tensor{{}, DType::F32, codes.shape, real_values(codes)}
-                                    : origin->real(DType::F32);
-    model.tensors.push_back(blocks && !(is_turned && options.dequantize) ? *blocks : floats);
+    // If types are to change, `TypePlan` decides that of a transposed weight, so it gets no note.
+    if (!is_transposed || keeps_types) (blocks ? repacked : widened).push_back(tensor.name);
+    const Tensor floats = is_transposed ? Tensor{{}, DType::F32, codes.shape, real_values(codes)}
+                                        : origin->real(DType::F32);
+    model.tensors.push_back(blocks && !(is_transposed && options.dequantize) ? *blocks : floats);
     model.tensors.back().name = tensor.name;
     if (blocks && codes.factor) {
       model.tensors.push_back({tensor.name.substr(0, tensor.name.rfind('.')) + ".scale",

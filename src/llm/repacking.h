@@ -5,11 +5,12 @@
 
 namespace anyweights::llm {
 
-/// Gives each weight that was decoded from a scheme a block type that holds its codes with no loss,
-/// unless `options` ask for another, and else its exact numbers. NVFP4 gets a NAME.scale beside it.
+/// Repacks each weight that was decoded from a scheme into a block type that holds its codes with
+/// no loss. If there is none, or `options` ask for another type, the weight becomes exact F32.
+/// NVFP4 gets a NAME.scale beside it.
 ///
-/// If the model `is_translated` next, a weight whose floats are the transpose of its codes stays as
-/// those lie, under NAME_blocks.
+/// `is_translated` says that `to_gguf` runs next. Then a weight that is stored transposed, as in
+/// gpt-oss, keeps that layout, under NAME_blocks.
 Checkpoint repack_for_gguf(Checkpoint model, const ConvertOptions& options, bool is_translated);
 
 }  // namespace anyweights::llm

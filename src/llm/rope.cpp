@@ -172,7 +172,7 @@ class Writer {
                                 ? yarn_magnitude(factor, strength) / yarn_magnitude(factor, overall)
                                 : yarn_magnitude(factor));
     if (support_.yarn == Rope::Yarn::deepseek) {
-      // llama.cpp would scale all of each head by a magnitude that is for the part that turns.
+      // llama.cpp would scale the whole head by a magnitude that is meant for its rotated part.
       if (wanted != 1 || overall <= 0)
         throw config_.refusal("mscale", own("mscale"), "mscale_all_dim");
       header_.set_real(kLogMultiplierKey, 0.1 * overall);
@@ -215,11 +215,11 @@ class Writer {
     header_.set_real(kMagnitudeKey, given_or("attention_factor", implied));
   }
 
-  // The first pairs turn as those of a whole head would, and the rest stand still.
+  // The first pairs rotate at the frequencies of a whole head, and the rest do not rotate.
   void write_proportional(bool is_asked_for) {
     std::vector<float> divisors(is_asked_for ? dimensions() / 2 : head() / 2,
                                 static_cast<float>(is_asked_for ? given_or("factor", 1) : 1));
-    divisors.resize(head() / 2, kStill);
+    divisors.resize(head() / 2, kUnrotated);
     header_.add_vector(kFrequencies, divisors);
   }
 
@@ -235,7 +235,7 @@ class Writer {
   const Config& config_;
   Header& header_;
   Json scaling_;
-  Json shared_;  // Of the layers that see everything, if the kinds differ.
+  Json shared_;  // The parameters of the full-attention layers, if each kind has its own.
   Json local_;
   std::set<std::string, std::less<>> asked_;
 };

@@ -6,6 +6,7 @@
 #include "core/names.h"
 #include "formats/gguf/metadata.h"
 #include "llm/rope_scaling.h"
+#include "views/combined.h"
 
 namespace anyweights::llm::rotary {
 namespace {
@@ -17,9 +18,7 @@ std::vector<float> read_vector(const Stored& stored, std::string_view name) {
   if (tensor->dtype != DType::F32 || tensor->data->size() > kMostDimensions * sizeof(float)) {
     throw damaged(stored.model().path, fmt::format("its {} is not a short vector of F32", name));
   }
-  std::vector<float> values(tensor->data->size() / sizeof(float));
-  tensor->data->read(0, std::as_writable_bytes(std::span(values)));
-  return values;
+  return all_floats(*tensor->data);
 }
 
 Error unknown_frequencies(const Stored& stored) {
@@ -51,14 +50,16 @@ void restore_llama3(const Stored& stored, const std::vector<float>& divisors, do
 
 void restore_proportional(const Stored& stored, const std::vector<float>& divisors,
                           Fields& scaling) {
-  const auto still = std::ranges::find_if(divisors, [&](float one) { return one != divisors[0]; });
-  if (!std::all_of(still, divisors.end(), [](float one) { return one == kStill; }))
+  const auto unrotated =
+      std::ranges::find_if(divisors, [&](float one) { return one != divisors[0]; });
+  if (!std::all_of(unrotated, divisors.end(), [](float one) { return one == kUnrotated; }))
     throw unknown_frequencies(stored);
   scaling.set_text("rope_type", "proportional");
   if (divisors[0] != 1) scaling.set_real("factor", divisors[0]);
   scaling.set_real(
       "partial_rotary_factor",
-      static_cast<double>(still - divisors.begin()) / static_cast<double>(divisors.size()), false);
+      static_cast<double>(unrotated - divisors.begin()) / static_cast<double>(divisors.size()),
+      false);
 }
 
 void restore_yarn(const Rope& support, const Stored& stored, double factor, Fields& scaling) {

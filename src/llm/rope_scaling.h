@@ -24,8 +24,8 @@ constexpr std::string_view kMagnitudeKey = "rope.scaling.attn_factor";
 constexpr std::string_view kLogMultiplierKey = "rope.scaling.yarn_log_multiplier";
 constexpr double kUsualTheta = 10000;
 constexpr std::uint64_t kMostDimensions = 1 << 16;
-/// The divisor of a frequency that does not turn.
-constexpr float kStill = 1e30F;
+/// The divisor for the frequency of a pair that is not rotated.
+constexpr float kUnrotated = 1e30F;
 
 struct Llama3 {
   double factor;

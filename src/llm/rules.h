@@ -24,8 +24,8 @@ struct Rule {
     Changes changes{};
   };
 
-  /// With a *, it stands for a tensor for each index of the first dimension. If it is empty, the
-  /// part is of zeros, which llama.cpp loads and never uses.
+  /// The name in Hugging Face. With a *, it stands for one tensor for each index of the first
+  /// dimension. If it is empty, the GGUF tensor is zeros, which llama.cpp loads and never uses.
   std::string hub;
   Shape shape;
   Changes changes;  ///< Before it is split.
@@ -44,10 +44,10 @@ struct Rule {
 struct Plan {
   using Pairs = std::vector<std::pair<std::string, std::string>>;
 
-  /// Where a folder may have a weight in several forms, each has a rule. The first that fits is
-  /// taken, and the way back takes the first of all.
+  /// Where a folder may store a weight in several forms, each form has a rule. Converting to GGUF
+  /// follows the first that fits, and converting back follows the first of all.
   std::deque<Rule> rules;
-  /// The first of each pair stands for the second, unless both are stored and they differ.
+  /// Tied weights, as (copy, original). The copy is dropped unless both are stored and differ.
   Pairs ties;
   /// A part of a name, and how the rules spell it.
   Pairs spellings;

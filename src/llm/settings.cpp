@@ -195,7 +195,8 @@ Setting fixed_flag(std::string_view key, bool value) {
   return {[=](const Config&, Header& header) { header.set_flag(key, value); }};
 }
 
-// Only these are taken from a file, so that it cannot have the config name code to run.
+// Only the listed fields are restored, so that a GGUF cannot put a field such as `auto_map`, which
+// names code to run, into the config.
 Setting kept(std::string_view fields) {
   return {[=](const Config& config, Header& header) {
             for (const std::string_view field : words_of(fields)) {

@@ -1,5 +1,5 @@
-// A setting takes fields of config.json to keys of GGUF, and back. Keys lack the name of the
-// architecture.
+// A setting converts fields of config.json to GGUF keys, and back. Keys are given without the
+// architecture's prefix.
 #pragma once
 
 #include <cstdint>
@@ -21,9 +21,9 @@ using Flags = std::vector<bool>;
 /// The settings of a GGUF that is being made.
 struct Header {
   std::string prefix;
-  /// Of tensors, it has only those that stand for settings.
+  /// Its only tensors are those that hold settings.
   Checkpoint model{};
-  /// The fields that the way back needs, and that llama.cpp has no key for.
+  /// The fields that restoring config.json needs, and that llama.cpp has no key for.
   Fields kept{};
 
   void set_count(std::string_view key, std::uint64_t value);
@@ -49,7 +49,7 @@ class Stored {
   std::optional<std::uint64_t> count(std::string_view key) const;
   std::optional<double> number(std::string_view key) const;
   std::string_view text(std::string_view key) const;
-  /// Of a list, or else of one number. None if there is no such key.
+  /// Reads a list, or one number as a list of one. Empty if there is no such key.
   Counts counts(std::string_view key) const;
   /// A number for each layer, which is zero if there is no such key.
   Counts by_layer(std::string_view key) const;
@@ -57,7 +57,7 @@ class Stored {
 
   bool has_tensor(std::string_view name) const { return tensor(name) != nullptr; }
   const Tensor* tensor(std::string_view name) const;
-  /// One for a vector, and zero if there is no such tensor.
+  /// The first dimension of a tensor: 1 for a vector, and 0 if there is no such tensor.
   std::uint64_t rows(std::string_view name) const;
   /// What `Header::kept` had.
   Json kept(std::string_view field) const { return kept_[field]; }
@@ -93,7 +93,7 @@ Setting fixed_flag(std::string_view key, bool value);
 /// Fields that only the way back needs, as a list of words.
 Setting kept(std::string_view fields);
 
-/// A field that says whether some layer has a tensor whose name ends so.
+/// A flag that has no key. It is restored as true if the name of some tensor has this ending.
 Setting shown_by(std::string_view field, std::string_view ending);
 
 }  // namespace anyweights::llm

@@ -52,7 +52,7 @@ std::optional<Error> misfit_of(const Tensor& tensor, const Rule& rule, const Con
                  "the settings and the weights may be of different models.");
 }
 
-// The rules that are neither optional nor met by another, each for another tensor of GGUF.
+// The required rules whose GGUF tensor is not in `met`, with one rule for each such tensor.
 std::vector<const Rule*> unmet(const Plan& plan, Names met) {
   std::vector<const Rule*> rules;
   for (const Rule& rule : plan.rules) {

@@ -23,7 +23,7 @@ const Architecture& tower_of(const std::string& name, const Multimodal* whole) {
                     {"option_does_not_apply", "leave out " + option("mmproj") + "."});
 }
 
-// The ids of those that the fields of a tower name.
+// The ids of the tokens that the tower's defaults name as "token:TEXT".
 Json ids_of_tokens(const Architecture& tower, const Metadata& text) {
   const auto* tokens = gguf::find_texts(text, "tokenizer.ggml.tokens");
   Fields named;

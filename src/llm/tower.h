@@ -16,15 +16,15 @@ bool is_part_of(std::string_view name, std::string_view parts);
 /// `config` is that of `weights`, and `text` is the GGUF of their text model.
 Checkpoint tower_to_gguf(const Checkpoint& weights, const Config& config, const Metadata& text);
 
-/// The model that the tower in a GGUF is of: one that can hold `text`, unless that is null. Null if
-/// there is none.
+/// The family that a tower's GGUF belongs to, or null. If `text` is given, the family must have
+/// that text model.
 const Multimodal* find_multimodal(const Checkpoint& tower, const Architecture* text);
 
-/// The fields of the tower of `whole`, which has one, with those of all its sections.
+/// The tower's config fields, including those under "model:", "processor:" and "token:".
 Fields restore_tower_fields(const Checkpoint& tower, const Multimodal& whole);
 Config tower_config(const std::string& name, const Multimodal& whole, const Json& fields);
 
-/// Follows the tower's rules, and takes no offence at the tensors of the rest of the model.
+/// Follows the tower's rules, and ignores the tensors of the rest of the model.
 Translation translate_tower(std::span<const Tensor> tensors, const Config& config,
                             const Multimodal& whole);
 

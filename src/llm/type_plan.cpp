@@ -27,7 +27,7 @@ bool is_gguf_float(DType dtype) {
   return dtype == DType::F32 || dtype == DType::F16 || dtype == DType::BF16;
 }
 
-// The codebook types. llama-quantize refuses all of them but IQ3_S without one.
+// The codebook types. llama-quantize refuses all of them but IQ3_S without an importance matrix.
 bool needs_importance(DType dtype) { return kernels::range_of_codebook_type(dtype) > 0; }
 
 const Mix* mix_of(const Checkpoint& model, const ConvertOptions& options) {
@@ -125,7 +125,7 @@ TypePlan::TypePlan(const Checkpoint& model, const ConvertOptions& options, bool 
 }
 
 void TypePlan::choose(std::size_t index, DType wanted) {
-  const DType dtype = fitting(wanted, model_.tensors[index].shape.back());
+  const DType dtype = type_for_row(wanted, model_.tensors[index].shape.back());
   steps_[index] = {dtype, dtype != wanted};
 }
 

@@ -20,7 +20,7 @@
 namespace anyweights::llm {
 namespace {
 
-// The one that all the large matrices have, or else F32.
+// F16 or BF16 if the embedding and all query matrices have that type, and else F32.
 DType dtype_of_matrices(const Checkpoint& model) {
   std::optional<DType> found;
   for (const Tensor& tensor : model.tensors) {
@@ -42,8 +42,7 @@ std::vector<Tensor> hub_tensors(Checkpoint& model, const Config& config, const P
   return std::move(translation.tensors);
 }
 
-// Puts the text model, with the fields `text`, into the whole that `tower` is of. Returns the
-// fields of that.
+// Joins the tower to the text model, whose config is `text`. Returns the config of the whole.
 Fields add_tower(Checkpoint tower, const Architecture& architecture, Fields text, Checkpoint& model,
                  ModelFolder& folder) {
   const Multimodal* whole = find_multimodal(tower, &architecture);

@@ -71,8 +71,8 @@ Settings basic_sizes() {
 
 Setting feed_forward_length() { return count(kInnerKey, "intermediate_size"); }
 
-// What llama.cpp takes for these two keys, if they are absent, is not always what transformers
-// does.
+// This and `head_size` always restore their field, since llama.cpp and transformers have different
+// defaults for it.
 Setting key_heads() {
   return {
       count(kKeyHeadsKey, "num_key_value_heads").write, [](const Stored& stored, Fields& fields) {
@@ -232,10 +232,11 @@ Rules embedding_and_head(const Config& config, const Rules& rules, const Table& 
 }
 
 void attention(const Rules& module, const Sizes& sizes, const Attention& options) {
-  const Changes turned = options.interleaves ? Changes{interleaved(sizes.head)} : Changes();
+  const Changes for_rope = options.interleaves ? Changes{interleaved(sizes.head)} : Changes();
   module.weight_and_bias("attn_q", "q_proj", {sizes.queries(), sizes.width}, options.has_bias,
-                         turned);
-  module.weight_and_bias("attn_k", "k_proj", {sizes.keys(), sizes.width}, options.has_bias, turned);
+                         for_rope);
+  module.weight_and_bias("attn_k", "k_proj", {sizes.keys(), sizes.width}, options.has_bias,
+                         for_rope);
   module.weight_and_bias("attn_v", "v_proj", {sizes.keys(), sizes.width}, options.has_bias);
   module.weight_and_bias("attn_output", options.output, {sizes.width, sizes.queries()},
                          options.has_output_bias);

@@ -63,12 +63,12 @@ void set_layer_kinds(Fields& fields, const Flags& marked, std::string_view kind,
 
 /// Marks all layers but the last of each `period`, or all but the first.
 Flags all_but_every(std::uint64_t period, std::uint64_t layers, bool first = false);
-/// The period that marks the layers of `kind` so. If the config lists no kinds, that is the value
-/// of `field`, or else `usual`.
+/// The period for which `all_but_every` marks exactly the layers of `kind`. If the config lists no
+/// kinds, it is the value of `field`, or else `usual`.
 std::uint64_t period_of(const Config& config, std::string_view kind, std::string_view field,
                         std::uint64_t usual, bool first = false);
 
-/// All layers but one of each period slide a window.
+/// Sliding-window attention in all layers but one of each period.
 Settings windows(std::uint64_t usual_period,
                  std::string_view period_field = "sliding_window_pattern",
                  bool first_is_full = false);
@@ -92,14 +92,15 @@ struct Table {
 Rules embedding_and_head(const Config& config, const Rules& rules, const Table& table = {});
 
 struct Attention {
-  /// Whether llama.cpp turns neighbouring values, where transformers turns the two halves.
+  /// Whether llama.cpp's RoPE rotates adjacent pairs, where transformers pairs the two halves of a
+  /// head. Then the rows of Q and K are permuted.
   bool interleaves = false;
   bool has_bias = false;
   bool has_output_bias = false;
   std::string_view output = "o_proj";
 };
 
-/// Of these three, the first two take the rules under their module.
+/// `module` is the rules under the attention's prefix, such as "self_attn.".
 void attention(const Rules& module, const Sizes& sizes, const Attention& options = {});
 void head_norms(const Rules& module, std::uint64_t head, const Changes& changes = {});
 /// The norms before the attention and before the feed-forward network.

@@ -18,41 +18,41 @@ struct Latent {
         heads(config.count("num_attention_heads")),
         query_rank(config.count_or_zero("q_lora_rank")),
         rank(config.count("kv_lora_rank")),
-        turned(config.count("qk_rope_head_dim")),
-        still(config.count("qk_nope_head_dim")),
+        rope_dim(config.count("qk_rope_head_dim")),
+        nope_dim(config.count("qk_nope_head_dim")),
         value(config.count("v_head_dim")) {}
 
   std::uint64_t width;
   std::uint64_t heads;
   std::uint64_t query_rank;
   std::uint64_t rank;
-  // The two parts of a query or a key.
-  std::uint64_t turned;
-  std::uint64_t still;
+  // A query or key head has a part with RoPE and a part without.
+  std::uint64_t rope_dim;
+  std::uint64_t nope_dim;
   std::uint64_t value;
 };
 
 // llama.cpp runs it as attention with one head of keys and values, which is the latent itself.
 void write_latent(const Config& config, Header& header) {
   const Latent latent(config);
-  // It knows the Lite models by their size, and reads no rank for their queries.
+  // llama.cpp recognizes the Lite models by their layer count, and reads no query rank for them.
   const std::uint64_t layers = config.layers();
   const bool seems_lite =
       layers == 26 || layers == 27 || (layers == 48 && config["vocab_size"].count() == 128256);
   config.require(!seems_lite || latent.query_rank == 0, "q_lora_rank",
                  "none with this many layers");
   header.set_count(kKeyHeadsKey, 1);
-  header.set_count("attention.key_length", latent.rank + latent.turned);
+  header.set_count("attention.key_length", latent.rank + latent.rope_dim);
   header.set_count("attention.value_length", latent.rank);
-  header.set_count("attention.key_length_mla", latent.still + latent.turned);
+  header.set_count("attention.key_length_mla", latent.nope_dim + latent.rope_dim);
 }
 
 void restore_latent(const Stored& stored, Fields& fields) {
-  const std::uint64_t turned = stored.count("rope.dimension_count").value_or(0);
+  const std::uint64_t rope_dim = stored.count("rope.dimension_count").value_or(0);
   fields.set_count("num_key_value_heads", stored.count("attention.head_count").value_or(0));
-  fields.set_count("qk_rope_head_dim", turned);
+  fields.set_count("qk_rope_head_dim", rope_dim);
   fields.set_count("qk_nope_head_dim",
-                   stored.count("attention.key_length_mla").value_or(turned) - turned);
+                   stored.count("attention.key_length_mla").value_or(rope_dim) - rope_dim);
 }
 
 std::uint64_t dense_layers(const Config& config) {
@@ -75,7 +75,7 @@ void restore_layer_list(const Stored& stored, Fields& fields) {
 }
 
 void latent_attention(const Latent& latent, const Rules& module) {
-  const std::uint64_t queries = latent.heads * (latent.still + latent.turned);
+  const std::uint64_t queries = latent.heads * (latent.nope_dim + latent.rope_dim);
   if (latent.query_rank == 0) {
     module.weight("attn_q", "q_proj", {queries, latent.width});
   } else {
@@ -83,13 +83,15 @@ void latent_attention(const Latent& latent, const Rules& module) {
     module.weight("attn_q_a_norm", "q_a_layernorm", {latent.query_rank});
     module.weight("attn_q_b", "q_b_proj", {queries, latent.query_rank});
   }
-  module.weight("attn_kv_a_mqa", "kv_a_proj_with_mqa", {latent.rank + latent.turned, latent.width});
+  module.weight("attn_kv_a_mqa", "kv_a_proj_with_mqa",
+                {latent.rank + latent.rope_dim, latent.width});
   module.weight("attn_kv_a_norm", "kv_a_layernorm", {latent.rank});
   const auto by_head = [&](std::uint64_t rows) {
     return reshaped({latent.heads * rows, latent.rank}, {latent.heads, rows, latent.rank});
   };
-  module.split("kv_b_proj.weight", {latent.heads * (latent.still + latent.value), latent.rank}, 0,
-               {{"attn_k_b.weight", latent.still, {by_head(latent.still), transposed()}},
+  module.split("kv_b_proj.weight", {latent.heads * (latent.nope_dim + latent.value), latent.rank},
+               0,
+               {{"attn_k_b.weight", latent.nope_dim, {by_head(latent.nope_dim), transposed()}},
                 {"attn_v_b.weight", latent.value, {by_head(latent.value)}}});
   module.weight("attn_output", "o_proj", {latent.width, latent.heads * latent.value});
 }
@@ -115,7 +117,7 @@ void rules(const Config& config, const Rules& all) {
 
 Architecture latent_model(std::string_view model_type, std::string_view stem, const Settings& own,
                           std::string_view defaults) {
-  const auto turned = [](const Config& config) { return config.count("qk_rope_head_dim"); };
+  const auto rope_dim = [](const Config& config) { return config.count("qk_rope_head_dim"); };
   return {
       .model_type = model_type,
       .stem = stem,
@@ -130,7 +132,7 @@ Architecture latent_model(std::string_view model_type, std::string_view stem, co
                    count("attention.value_length_mla", "v_head_dim"),
                    {write_latent, restore_latent},
                    {write_dense_layers, count_or_zero(kDenseKey, "first_k_dense_replace").restore},
-                   rope({.kinds = "default yarn", .yarn = Rope::Yarn::deepseek, .head = turned})},
+                   rope({.kinds = "default yarn", .yarn = Rope::Yarn::deepseek, .head = rope_dim})},
       .rules = rules<true>,
       .defaults = merged(R"({"rms_norm_eps": 1e-6, "kv_lora_rank": 512, "q_lora_rank": 1536,
                              "qk_rope_head_dim": 64, "qk_nope_head_dim": 128, "v_head_dim": 128,

@@ -28,7 +28,7 @@ void experts(const Rules& module, std::uint64_t count, std::uint64_t width, std:
 /// DeepSeek's feed-forward network: routed experts beside shared ones.
 void routed_and_shared(const Config& config, const Rules& module, bool has_bias);
 
-/// Leaves out the layers after the last, which only draft tokens.
+/// Leaves out the layers for multi-token prediction, which follow the last one.
 void leave_out_draft_layers(const Config& config, const Rules& body);
 
 }  // namespace anyweights::llm

@@ -27,8 +27,8 @@ void rules(const Config& config, const Rules& all) {
   }
 }
 
-// Attention is scaled by one over the root of this. llama.cpp knows the largest model, where it is
-// not the size of a head, by its number of layers.
+// Attention is scaled by 1 / sqrt(query_pre_attn_scalar). llama.cpp takes that to be the head size,
+// except in the largest model, which it recognizes by its layer count.
 Setting query_scalar(std::uint64_t layers_of_largest) {
   return {[=](const Config& config, Header&) {
             const Sizes sizes(config);
@@ -156,7 +156,8 @@ void per_layer_input(const Config& config, const Rules& layer) {
   layer.weight("post_norm", "post_per_layer_input_norm", {width});
 }
 
-// transformers shares those of the last layer of each kind. llama.cpp takes the last two layers.
+// transformers reuses the keys and values of the last unshared layer of each kind. llama.cpp takes
+// the last two unshared layers, so those must be a sliding one and then a full one.
 std::uint64_t first_sharing_layer(const Config& config, const Flags& slides) {
   const std::uint64_t shared = config.count_or_zero("num_kv_shared_layers");
   if (shared == 0) return slides.size();

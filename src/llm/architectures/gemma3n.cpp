@@ -62,7 +62,7 @@ void restore_layers(const Stored& stored, Fields& fields) {
   fields.set_count("vocab_size_per_layer_input", stored.rows("per_layer_token_embd.weight"));
 }
 
-// The layers that share keys and values have no use for these, but llama.cpp loads them.
+// A layer that reuses another's keys and values needs no K or V weights, but llama.cpp loads them.
 void shared_attention(const Sizes& sizes, const Rules& module) {
   module.weight("attn_q", "q_proj", {sizes.queries(), sizes.width});
   module.weight("attn_output", "o_proj", {sizes.width, sizes.queries()});

@@ -22,7 +22,7 @@ struct Layers {
     const auto kinds = layer_kinds(config, "sliding_attention full_attention");
     slides = all_but_every(6, config.layers());
     for (std::size_t i = 0; i < kinds.size(); ++i) slides[i] = kinds[i] == kSliding;
-    slides.back() = false;  // transformers sees to that.
+    slides.back() = false;  // transformers forces full attention in the last layer.
     first_sharing = first_sharing_layer(config, slides);
 
     full.head = config.count("global_head_dim");
@@ -123,7 +123,7 @@ void attention_of(const Config& config, const Layers& layers, std::size_t index,
   module.weight("attn_output", "o_proj", {sizes.width, sizes.queries()});
   module.weight("attn_q_norm", "q_norm", {sizes.head});
   of_keys.push_back(&module.weight("attn_k_norm", "k_norm", {sizes.head}));
-  // Google's files have them also in the layers that take those of another.
+  // Google's files have these tensors even in the layers that reuse another's keys and values.
   for (Rule* rule : of_keys) rule->is_optional = rule->is_one_way = index >= layers.first_sharing;
 }
 

@@ -15,7 +15,7 @@ constexpr const char* kDefaults =
         "logits_scaling": 1, "residual_multiplier": 1, "attention_multiplier": 1,
         "num_local_experts": 8, "num_experts_per_tok": 2})";
 constexpr std::string_view kSharedKey = "expert_shared_feed_forward_length";
-constexpr std::string_view kTurnsKey = "rope.scaling.finetuned";
+constexpr std::string_view kUsesRopeKey = "rope.scaling.finetuned";
 
 Settings multipliers() {
   return {real("logit_scale", "logits_scaling"),
@@ -71,7 +71,7 @@ void write_hybrid(const Config& config, Header& header) {
   for (const bool attends : attending_layers(config))
     key_heads.push_back(attends ? config.count("num_key_value_heads") : 0);
   header.set_by_layer(kKeyHeadsKey, key_heads);
-  header.set_flag(kTurnsKey, config["position_embedding_type"].text() == "rope");
+  header.set_flag(kUsesRopeKey, config["position_embedding_type"].text() == "rope");
   if (config.count_or_zero("num_local_experts") == 0) {
     header.set_count(kInnerKey, config.count("shared_intermediate_size"));
     return;
@@ -86,7 +86,7 @@ void restore_hybrid(const Stored& stored, Fields& fields) {
   const std::uint64_t count = stored.count("expert_count").value_or(0);
   set_layer_kinds(fields, Flags(key_heads.begin(), key_heads.end()), "attention", "mamba");
   fields.set_count("num_key_value_heads", std::max<std::uint64_t>(std::ranges::max(key_heads), 1));
-  fields.set_text("position_embedding_type", stored.number(kTurnsKey) == 0 ? "nope" : "rope");
+  fields.set_text("position_embedding_type", stored.number(kUsesRopeKey) == 0 ? "nope" : "rope");
   fields.set_count("num_local_experts", count);
   fields.set_count("num_experts_per_tok", stored.count("expert_used_count").value_or(0));
   fields.set_count("intermediate_size", stored.count(kInnerKey).value_or(0));

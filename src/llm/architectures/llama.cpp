@@ -33,12 +33,12 @@ void mixtral_rules(const Config& config, const Rules& all) {
   }
 }
 
-void require_every_fourth_unturned(const Config& config, Header& /*header*/) {
+void require_nope_every_fourth(const Config& config, Header& /*header*/) {
   const bool has_interval = config["no_rope_layer_interval"].count().value_or(4) == 4;
-  const std::vector<Json> turns = config["no_rope_layers"].items();
-  config.require(!turns.empty() || has_interval, "no_rope_layer_interval", "4");
-  for (std::size_t i = 0; i < turns.size(); ++i)
-    config.require(turns[i].count() == ((i + 1) % 4 == 0 ? 0 : 1), "no_rope_layers");
+  const std::vector<Json> uses_rope = config["no_rope_layers"].items();
+  config.require(!uses_rope.empty() || has_interval, "no_rope_layer_interval", "4");
+  for (std::size_t i = 0; i < uses_rope.size(); ++i)
+    config.require(uses_rope[i].count() == ((i + 1) % 4 == 0 ? 0 : 1), "no_rope_layers");
 }
 
 }  // namespace
@@ -87,7 +87,7 @@ void add_llama(Families& all) {
       .stem = "SmolLM3",
       .gguf_name = "smollm3",
       .settings =
-          decoder_sizes() + Settings{causality(), rope(), {llama::require_every_fourth_unturned}},
+          decoder_sizes() + Settings{causality(), rope(), {llama::require_nope_every_fourth}},
       .rules = llama::unbiased_rules,
       .defaults = R"({"max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "rope_theta": 2e6,
                       "num_key_value_heads": 4, "tie_word_embeddings": true})",

@@ -30,7 +30,7 @@ void text_rules(const Config& config, const Rules& all) {
   }
 }
 
-// llama.cpp has Maverick, with its 128 experts, as the one model that leaves queries and keys raw.
+// llama.cpp normalizes queries and keys except in Maverick, which it recognizes by its 128 experts.
 constexpr std::uint64_t kExpertsOfMaverick = 128;
 
 void check_layers(const Config& config, Header& /*header*/) {
@@ -40,9 +40,9 @@ void check_layers(const Config& config, Header& /*header*/) {
   config.require(config.is_on("attn_temperature_tuning"), "attn_temperature_tuning", "true");
   config.require(period_of(config, "chunked_attention", "no_rope_layer_interval", 4) == 4,
                  "layer_types");
-  const std::vector<Json> turns = config["no_rope_layers"].items();
-  for (std::size_t i = 0; i < turns.size(); ++i)
-    config.require(turns[i].count() == ((i + 1) % 4 == 0 ? 0 : 1), "no_rope_layers");
+  const std::vector<Json> uses_rope = config["no_rope_layers"].items();
+  for (std::size_t i = 0; i < uses_rope.size(); ++i)
+    config.require(uses_rope[i].count() == ((i + 1) % 4 == 0 ? 0 : 1), "no_rope_layers");
   const std::uint64_t step = config.count("interleave_moe_layer_step");
   const Json listed = config["moe_layers"];
   config.require(!listed || listed.items().size() == config.layers() / step, "moe_layers");

@@ -29,8 +29,8 @@ void qwen3_with_classifier(const Config& config, const Rules& all) {
              {zero_rows_added(count == 1 ? 1 : 0)});
 }
 
-// llama.cpp takes the softmax of the scores. With a second one of zero, that is the first's
-// sigmoid.
+// llama.cpp takes the softmax of the scores. A single label gets a second score of zero, which
+// makes that its sigmoid.
 Setting softmax_labels() {
   return {[](const Config& config, Header& header) {
             labels().write(config, header);

@@ -123,9 +123,9 @@ Setting uneven_feed_forward() {
 
 void tower_attention(const Rules& module, std::uint64_t width, const Attention& options,
                      std::uint64_t head) {
-  const Changes turned = options.interleaves ? Changes{interleaved(head)} : Changes();
-  module.weight_and_bias("attn_q", "q_proj", {width, width}, options.has_bias, turned);
-  module.weight_and_bias("attn_k", "k_proj", {width, width}, options.has_bias, turned);
+  const Changes for_rope = options.interleaves ? Changes{interleaved(head)} : Changes();
+  module.weight_and_bias("attn_q", "q_proj", {width, width}, options.has_bias, for_rope);
+  module.weight_and_bias("attn_k", "k_proj", {width, width}, options.has_bias, for_rope);
   module.weight_and_bias("attn_v", "v_proj", {width, width}, options.has_bias);
   module.weight_and_bias("attn_out", options.output, {width, width}, options.has_bias);
 }

@@ -33,7 +33,8 @@ Setting fixed_tower_epsilon(double value);
 /// For a tower whose rotary positions llama.cpp has built in.
 Setting tower_rope(double theta);
 
-/// For a tower in which llama.cpp tells the two layers of the feed-forward network by their shapes.
+/// Refuses a feed-forward size equal to the width: llama.cpp tells the up and down projections of
+/// these towers apart by their shapes.
 Setting uneven_feed_forward();
 
 void tower_attention(const Rules& module, std::uint64_t width, const Attention& options,

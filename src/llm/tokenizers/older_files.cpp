@@ -38,8 +38,9 @@ void renumber_as_xlm_roberta(std::vector<Token>& pieces) {
   pieces.push_back({"<mask>", TokenType::control, 0});
 }
 
-// T5's marks for gaps follow its pieces, the highest first.
-void add_gap_marks(const TokenizerFiles& files, std::uint64_t size, std::vector<Token>& pieces) {
+// T5's sentinel tokens follow its pieces, the highest number first.
+void add_sentinel_tokens(const TokenizerFiles& files, std::uint64_t size,
+                         std::vector<Token>& pieces) {
   const std::uint64_t count = files.config["extra_ids"].count().value_or(100);
   if (count > size || std::ranges::count(pieces, "<extra_id_0>", &Token::text) > 0) return;
   for (std::uint64_t i = count; i-- > 0;)
@@ -85,7 +86,7 @@ bool read_sentence_piece(const TokenizerFiles& files, Vocabulary& vocabulary) {
   const std::string member = *found;
   std::vector<Token> pieces = pieces_of(folder, member);
   if (member == kOfXlmRoberta) renumber_as_xlm_roberta(pieces);
-  if (member == kOfT5) add_gap_marks(files, vocabulary.tokens.size(), pieces);
+  if (member == kOfT5) add_sentinel_tokens(files, vocabulary.tokens.size(), pieces);
   const protobuf::Message model(folder.open(member), folder.limits());
   for (std::size_t id = 0; id < pieces.size(); ++id)
     vocabulary.put(model.file(), id, std::move(pieces[id]));

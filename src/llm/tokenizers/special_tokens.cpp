@@ -66,7 +66,7 @@ class SpecialTokens {
     }
     set_flag("add_bos_token", begins);
     set_flag("add_eos_token", ends);
-    // Between a pair of texts, llama.cpp puts this after the end of the first. RoBERTa has both.
+    // Between a pair of texts, llama.cpp adds SEP after the first one's EOS. RoBERTa needs both.
     const bool doubles =
         is_roberta_ || (vocabulary_.kind == Vocabulary::Kind::unigram && begins && ends);
     if (doubles || is_word_piece_) set_flag("add_sep_token", doubles);

@@ -16,7 +16,7 @@ namespace anyweights::llm {
 struct Role {
   std::string_view hub;
   std::string_view gguf;
-  /// The files of BERT and of RoBERTa need not name these.
+  /// The default tokens of BERT and RoBERTa, whose files need not name them.
   std::string_view of_bert;
   std::string_view of_roberta;
 };
@@ -37,8 +37,8 @@ inline std::string tokenizer_key(std::string_view name) {
 
 std::optional<std::uint64_t> id_of(const Vocabulary& vocabulary, std::string_view text);
 
-/// Writes their ids, and which of them a text gets. It marks them in `vocabulary`, and notes there
-/// what llama.cpp cannot do.
+/// Writes their ids, and whether each text gets a BOS and an EOS. Marks them as control tokens in
+/// `vocabulary`, and adds notes there on what llama.cpp cannot do.
 void write_special_tokens(const TokenizerFiles& files, const Config& config, Vocabulary& vocabulary,
                           Metadata& metadata);
 

@@ -8,7 +8,7 @@
 
 namespace anyweights::llm {
 
-/// The name of the way that does what the tokenizer's files say. Throws if there is none.
+/// The value of `tokenizer.ggml.pre` that matches the tokenizer's files. Throws if there is none.
 std::string pre_tokenizer_of(const TokenizerFiles& files, Vocabulary& vocabulary);
 
 }  // namespace anyweights::llm

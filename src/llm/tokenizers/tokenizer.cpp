@@ -159,15 +159,15 @@ std::string name_for(std::string title, const Vocabulary& vocabulary) {
   return title;
 }
 
-// What llama.cpp has built in for the architecture, and cannot do for any.
+// Adapts the vocabulary to what llama.cpp hard-codes, and notes the token flags that it ignores.
 void fit_to_engine(const Architecture& architecture, const Metadata& metadata,
                    Vocabulary& vocabulary) {
   for (const std::string_view text : words_of(architecture.visible_tokens)) {
     if (const auto id = id_of(vocabulary, text))
       vocabulary.tokens[*id].type = TokenType::user_defined;
   }
-  // Its tokenizer for Gemma 4 puts a token and no space before a text, and splits it into lines.
-  // For any other, scores stand in for the merges.
+  // llama.cpp's tokenizer for Gemma 4 always adds a BOS and no leading space, and splits at
+  // newlines. A tokenizer that differs from that loses its merges, and is run by its scores.
   const auto crosses_line = [](const std::string& merge) {
     return merge.find('\n') != std::string::npos &&
            merge.find_first_not_of("\n ") != std::string::npos;
@@ -177,12 +177,12 @@ void fit_to_engine(const Architecture& architecture, const Metadata& metadata,
        gguf::find_number(metadata, tokenizer_key("add_bos_token")) != 1 ||
        std::ranges::any_of(vocabulary.merges, crosses_line)))
     vocabulary.merges.clear();
-  if (vocabulary.particular.empty() || vocabulary.kind == Kind::word_piece ||
+  if (vocabulary.flagged_tokens.empty() || vocabulary.kind == Kind::word_piece ||
       strips_like_phi(vocabulary))
     return;
   vocabulary.notes.add("tokenizer_differs",
                        "llama.cpp ignores lstrip, rstrip and single_word, which are set for " +
-                           quote_some(vocabulary.particular) + ".");
+                           quote_some(vocabulary.flagged_tokens) + ".");
 }
 
 }  // namespace

@@ -11,8 +11,8 @@
 namespace anyweights::llm {
 
 /// Adds the tokens, special tokens and chat templates to `model`, whose embedding has `size` rows.
-/// `pre_tokenizer` may be empty. This may change the name of the model, since llama.cpp tokenizes
-/// by the name.
+/// `pre_tokenizer` may be empty. This may change `general.name`, since llama.cpp tokenizes
+/// differently if that names Phi-3.
 void write_tokenizer(const FolderReader& folder, const Config& config, std::uint64_t size,
                      const std::string& pre_tokenizer, Checkpoint& model);
 

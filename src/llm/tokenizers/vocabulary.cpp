@@ -228,7 +228,7 @@ class VocabularyReader {
     for (const Json& token : files_.tokenizer["added_tokens"].items()) {
       add(token["id"].count(), token["content"].text().value_or(""), token);
     }
-    for (std::vector<std::string>* texts : {&beyond_, &result_.particular}) {
+    for (std::vector<std::string>* texts : {&beyond_, &result_.flagged_tokens}) {
       std::ranges::sort(*texts);
       texts->erase(std::ranges::unique(*texts).begin(), texts->end());
     }
@@ -248,7 +248,7 @@ class VocabularyReader {
     }
     result_.strips_after_tokens |= details["rstrip"].flag().value_or(false);
     for (const char* flag : {"lstrip", "rstrip", "single_word"}) {
-      if (details[flag].flag() == true) result_.particular.emplace_back(text);
+      if (details[flag].flag() == true) result_.flagged_tokens.emplace_back(text);
     }
     Token& token = result_.tokens[*id];
     if (token.text == text && token.type == TokenType::unknown) return;

@@ -34,9 +34,9 @@ struct Vocabulary {
   /// With no tokenizer.json: whether a text gets a token before it, and one after it.
   bool usually_begins = false;
   bool usually_ends = false;
-  /// The added tokens that take the spaces beside them, or match only whole words.
-  std::vector<std::string> particular;
-  /// Whether an added token takes the spaces after it.
+  /// The added tokens that have `lstrip`, `rstrip` or `single_word` set.
+  std::vector<std::string> flagged_tokens;
+  /// Whether any added token has `rstrip` set.
   bool strips_after_tokens = false;
   Notes notes;
 
