@@ -27,14 +27,15 @@ class CountedCast {
 /// For a report that has its tensors and its counts.
 void note_underflows(ConvertReport& report);
 
-/// The type for a tensor that was `own` and has been worked on in F32, in a model that will be cast
-/// to any `dtype`. It is F32 unless that cast has nothing left to do, and for the narrowest types.
+/// The type to round a tensor to after working on it in F32. `own` is its original type, and
+/// `dtype` is any that the model will be cast to later. With `dtype`, the result is BF16 for BF16
+/// and else F32. Without, it is `own` for F16 and BF16, and else F32.
 DType precision_for(DType own, std::optional<DType> dtype);
 
 /// For tensors that became F32 because their own type cannot hold a change.
 Note note_on_widening(std::span<const std::string> names);
 
-/// Decodes the weights of a scheme, in such a precision.
+/// Decodes the weights of a scheme, in a precision that suits a later cast to `dtype`.
 Checkpoint decode_for(Checkpoint model, std::optional<DType> dtype);
 
 /// Throws unless tensors can be cast to `dtype`.

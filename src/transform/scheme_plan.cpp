@@ -43,7 +43,7 @@ bool is_usually_quantized(const std::string& module) {
   return RE2::PartialMatch(module, in_layer) && !RE2::PartialMatch(module, kept);
 }
 
-// Engines join these into one matrix, which can have only one divisor.
+// Engines fuse these into one matrix, so they must share NVFP4's global scale.
 std::string fused_name(std::string module) {
   static const RE2 attention(R"(\.(q_proj|k_proj|v_proj)$)");
   static const RE2 latent(R"(\.(q_a_proj|kv_a_proj_with_mqa)$)");
@@ -187,7 +187,7 @@ class SchemePlan {
     return std::nullopt;
   }
 
-  Tensor exactly(const Tensor& matrix) const {
+  Tensor unrounded(const Tensor& matrix) const {
     const schemes::Weight* origin = schemes::origin_of(model_, matrix);
     return origin != nullptr ? origin->real(DType::F32) : matrix;
   }
@@ -198,7 +198,7 @@ class SchemePlan {
       std::optional<Choice>& choice = choices[i];
       if (!choice || choice->repacked || choice->encoding.scale_type != DType::F8_E4M3) continue;
       auto& [matrices, sharers] = fused[fused_name(module_of(model_.tensors[i]))];
-      matrices.push_back(exactly(model_.tensors[i]));
+      matrices.push_back(unrounded(model_.tensors[i]));
       sharers.push_back(&*choice);
     }
     for (const auto& [name, group] : fused) {
@@ -216,7 +216,7 @@ class SchemePlan {
       importance = importance_->of_hub_matrix(matrix);
       (importance.empty() ? unweighted_ : weighted_).push_back(matrix.name);
     }
-    return coded_parts(exactly(matrix), encoding, std::move(importance), choice.divisor);
+    return coded_parts(unrounded(matrix), encoding, std::move(importance), choice.divisor);
   }
 
   void require_something_done() const {

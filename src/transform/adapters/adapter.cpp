@@ -110,7 +110,8 @@ const Kind* kind_of(const Module& module) {
   return found != kKinds.end() ? found : nullptr;
 }
 
-// kohya's names have no dots, so there it is what follows the last number.
+// The kind of layer that a module changes, such as "q_proj". kohya's names have no dots, so there
+// it is what follows the last number.
 std::string target_of(std::string path) {
   static const RE2 start(R"(^.*\.([^.\d][^.]*(\.\d+)?)$|^[^.]*_\d+_([^.]+)$)");
   while (path.ends_with(".base_layer")) path = without_end(path, ".base_layer");

@@ -35,7 +35,7 @@ struct Adapter {
 /// Whether some tensor has the name of an adapter's factor.
 bool has_factors(const Checkpoint& model);
 
-/// In a folder, that is the adapter even if its base lies there too.
+/// Given a folder, this opens the adapter even if the base model lies there too.
 Checkpoint open_adapter(const std::string& path, const OpenOptions& options);
 
 /// The rank of a module's factors, or 0 if it has none. That of experts is the sum of theirs.

@@ -39,7 +39,8 @@ struct Applied {
   double strength;
 };
 
-// What the base lacks there is no new head: the adapter is for another model.
+// A saved tensor that the base lacks is taken for a new head, unless it lies in a numbered layer.
+// Then the adapter is for another model.
 bool is_inside_a_layer(const std::string& name) {
   static const RE2 numbered(R"(\.\d+\.[^.]+\.)");
   return RE2::PartialMatch(name, numbered);

@@ -130,9 +130,9 @@ class ModuleChanges {
       if (parts_.has("alpha")) parts_.take("alpha");
       add_dense(*tensor, difference.data, strength);
     } else if (const std::optional<Factors> factors = lora_for(weight)) {
-      const bool is_turned = is_transposed(weight, *factors);
-      add_product(*tensor, is_turned ? factors->transposed() : *factors, strength * scale());
-      by_columns = is_turned && !(parts_.has("mlx_down") && is_token_embedding(weight.name));
+      const bool transposes = is_transposed(weight, *factors);
+      add_product(*tensor, transposes ? factors->transposed() : *factors, strength * scale());
+      by_columns = transposes && !(parts_.has("mlx_down") && is_token_embedding(weight.name));
     } else if (const BytesPtr difference = parts_.dense(weight.shape[0], columns_of(weight))) {
       add_dense(*tensor, difference, strength * scale());
     } else {
@@ -209,8 +209,9 @@ class ModuleChanges {
     return true;
   }
 
-  // Which of PEFT's `target_parameters` the module is for, if that is no plain weight. Keys do not
-  // say, but where a module has two, the wrapper of the second is around that of the first.
+  // Which of PEFT's `target_parameters` the module changes, or empty for a plain weight. The keys
+  // do not name it. But where one module has two, PEFT wraps the second around the first, whose
+  // path therefore ends in ".base_layer".
   std::string expert_parameter() const {
     const std::string path = "." + without_peft_wrappers(module_.path) + ".";
     std::set<std::string> own;
@@ -290,12 +291,12 @@ class ModuleChanges {
     if (!all.fits(shape[1], shape[2]) && !all.fits(shape[2], shape[1]))
       throw parts_.misfit("do not fit experts of " + shape_text(shape));
     std::vector<Factors> experts = by_expert(all, shape[0]);
-    const bool is_turned =
+    const bool transposes =
         shape[1] == shape[2]
             ? settings_.has_old_experts() || has_word(kTransposedExperts, names_.model_type())
             : all.fits(shape[2], shape[1]);
     const double scale = strength_ * scale_for(path + "." + parameter, experts[0].right.shape[0]);
-    for (Factors& expert : experts) expert = is_turned ? expert.transposed() : expert;
+    for (Factors& expert : experts) expert = transposes ? expert.transposed() : expert;
     if (stack) {
       add_to_stack(*stack, experts, scale);
       return true;

@@ -15,10 +15,10 @@ namespace anyweights::adapters {
 
 struct Change {
   std::size_t tensor;  ///< Its index in the base.
-  std::string key;     ///< One that it comes from.
+  std::string key;     ///< One of the adapter's keys that it comes from.
   /// From the F32 values before to those after.
   std::function<BytesPtr(const BytesPtr&)> apply;
-  /// Set if it only adds their product, times `scale`.
+  /// Set if the change does nothing but add the product of these, times `scale`.
   std::optional<Factors> factors{};
   double scale = 1;
   /// Whether it is also made to what is tied to the tensor.
@@ -39,7 +39,7 @@ Changes changes_of(const Adapter& adapter, const Settings& settings, double stre
 void require_all_matched(const Adapter& adapter, const Settings& settings,
                          std::span<const std::string> unmatched, const std::string& base);
 
-/// `share` of the way from some F32 values to others.
+/// Linear interpolation of F32 values: (1 - share) * from + share * to.
 BytesPtr blended(const BytesPtr& from, const BytesPtr& to, double share);
 
 }  // namespace anyweights::adapters

@@ -20,7 +20,7 @@ struct Factors {
   }
 };
 
-/// Hands out the parts of a module as F32, and knows which nobody has asked for.
+/// Hands out the tensors of a module as F32, and records which have been taken.
 class Parts {
  public:
   Parts(const Module& module, std::string file) : module_(module), file_(std::move(file)) {}
@@ -28,10 +28,10 @@ class Parts {
   bool has(std::string_view role) const { return module_.find(role) != nullptr; }
   /// Throws if there is none, or if it is empty.
   Tensor take(std::string_view role);
-  /// The same with all dimensions but the first as one.
+  /// The same, with all dimensions but the first flattened into one.
   Tensor matrix(std::string_view role);
 
-  /// Two parts as they lie, of which the first has the rank last.
+  /// Two parts as they are stored, which must be [any, rank] and [rank, any].
   Factors pair(std::string_view left, std::string_view right);
 
   /// Those of a LoRA, as [outputs, rank] and [rank, inputs]. Empty if the module is none.

@@ -41,7 +41,7 @@ llm::Config config_of_base(const Checkpoint& adapter, const Settings& settings,
   throw unsupported(
       adapter.path, "is an adapter, and in GGUF that needs the config of its base",
       {"base_needed", fmt::format("add {}. For a whole model, convert the base with {}.",
-                                  option("base", settings.base_to_type()),
+                                  option("base", settings.base_as_argument()),
                                   option("lora", printable(adapter.path)))});
 }
 

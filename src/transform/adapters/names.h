@@ -1,6 +1,7 @@
-// An adapter names a weight by its path in memory, or in kohya's way with underscores for dots. A
-// file has other wrappers around the same path. Underscores are ambiguous, so it is the base's
-// names that are rewritten.
+// Matches an adapter's keys to the tensors of a base. An adapter names a weight by its module path
+// in memory, or as kohya does, with underscores for dots. The base's file may have other wrappers
+// around the same path. Underscores cannot be turned back into dots, so the base's names are
+// flattened instead.
 #pragma once
 
 #include <cstdint>

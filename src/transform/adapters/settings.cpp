@@ -29,8 +29,9 @@ constexpr std::string_view kKnownFields =
     "merge_weights modules_to_save rank_dropout_scale rank_pattern runtime_config target_modules "
     "target_parameters trainable_token_indices use_dora use_effective_conv2d use_rslora";
 
-// The other ways to start change the base, so that the original no longer fits.
-constexpr std::string_view kHarmlessStarts = "gaussian eva orthogonal mica nora";
+// The other values of `init_lora_weights`, such as PiSSA, change the base's weights, so that the
+// adapter does not fit the original base.
+constexpr std::string_view kHarmlessInits = "gaussian eva orthogonal mica nora";
 
 bool is_switched_on(std::string_view key, const Json& value) {
   return value.flag() == true || !value.items().empty() || !value.members().empty() ||
@@ -102,7 +103,7 @@ void Settings::check() const {
     const auto text = value.text();
     if (key == "peft_type" && !has_word("LORA LOHA LOKR", text.value_or("")))
       throw refusal(key, value);
-    if (key == "init_lora_weights" && text && !has_word(kHarmlessStarts, lowercase(*text))) {
+    if (key == "init_lora_weights" && text && !has_word(kHarmlessInits, lowercase(*text))) {
       throw refusal(key, value,
                     "it was trained on a base that this start had changed. PEFT's save_pretrained "
                     "makes a plain LoRA of it, given path_initial_model_for_weight_conversion.");
@@ -185,7 +186,7 @@ std::optional<std::uint64_t> Settings::rank_of_experts() const {
   return config_["target_parameters"].items().empty() ? std::nullopt : config_["r"].count();
 }
 
-std::string Settings::base_to_type() const {
+std::string Settings::base_as_argument() const {
   static const RE2 on_the_hub(R"([\w-][\w.-]*/[\w.-]+)");
   static const RE2 plain_path(R"([\w./][\w./-]*)");
   if (RE2::FullMatch(base_, on_the_hub)) return "hf://" + base_;

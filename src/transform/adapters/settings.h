@@ -40,7 +40,8 @@ class Settings {
   /// `module` is the path that the adapter has for it.
   std::optional<double> scale_of(const std::string& module, std::uint64_t rank) const;
 
-  /// Whether its keys are PEFT's, though it has no config. Some trainers write such files.
+  /// Whether it has PEFT's keys but no config, so that alpha is assumed to equal the rank. Some
+  /// trainers write such files.
   bool guesses_alpha() const { return guesses_alpha_; }
 
   /// Whether the tensor of this key lies in one of PEFT's `modules_to_save`.
@@ -52,8 +53,8 @@ class Settings {
 
   /// The model that it names as its base. May be empty.
   const std::string& base() const { return base_; }
-  /// The same as a word for a command, or else "BASE".
-  std::string base_to_type() const;
+  /// The base as an argument for a command in a hint, or else "BASE".
+  std::string base_as_argument() const;
 
  private:
   Error refusal(std::string_view key, const Json& value, std::string_view advice = {}) const;

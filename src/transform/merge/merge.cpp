@@ -30,8 +30,9 @@
 namespace anyweights::merging {
 namespace {
 
-// Gives all the models real numbers, under names of one kind.
-void bring_into_line(std::vector<Checkpoint>& models, const Selection& selection, Notes& notes) {
+// Decodes quantization schemes, gives GGUFs Hugging Face's names unless all models are GGUFs,
+// applies the selection, and drops optimizer state.
+void prepare_inputs(std::vector<Checkpoint>& models, const Selection& selection, Notes& notes) {
   const bool are_all_gguf = std::ranges::all_of(models, llm::is_llama_cpp_model);
   std::uint64_t of_optimizer = 0;
   for (Checkpoint& model : models) {
@@ -164,7 +165,8 @@ class Mixer {
     return with_task_vectors(base, vectors, rules);
   }
 
-  // The standard says what `seed_seq` gives, so it is the same everywhere.
+  // The seed for one model's random choices in this tensor. The C++ standard fixes the output of
+  // `seed_seq`, so it is the same on every platform.
   std::uint64_t key_for(std::size_t position) const {
     const std::string text = fmt::format("{} {} {}", recipe_.seed, position, group_.name);
     const std::vector<std::uint8_t> bytes(text.begin(), text.end());
@@ -255,7 +257,7 @@ void settle_tokenizer(Checkpoint& result, std::span<const Checkpoint> models,
 Checkpoint merge_by_recipe(std::vector<Checkpoint> models, const Recipe& recipe,
                            const Selection& selection, std::optional<DType> dtype) {
   Notes notes;
-  bring_into_line(models, selection, notes);
+  prepare_inputs(models, selection, notes);
   Checkpoint result = models[recipe.lead];
   // A file has no config or no tokenizer, so those of another model come along.
   const auto richness = [](const Checkpoint& model) {

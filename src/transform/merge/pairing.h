@@ -21,7 +21,7 @@ struct Group {
 /// `models` are those of the recipe. Throws, and lists them all, if names or shapes differ.
 std::vector<Group> pair_tensors(std::span<const Checkpoint> models, const Recipe& recipe);
 
-/// Has the config of `result`, which is that of the lead, describe the layers of the slices.
+/// Updates the layer count and the per-layer lists in the config of `result`, which is the lead's.
 void describe_slices(Checkpoint& result, std::span<const Checkpoint> models, const Recipe& recipe);
 
 }  // namespace anyweights::merging

@@ -36,7 +36,7 @@ struct Gradient {
   std::string filter{};
 };
 
-/// Of each, the first gradient that applies counts.
+/// By name. For each tensor, the first gradient whose filter matches is used.
 using Parameters = std::map<std::string, std::vector<Gradient>, std::less<>>;
 
 /// `depth` runs from 0 in the first layer to 1 in the last.
@@ -64,7 +64,7 @@ struct Recipe {
   Parameters parameters;
   /// The model that gives the config, and all else that is no tensor.
   std::size_t lead = 0;
-  /// If set, that of this model is taken, and all must have its vocabulary.
+  /// If set, the result gets this model's tokenizer, and all models must have its vocabulary.
   std::optional<std::size_t> tokenizer;
   std::optional<DType> dtype;
   std::uint64_t seed = 0;
