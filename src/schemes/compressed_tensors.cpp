@@ -189,7 +189,7 @@ JsonWriter& begin_numbers(JsonWriter& json, const Encoding& encoding, bool is_dy
       .text(strategy);
 }
 
-// Weights of one byte each are for engines that round activations too, as they run.
+// FP8 and INT8 weights are declared with dynamic activation quantization, as W8A8 engines expect.
 void describe_group(const Encoding& encoding, const std::vector<std::string>& targets,
                     JsonWriter& json) {
   const auto [rows, columns] = encoding.block;

@@ -11,7 +11,8 @@
 
 namespace anyweights::schemes {
 
-/// Cuts up the stacks whose matrices have a row for each output. Others stay as they are.
+/// Splits the stacks of shape [experts, outputs, inputs] into one tensor for each expert. Other
+/// stacks stay as they are.
 std::vector<Tensor> experts_one_by_one(std::vector<Tensor> tensors, const Settings& settings);
 
 /// The name that one expert's tensor or module has in a switch, and which expert it is.

@@ -7,7 +7,7 @@ namespace anyweights::schemes {
 namespace fp8 {
 namespace {
 
-// In spite of its name, the first multiplies too.
+// Despite its name, "_scale_inv" is a multiplier like the others.
 const Tensor* take_scales(Layer& layer) {
   for (const char* ending : {"_scale_inv", "_scale"}) {
     if (const Tensor* scales = layer.take(layer.main().name + ending)) return scales;

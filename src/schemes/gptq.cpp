@@ -13,8 +13,9 @@ namespace anyweights::schemes {
 namespace gptq {
 namespace {
 
-// The first format stores each zero less one. A zero of 0 borrows from its neighbour, and this
-// gives that back as GPTQModel does, except that at 3 bits each wraps around by itself.
+// GPTQ v1 stores each zero point minus one, so a zero point of 0 borrows from its neighbour in the
+// packed word. Adding to whole words undoes that, as GPTQModel does. At 3 bits, each field wraps
+// around by itself instead.
 void add_one(ScaledCodes& zeros) {
   if (zeros.bits == 3) {
     zeros.levels = bytes_of<float>(std::array{1.F, 2.F, 3.F, 4.F, 5.F, 6.F, 7.F, 0.F});

@@ -114,7 +114,8 @@ Block Layer::block_for(const Shape& shape, const Tensor& scales,
   blocks.insert(blocks.end(), {{1, shape.back()}, {rows, shape.back()}});
   if (declared.empty()) blocks.push_back({128, 128});
   blocks.push_back({rows, 1});
-  // Other blocks are believed only if nothing is declared, and they are whole.
+  // Any other block size is inferred from the shapes only if the config declares none, and only if
+  // its sides are powers of two that divide the matrix.
   if (declared.empty() && given.size() == shape.size()) {
     const Block even{rows / given[given.size() - 2], shape.back() / given.back()};
     if (std::has_single_bit(even.rows) && std::has_single_bit(even.columns) &&

@@ -15,9 +15,9 @@
 namespace anyweights::schemes {
 
 struct Weight {
-  std::string name;  ///< The plain one.
+  std::string name;  ///< Its name once it is decoded.
   ScaledCodes codes;
-  /// If `codes` is not the weight as it stands: its shape, and its numbers as F32.
+  /// Overrides, where `codes` does not give the weight directly: its shape, and its F32 values.
   Shape shape{};
   BytesPtr floats{};
   /// What it was quantized from, if the scheme says.
@@ -40,7 +40,8 @@ struct Weight {
 
 using TensorsByName = std::unordered_map<std::string_view, const Tensor*>;
 
-/// The tensors around one that may be a part of a weight. It notes those that are taken.
+/// A candidate tensor, `main`, and access to its neighbours by name. It records those that a scheme
+/// takes as parts of the weight.
 class Layer {
  public:
   Layer(const Checkpoint& model, const TensorsByName& tensors, const Settings& settings,
@@ -92,7 +93,7 @@ Error unknown_scheme(const Checkpoint& model, std::string_view variant);
 
 bool is_fp8(DType dtype);
 
-/// `scales` as the type that U8 stands for, if that is what it has.
+/// Reinterprets U8 `scales` as `dtype`. Scales of any other type are returned as they are.
 Tensor with_bytes_as(Tensor scales, DType dtype);
 
 /// `main`, which is FP8 or I8, times `scales`.

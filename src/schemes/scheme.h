@@ -46,16 +46,17 @@ struct Scheme {
   std::string_view name;
   /// Its values of `quant_method`, with spaces between them.
   std::string_view methods;
-  /// The weight that `layer.main()` is the telling part of, if any. With no method declared, every
+  /// The weight that `layer.main()` identifies, if any. If the config declares no method, every
   /// scheme is asked. Throws on a variant that it cannot decode.
   std::optional<Weight> (*recognize)(Layer& layer);
-  /// Declares the method, or drops the metadata that does so, if the weights' own file has it.
+  /// For a scheme that is described in the weights' own file: `declare` reads that description into
+  /// `settings`, and `undeclare` removes it from the metadata.
   void (*declare)(const Checkpoint& model, Settings& settings) = nullptr;
   void (*undeclare)(Metadata& metadata) = nullptr;
 
   std::vector<Recipe> recipes{};
   std::vector<Tensor> (*store)(const Written& weight, DType dtype) = nullptr;
-  /// Gives the fields of the quantization config, and has that stand under each of `config_keys`.
+  /// Writes the fields of the quantization config, which goes under each of `config_keys`.
   void (*describe)(const Outcome& outcome, JsonWriter& json) = nullptr;
   std::vector<std::string_view> config_keys = {"quantization_config"};
   /// How its loaders want the experts of a layer.

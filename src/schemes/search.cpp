@@ -16,7 +16,7 @@ namespace anyweights::schemes {
 namespace {
 
 // The last parts of names that only quantized models have, with the schemes that use them.
-constexpr auto kTellingNames = std::to_array<std::pair<std::string_view, std::string_view>>({
+constexpr auto kQuantizedOnlyNames = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"qweight qzeros g_idx", "GPTQ or AWQ"},
     {"SCB absmax nested_absmax quant_map", "bitsandbytes"},
     {"weight_packed weight_global_scale bitmask", "compressed-tensors"},
@@ -45,7 +45,7 @@ bool may_hold_codes(const Tensor& tensor) {
 }
 
 // Whether a model with no folder is worth a look at the config beside its file.
-bool looks_like_a_part(const Tensor& tensor) {
+bool has_quantized_name(const Tensor& tensor) {
   const std::string_view last = last_part_of(tensor.name);
   return last.find("scale") != std::string_view::npos || has_word("qweight weight_packed", last);
 }
@@ -53,7 +53,7 @@ bool looks_like_a_part(const Tensor& tensor) {
 ModelFolder folder_of(const Checkpoint& model) {
   if (model.folder) return *model.folder;
   if (model.origin.kind != Origin::Kind::file || model.origin.is_wrapped || model.files.empty() ||
-      model.graph || std::ranges::none_of(model.tensors, looks_like_a_part) ||
+      model.graph || std::ranges::none_of(model.tensors, has_quantized_name) ||
       std::ranges::count(model.tensors, DType::NVFP4, &Tensor::dtype) > 0) {
     return {};
   }
@@ -84,7 +84,7 @@ class Search {
   }
 
   void run(Found& found) {
-    const auto is_part = [](const Tensor* tensor) { return looks_like_a_part(*tensor); };
+    const auto is_part = [](const Tensor* tensor) { return has_quantized_name(*tensor); };
     if (const auto& damage = settings_.damage(); damage && std::ranges::any_of(tensors_, is_part)) {
       throw Error(*damage);
     }
@@ -148,7 +148,7 @@ class Search {
     const std::string_view last = last_part_of(tensor.name);
     const bool is_narrow = may_hold_codes(tensor);
     const std::string& method = settings_.method();
-    for (const auto& [names, scheme] : kTellingNames) {
+    for (const auto& [names, scheme] : kQuantizedOnlyNames) {
       if (!has_word(names, last) || (!is_narrow && !is_quantized)) continue;
       throw unknown_scheme(model_, fmt::format("a variant of {} that has {}",
                                                method.empty() ? std::string(scheme) : quote(method),
@@ -189,7 +189,7 @@ void remove_schemes(Checkpoint& model) {
   }
 }
 
-// The same codes under another config, as of the two formats of GPTQ, are other weights.
+// The configs must agree too, since the same tensors mean other values in GPTQ v1 and v2.
 bool have_same_layout(const Checkpoint& a, const Checkpoint& b) {
   const auto layout_of = [](const Checkpoint& model) {
     std::set<std::tuple<std::string, DType, Shape>> layout;
@@ -277,7 +277,8 @@ Checkpoint decode(Checkpoint model, std::optional<DType> dtype, bool keeps_activ
     return model;
   }
   if (keeps_activation_scales) found.activation_scales.clear();
-  std::unordered_map<std::string_view, const Weight*> replaced;  // Each stands for its first part.
+  // A weight takes the place of its first part. The names that map to null are dropped.
+  std::unordered_map<std::string_view, const Weight*> replaced;
   for (const Weight& weight : found.weights) {
     for (const Tensor& part : weight.stored)
       replaced[part.name] = &part == weight.stored.data() ? &weight : nullptr;

@@ -15,7 +15,7 @@ namespace anyweights {
 struct SchemeRecord {
   /// The data of the tensors that are codes or scales.
   std::set<BytesPtr> stored;
-  /// Set if there are such, and it is not known which.
+  /// Set if the model is quantized, but its codes and scales could not be identified.
   std::optional<Error> refusal{};
   /// By their data, the tensors that have been decoded.
   std::map<BytesPtr, schemes::Weight> decoded{};
@@ -25,7 +25,7 @@ namespace schemes {
 
 struct Found {
   std::vector<Weight> weights;
-  /// Those that say how to round activations, and mean nothing to floats.
+  /// Scales for quantizing activations, which a dequantized model does not need.
   std::vector<Tensor> activation_scales;
 };
 
@@ -35,7 +35,8 @@ bool is_activation_scale(std::string_view name);
 /// the model is quantized in a way that no scheme knows.
 Found find_weights(const Checkpoint& model);
 
-/// That of `model`, or else a new one. It holds the error that `find_weights` would throw.
+/// The model's record, which is made if it has none. Where `find_weights` would throw, the record
+/// holds that error instead.
 std::shared_ptr<const SchemeRecord> record_of(const Checkpoint& model);
 
 /// Gives each quantized weight its plain name and its real numbers, and takes the scheme out of the

@@ -19,7 +19,7 @@ class Settings {
   /// As `quant_method` spells it. Empty if nothing says that the model is quantized.
   const std::string& method() const { return method_; }
 
-  /// Why such a file could not be read.
+  /// The error, if one of the files exists but could not be parsed.
   const std::optional<Error>& damage() const { return damage_; }
 
   /// A field of the quantization config, from whichever file has it.
