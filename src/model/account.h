@@ -24,7 +24,7 @@ std::optional<std::string> weights_named_by_config(const Directory& directory,
 /// Whether a file of this name is not known to be something else.
 bool may_hold_weights(const std::string& member);
 
-/// All that is not known to be something else. Subfolders end in a slash.
+/// The files and subfolders that may hold weights. Subfolders end in a slash.
 std::vector<std::string> possible_weights_in(const Directory& directory);
 
 /// Fills in `Checkpoint::passed_over`, for a model that was found in `directory`.
@@ -35,7 +35,7 @@ void account_for(const Directory& directory, Checkpoint& model);
 /// For a model that `format` has just read from `archive`.
 void account_for_members(const Archive& archive, const Format& format, Checkpoint& model);
 
-/// Before its state is dropped or handed out.
+/// Looks for bulk data in the state. Call it before the state is dropped or handed out.
 void account_for_state(Checkpoint& model, const Limits& limits);
 
 void note_passed_over(Checkpoint& model);
@@ -43,7 +43,7 @@ void note_passed_over(Checkpoint& model);
 /// Takes the place of any earlier such note.
 void note_unread(Checkpoint& model);
 
-/// Those of the model's notes that say so.
+/// The model's notes about files, shards, ranks or bytes that were not read.
 std::vector<Note> notes_on_what_was_not_read(const Checkpoint& model);
 
 bool is_adapter_file(const std::string& path);

@@ -5,7 +5,7 @@
 namespace anyweights {
 namespace {
 
-// Nothing if it is missing or cannot be read, which is no fault of the weights.
+// Zero if the config states none.
 std::uint64_t context_length_in(const Json& config) {
   for (const char* key : {"max_position_embeddings", "n_positions", "max_seq_len", "seq_length",
                           "max_sequence_length", "n_ctx", "max_target_positions"}) {

@@ -175,7 +175,8 @@ void set_config_field(ModelFolder& folder, std::string_view key, std::string_vie
 }
 
 bool take_tokenizer(const ModelFolder& from, ModelFolder& into) {
-  // The first of these hold a vocabulary. The others would override what came along without them.
+  // The first `kVocabularies` hold a vocabulary. A file that `from` lacks is removed from `into`,
+  // where it would override the new tokenizer.
   constexpr auto kFiles = std::to_array<const char*>(
       {"tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json", "vocab.txt", "merges.txt",
        "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",

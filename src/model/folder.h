@@ -18,22 +18,23 @@ constexpr const char* kPipelineFile = "model_index.json";
 
 bool is_sidecar(const std::string& name);
 
-/// Nothing if there is no such file, or if it is not JSON. Then any `damage` gets the reason.
+/// Nothing if the file is missing or is not JSON. In the second case, `damage` gets the error
+/// unless it is null.
 Json json_in(const ModelFolder& folder, const std::string& name, const Limits& limits,
              std::optional<Error>* damage = nullptr);
 
 /// A field of the model's config, or of that of its text model.
 Json config_field(const Json& config, std::string_view key);
 
-/// Sets one, to JSON text. The folder has a config that can be read.
+/// Sets such a field to `value`, which is JSON text. The folder must have a valid config.
 void set_config_field(ModelFolder& folder, std::string_view key, std::string_view value);
 
-/// Puts the files of the tokenizer that `from` has in the place of those of `model`. Returns
-/// whether it has one.
+/// Replaces the tokenizer files of `into` with those of `from`. Returns false, and changes nothing,
+/// if `from` has no tokenizer.
 bool take_tokenizer(const ModelFolder& from, ModelFolder& into);
 
-/// On a disk, the sidecars at the top of the folder are opened now, so that they stay those of the
-/// weights. On a server, the session sees to that.
+/// Opens the top-level sidecars of a local folder now, so that they still match the weights if the
+/// folder changes later. For a remote folder, the session pins the version.
 ModelFolder pin_folder(const FileSystem& files, const std::string& path);
 
 /// The sidecars of `model`, bound for the folder `to`. Adds a note on all that stays behind.
@@ -45,9 +46,9 @@ struct EditedConfig {
   std::string subject;  ///< What it now names anew: "dtype", "weights" or both.
 };
 
-/// `config` as it must be beside the file `weights`, which was cast to any `dtype`: transformers
-/// loads the file and the dtype that it names. Empty if nothing changes, with a note if that is
-/// because it cannot be read.
+/// `config`, updated for the file `weights` and for any `dtype` that was cast to, since
+/// transformers loads the file and the dtype that it names. Empty if nothing changes. A config that
+/// cannot be parsed gets a note if there was a cast.
 std::optional<EditedConfig> config_for(const Bytes& config, std::optional<DType> dtype,
                                        const std::string& weights, Notes& notes);
 

@@ -46,7 +46,8 @@ std::vector<std::string> same_model_in_other_formats(const Target& target) {
   return paths;
 }
 
-// Loaders take the first of the usual names that they find. The end stands for any other name.
+// The output's place in `kUsualNames`, of which loaders take the first that they find. It is the
+// end of the list for any other name.
 const std::string_view* rank_of(const Output& output) {
   return std::ranges::find(kUsualNames, base_name(output.files.back().path));
 }

@@ -1,4 +1,4 @@
-// What a write does to the models that are where it goes.
+// What a write does to the models that are already at its destination.
 #pragma once
 
 #include "anyweights/checkpoint.h"
@@ -10,9 +10,9 @@ namespace anyweights {
 void require_other_shards_survive(const Checkpoint& model, const Target& target,
                                   const Output& output);
 
-/// An old model of another format may lie in the target's folder under a name that loaders prefer.
-/// With `remove`, `output` outdates it, unless it is what `model` is read from. One that stays gets
-/// a note. Returns whether the folder will open as the new model.
+/// The target's folder may hold an old model of another format, under a name that loaders prefer.
+/// With `remove`, `output` will delete it, unless `model` is read from it. If it stays, a note says
+/// so. Returns whether the folder will open as the new model.
 bool give_way_to_output(const Checkpoint& model, const Target& target, bool remove, Output& output);
 
 /// For a write that leaves the folder's config.json alone: says so if that names other weights.

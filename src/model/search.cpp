@@ -26,13 +26,6 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-template <class Predicate>
-Names filtered(const Names& names, const Predicate& wanted) {
-  Names found;
-  std::ranges::copy_if(names, std::back_inserter(found), wanted);
-  return found;
-}
-
 std::optional<ShardName> common_shard_name(const Names& members) {
   const auto first = ShardName::parse(members.front());
   const auto in_set = [&](const std::string& name) {
@@ -43,7 +36,8 @@ std::optional<ShardName> common_shard_name(const Names& members) {
   return first && std::ranges::all_of(members, in_set) ? first : std::nullopt;
 }
 
-// For a model that becomes a part of another. All their objects would not fit the limits at once.
+// For a model that becomes a part of another. The states of all parts together could exceed the
+// limit on objects.
 void shed_state(Checkpoint& model, const Limits& limits) {
   complete(model, limits);
   model.state = nullptr;
@@ -251,9 +245,8 @@ class Opener {
 
   Checkpoint choose(const Directory& directory, const std::string& variant) const {
     const bool is_archive = dynamic_cast<const Archive*>(&directory) != nullptr;
-    Names members = filtered(directory.list(), [](const std::string& name) {
-      return !base_name(name).starts_with("._");
-    });
+    Names members = directory.list();
+    std::erase_if(members, [](const auto& name) { return base_name(name).starts_with("._"); });
     if (!variant.empty()) {
       const Names all = std::exchange(members, members_of_variant(members, variant));
       if (members.empty()) throw no_such_variant(directory.name(), variant, all);

@@ -9,7 +9,8 @@ Checkpoint read_file(const ModelFile& file, const OpenOptions& options);
 Checkpoint read_file_or_index(const ModelFile& file, const OpenOptions& options);
 Checkpoint read_folder(const Folder& folder, const OpenOptions& options);
 
-/// What can be done only once all the files of a model are together.
+/// Runs the format's `after_joining` hook and accounts for the state. Both need all of the model's
+/// files to have been read.
 void complete(Checkpoint& model, const Limits& limits);
 
 }  // namespace anyweights

@@ -67,8 +67,8 @@ std::optional<Note> find_broken_tie(const Checkpoint& model, std::span<const Tie
   return std::nullopt;
 }
 
-// Copies the graph around other tensors. Nodes are made empty and filled later, which unties
-// cycles.
+// Copies the state's graph, with the model's current tensors in the place of the old ones. Nodes
+// are made empty and filled later, so that cycles need no special case.
 class StateBinder {
  public:
   StateBinder(const StateNames& names, std::span<const Tensor> tensors) {

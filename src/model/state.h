@@ -5,8 +5,8 @@
 
 namespace anyweights {
 
-/// Has the names that the state ties share one tensor, as a file may hold a copy for each. If their
-/// values differ, a note takes the place of the state.
+/// Makes the names that the state ties share one tensor, since a file may hold a copy for each. If
+/// their values differ, the state is dropped with a note.
 void confirm_ties(Checkpoint& model, const Execution& execution);
 
 /// Puts into the state the tensors that now have its names, once `confirm_ties` has run. A
