@@ -23,8 +23,7 @@ ConvertReport write_by_kind(Checkpoint model, const std::string& path, ConvertOp
   model = apply_adapters_under(std::move(model), options.selection, options.lora, options.open,
                                working_dtype(options));
   const IntoOptions& into = options.into;
-  const bool moves_data = into.inline_data || !into.external_data.empty();
-  if (team != nullptr && (!into.model.empty() || into.match_dtypes || moves_data)) {
+  if (team != nullptr && (!into.model.empty() || into.match_dtypes || moves_data(into))) {
     throw misuse("a team cannot write into an existing model", "do that in one process.");
   }
   if (team == nullptr) {
@@ -37,7 +36,7 @@ ConvertReport write_by_kind(Checkpoint model, const std::string& path, ConvertOp
   }
   const std::string input = model.path.empty() ? "weights.safetensors" : model.path;
   if (auto refusal = needs_a_graph(path, options.save.format, input)) throw Error(*refusal);
-  if (moves_data) {
+  if (moves_data(into)) {
     throw misuse(option("external-data") + " and " + option("inline-data") +
                  " are for ONNX output");
   }

@@ -27,8 +27,8 @@ LaidOut lay_out_among_others(Checkpoint& model, const Target& target, const Conv
   return laid;
 }
 
-// Has the config beside the weights, whether it is among `sidecars` or lies there already, name
-// their dtype and their file.
+// Updates config.json to name the weights' dtype and file. The config is either among `sidecars` or
+// already in the folder.
 void update_config(const std::string& folder, LaidOut& laid, const ConvertOptions& options,
                    std::vector<OutputFile>& sidecars) {
   Notes& notes = laid.output.notes;

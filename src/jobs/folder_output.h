@@ -1,4 +1,4 @@
-// The files of a written model: its weights, what gives way to them, and what goes beside them.
+// The files of a written model: its weights, the old files that they replace, and its sidecars.
 #pragma once
 
 #include <string>

@@ -22,8 +22,6 @@
 namespace anyweights {
 namespace {
 
-bool moves_data(const IntoOptions& into) { return into.inline_data || !into.external_data.empty(); }
-
 void check_into_options(const ConvertOptions& options, OutputKind kind) {
   require_options_apply(options, kind);
   if (options.dtype && options.into.match_dtypes) {
@@ -85,7 +83,8 @@ Patch start_patch(const std::string& model_path, const std::string& output,
   return patch;
 }
 
-// Codes must not be cast to a model's floats. With no cast, their dtypes do not fit it anyway.
+// Whether to decode the quantization scheme of `weights` first. Its codes must never be cast to the
+// model's floats. With no cast, they are refused anyway, since their dtypes differ.
 bool needs_reals(const Checkpoint& weights, const Patch& patch) {
   const bool casts = patch.options.dtype || patch.options.into.match_dtypes;
   if (!casts && !llm::is_hub_model(weights)) return false;

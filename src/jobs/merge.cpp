@@ -37,7 +37,8 @@ merging::Recipe recipe_in(const std::string& path, const MergeOptions& how,
   return recipe;
 }
 
-// A path from here, as mergekit takes it, or from the recipe's folder, or else a model of the hub.
+// Resolves a model's name in a recipe: from the working directory, as mergekit does, then from the
+// recipe's folder, and then as a repository on the hub.
 std::string place_of(const std::string& name, const std::string& recipe) {
   static const RE2 on_the_hub(R"((?:hf://)?([\w-][\w.-]*/[\w-][\w.-]*(?:@[\w.-]+)?))");
   if (!is_url(name)) {

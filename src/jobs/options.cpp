@@ -61,7 +61,7 @@ void parse(Limits& limits, const std::string& text) {
   limits.set(text.substr(0, equals), number == "0" ? 0 : parse_size(number));
 }
 
-// And back, far enough to tell two values apart.
+// From each type of field to text that differs whenever the values do.
 
 std::string to_text(std::uint64_t number) { return std::to_string(number); }
 std::string to_text(const std::string& text) { return text; }

@@ -20,17 +20,23 @@ enum class OutputKind : std::uint8_t {
   attachment,     ///< A file that the input holds whole.
 };
 
+/// Whether the options move an ONNX model's weights into or out of its file.
+inline bool moves_data(const IntoOptions& into) {
+  return into.inline_data || !into.external_data.empty();
+}
+
 /// Throws if an option is given that can do nothing for `kind`.
 void require_options_apply(const ConvertOptions& options, OutputKind kind);
 
-/// Equal for options that give the same values.
+/// A fingerprint of the options that decide the output's values.
 std::string choices_of(const ConvertOptions& options);
 
 /// The type that the output will be cast or quantized from, if the options choose its types.
 std::optional<DType> working_dtype(const ConvertOptions& options);
 
-/// Differs once a file that decides the values has changed. Empty if one has nothing to tell that
-/// by. `adapters` are any beyond those of the options.
+/// A fingerprint of the versions of all input files, so that a team resumes only with the same
+/// inputs. Empty if the version of one cannot be told. `adapters` are any beyond those of
+/// `options`.
 std::string resume_key_for(std::span<const Checkpoint> models, std::vector<Lora> adapters,
                            const ConvertOptions& options, std::timespec opened);
 

@@ -186,7 +186,8 @@ class WeightsWriter {
       throw misuse(option("mmproj") + " takes the name of a file", "give one such as mmproj.gguf.");
   }
 
-  // GGUF has no place for a scheme, and no other format has one for the second scale of its NVFP4.
+  // GGUF cannot store a quantization scheme, and no other format can store the second scale of
+  // GGUF's NVFP4. So a conversion between the two kinds decodes them.
   Checkpoint with_reals_if_needed(Checkpoint model) const {
     if (options_.dequantize) {
       return options_.dtype ? dequantize_for(std::move(model), *options_.dtype)
@@ -259,8 +260,8 @@ class WeightsWriter {
       report.predicted_kl = plan.predicted_kl();
       return report;
     };
-    // Values too large for a block type are so rare that they are only looked for once one has
-    // been met, unless what has been written could not be taken back.
+    // Values too large for a block type are rare, so the model is scanned for them only after a
+    // write has failed on one. A stream cannot be written twice, so for one the scan comes first.
     const Execution& execution = options_.save.execution;
     if (is_stream_path(path_) && !options_.save.dry_run) plan.widen(execution);
     try {
@@ -329,7 +330,7 @@ class WeightsWriter {
   void publish(const Output& output, ConvertReport& report) const {
     Written written;
     if (team_ != nullptr) {
-      // The counts travel under the name of their tensor, after a sign for their kind.
+      // Each count is keyed by its tensor's name, after ">" for overflows or "<" for underflows.
       const TeamWritten shared =
           write_as_team(output, options_.save, *team_, choices_of(options_), [this] {
             ConvertReport own;
