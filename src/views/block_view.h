@@ -10,6 +10,12 @@
 
 namespace anyweights {
 
+/// Views read their sources in small steps, which stay in cache, unless a source is slow that way.
+inline bool wants_bulk_reads(const Bytes& source) {
+  const Bytes::Traits traits = source.traits();
+  return traits.scattered || traits.remote;
+}
+
 /// A view that can only work out whole blocks, such as elements. This class serves reads that
 /// begin or end inside one.
 class BlockView : public View {

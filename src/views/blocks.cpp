@@ -67,8 +67,7 @@ class Encoded final : public BlockView {
 
  private:
   void fetch_blocks(std::uint64_t first, std::span<std::byte> out) const override {
-    const Traits traits = source().traits();
-    const std::size_t step = traits.scattered || traits.remote ? kBulkStep : kFloatsPerStep;
+    const std::size_t step = wants_bulk_reads(source()) ? kBulkStep : kFloatsPerStep;
     Scratch floats;
     Scratch factors;
     for (std::uint64_t at = first * type_.block_elements; !out.empty();) {

@@ -46,10 +46,8 @@ class Weights {
 
 constexpr std::size_t kFloatsInCache = 4096;
 
-// Small reads stay in cache, but some sources are slow unless they are read in bulk.
 std::uint64_t weights_per_read(const Tensor& tensor) {
-  const Bytes::Traits traits = tensor.data->traits();
-  return traits.scattered || traits.remote ? 1 << 20 : 128 << 10;
+  return wants_bulk_reads(*tensor.data) ? 1 << 20 : 128 << 10;
 }
 
 class SharedDivisor final : public BlockView {
@@ -249,7 +247,8 @@ class Chunks {
   const ChunkEncoder& encoder() const { return encoder_; }
 
   void read(Part part, std::uint64_t index, std::size_t offset, std::span<std::byte> out) {
-    // Codes are many and soon wanted. If they are not, they must leave room for scales.
+    // Codes are large and are read soon, so they get a smaller budget, which leaves room for
+    // scales.
     constexpr std::array<std::size_t, 3> kBudgets = {32 << 20, 96 << 20, 96 << 20};
     const std::shared_ptr<Chunk> chunk = find(index);
     const std::scoped_lock lock(chunk->mutex);

@@ -1,6 +1,5 @@
-// A weight on its way into a quantization scheme. Its codes and its scales are different tensors,
-// but come from one pass: what a read of one works out for the others is kept for them, up to a
-// budget.
+// Encodes a weight for a quantization scheme. Its codes and scales are separate tensors that come
+// from one pass, so reading one caches the others, within a memory budget.
 #pragma once
 
 #include <memory>
@@ -16,7 +15,8 @@ namespace anyweights {
 struct Encoding {
   kernels::Codes codes;
   unsigned bits;
-  /// With 0 columns, a block is a whole row. One of 16 to 128 weights in a row gets a search.
+  /// With 0 columns, a block is a whole row. For groups of 16 to 128 weights within a row, the best
+  /// scale is searched for. Other blocks are scaled by their largest magnitude.
   Block block;
   /// Of scales and biases. UNKNOWN stands for the type that the model computes in.
   DType scale_type = DType::UNKNOWN;
@@ -33,7 +33,8 @@ struct CodedParts {
   BytesPtr divisor{};  ///< One F32, if the scales are FP8.
 };
 
-/// The one F32 that the FP8 scales of all of `weights` are divided by. Reading it reads them.
+/// NVFP4's global scale: one F32 that divides the FP8 scales of all `weights`. Reading it reads all
+/// of them.
 BytesPtr shared_divisor(std::span<const Tensor> weights);
 
 /// `weight` is a floating matrix whose rows are whole blocks. `importance` is empty, or has

@@ -15,12 +15,6 @@
 namespace anyweights {
 namespace {
 
-// Small steps stay in cache, but some sources are slow unless they are read in bulk.
-bool wants_bulk(const BytesPtr& bytes) {
-  const Bytes::Traits traits = bytes->traits();
-  return traits.scattered || traits.remote;
-}
-
 class Combined final : public BlockView {
  public:
   Combined(std::vector<BytesPtr> floats, Combine combine, const BytesPtr& further)
@@ -58,7 +52,7 @@ class Rounded final : public BlockView {
  private:
   void fetch_blocks(std::uint64_t first, std::span<std::byte> out) const override {
     // A product is faster for having many rows at once.
-    const std::size_t step = wants_bulk(shared_source()) ? 1 << 20 : 64 << 10;
+    const std::size_t step = wants_bulk_reads(source()) ? 1 << 20 : 64 << 10;
     Scratch scratch;
     while (!out.empty()) {
       const std::size_t count = std::min(step, out.size() / block_bytes());
@@ -88,6 +82,7 @@ void for_each_run(std::span<const BytesPtr> floats, std::uint64_t first, std::ui
                   const std::function<void(std::uint64_t, FloatRuns)>& take) {
   constexpr std::uint64_t kRun = 32 << 10;
   constexpr std::uint64_t kBulkOfAll = 2 << 20;
+  const auto wants_bulk = [](const BytesPtr& source) { return wants_bulk_reads(*source); };
   const std::uint64_t step = std::ranges::any_of(floats, wants_bulk)
                                  ? std::max(kRun, std::bit_floor(kBulkOfAll / floats.size()))
                                  : kRun;

@@ -15,8 +15,8 @@ using FloatRuns = std::span<const std::span<const float>>;
 /// `first` is the index of the first element of each run.
 using Combine = std::function<void(std::uint64_t first, FloatRuns sources, std::span<float> out)>;
 
-/// `floats` have one size. Reads also count as reads of `further`, for its checksum and its
-/// absence.
+/// All `floats` have the same size. `further` is any other source that `combine` reads, whose
+/// checksum and absence the result then shares.
 BytesPtr combined(std::vector<BytesPtr> floats, Combine combine, const BytesPtr& further = {});
 
 /// Reads `count` elements of each of `floats` from `first`, a few at a time.

@@ -40,10 +40,8 @@ class Resized final : public BlockView {
 
  private:
   void fetch_blocks(std::uint64_t first, std::span<std::byte> out) const override {
-    // Small steps keep the input in cache, but some sources are slow unless read in bulk.
     constexpr std::size_t kStep = 128 << 10;
-    const Traits traits = source().traits();
-    const std::size_t step = std::max(kStep, traits.scattered || traits.remote ? out.size() : 0);
+    const std::size_t step = std::max(kStep, wants_bulk_reads(source()) ? out.size() : 0);
     Scratch scratch;
     while (!out.empty()) {
       const std::size_t blocks = std::min(step / in_bytes_, out.size() / block_bytes());

@@ -19,7 +19,7 @@ class FedBlocks final : public View {
         row_bytes_(byte_count(dtype, {columns_}).value_or(1)),
         make_spans_(std::move(feedback)) {}
 
-  // Few rows take as long as a whole strip.
+  // A read of one row costs as much as one of `kernels::kLanes` rows, so this asks for large reads.
   Traits traits() const override {
     Traits traits = source().traits();
     traits.scattered = true;
@@ -49,7 +49,7 @@ class FedBlocks final : public View {
     }
   }
 
-  // They are kept until as many bytes have been asked for as there are.
+  // The spans are cached until reads add up to the tensor's size, which usually ends a pass.
   Spans spans_for(std::uint64_t bytes) const {
     const std::scoped_lock lock(mutex_);
     if (!kept_) kept_ = std::make_shared<const std::vector<kernels::Feedback>>(make_spans_());

@@ -1,4 +1,5 @@
-// A matrix in a block type, with the errors of each row fed forward.
+// Quantizes a matrix to a block type with error feedback, as in GPTQ: each rounding error is
+// compensated in the later columns of its row.
 #pragma once
 
 #include <functional>
@@ -9,7 +10,7 @@
 
 namespace anyweights {
 
-/// Gives the spans that cover a row. They are large, so they are made only while they are needed.
+/// Gives the feedback for each span of columns. That is large, so it is made only when needed.
 using FeedbackSource = std::function<std::vector<kernels::Feedback>()>;
 
 /// As `encoded`, for a type that takes feedback and a tensor that is not empty.

@@ -18,7 +18,8 @@ using kernels::Sieve;
 
 std::uint64_t floats_in(const BytesPtr& bytes) { return bytes->size() / sizeof(float); }
 
-// A few sums over a pass, added up in an order that no thread decides.
+// A few sums over a tensor. They are added chunk by chunk in order, so that the result does not
+// depend on the threads.
 template <std::size_t size>
 class Sums {
  public:
@@ -170,7 +171,8 @@ class Sifter {
 }  // namespace
 
 BytesPtr weighted_sum(const std::vector<BytesPtr>& sources, const std::vector<double>& weights) {
-  // What has no weight is not read, and its infinities make no NaN.
+  // A source with a weight of 0 is skipped, so that its infinities make no NaN. If all weights are
+  // 0, the last source stays.
   std::vector<BytesPtr> counted;
   std::vector<double> factors;
   for (std::size_t i = 0; i < sources.size(); ++i) {

@@ -19,15 +19,15 @@ struct TaskVector {
   double weight = 1;
   /// The share of the differences that is kept.
   double density = 1;
-  /// Decides the lots: for DARE, and for TIES among equal magnitudes at the threshold.
+  /// The random seed: for DARE's drops, and for TIES among equal magnitudes at the threshold.
   std::uint64_t key = 0;
 };
 
 struct TaskRules {
-  bool drops_by_lot = false;  ///< If not, the largest are kept.
-  bool rescales = false;      ///< What is kept gets the sum of magnitudes that all had.
-  bool elects = false;        ///< Only those count that have the sign of the weighted sum.
-  bool normalizes = false;    ///< Divide by the weights of those that count.
+  bool drops_by_lot = false;  ///< DARE. Otherwise the largest are kept.
+  bool rescales = false;      ///< Scale what is kept to the L1 norm of all differences.
+  bool elects = false;        ///< TIES: keep those with the sign of the weighted sum.
+  bool normalizes = false;    ///< Divide by the sum of the weights that contribute.
   double scale = 1;
 };
 

@@ -40,7 +40,7 @@ class Product final : public BlockView {
     kernels::Panels right;
   };
 
-  // They are let go once as many bytes have been asked for as there are.
+  // The factors are cached until reads add up to the product's size, which usually ends a pass.
   std::shared_ptr<const Factors> factors_for(std::uint64_t bytes) const {
     const std::scoped_lock lock(mutex_);
     if (!factors_) {

@@ -17,8 +17,8 @@ Tensor transposed_matrix(Tensor matrix);
 /// The Kronecker product of two matrices.
 BytesPtr kronecker(const Tensor& a, const Tensor& b);
 
-/// Sees `values` as [any, magnitudes, `inner`], and scales each slice along the middle to have its
-/// magnitude as its norm.
+/// DoRA's normalization. Sees `values` as [any, number of magnitudes, `inner`], and scales each
+/// slice of the middle axis so that its L2 norm is its magnitude.
 BytesPtr with_norms(const BytesPtr& values, const BytesPtr& magnitudes, std::uint64_t inner);
 
 }  // namespace anyweights

@@ -22,7 +22,7 @@ class Rearranged : public BlockView {
 
   virtual Shape dimensions() const = 0;
 
-  /// What a read costs, in bytes of the source, with each further call counted as some more.
+  /// The cost of a read, in bytes of the source. Each extra call to the source adds a fixed cost.
   virtual double cost_of(std::uint64_t offset, std::uint64_t size) const = 0;
 
   /// Whether each byte of the source is fetched or unpacked, and not merely copied.

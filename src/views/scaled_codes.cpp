@@ -93,7 +93,7 @@ class RealValues final : public BlockView {
   void fetch_blocks(std::uint64_t first, std::span<std::byte> out) const override {
     constexpr std::uint64_t kStep = 256 << 10;
     constexpr std::uint64_t kBulk = 8 << 20;
-    const std::uint64_t step = traits().scattered || traits().remote ? kBulk : kStep;
+    const std::uint64_t step = wants_bulk_reads(*this) ? kBulk : kStep;
     const std::uint64_t columns = weight_.columns();
     const kernels::CodeTable table(levels_of(weight_), weight_.bits, weight_.high_first);
     Scratch scratch;

@@ -49,7 +49,8 @@ struct ScaledCodes {
   std::uint64_t columns() const { return shape.back(); }
   std::uint64_t rows() const { return shape.size() < 2 ? 1 : shape[shape.size() - 2]; }
 
-  /// Whether there are weights, and every size agrees with `shape`. All below needs that.
+  /// Whether the weight is not empty and all sizes agree with `shape`. The functions below require
+  /// it.
   bool is_whole() const;
 
   /// Whether no row is padded.
@@ -67,9 +68,9 @@ BytesPtr scales_by_run(const ScaledCodes& weight, std::uint64_t columns, DType d
 /// one.
 BytesPtr rescaled(const BytesPtr& floats, const Tensor& factors, bool divides = false);
 
-/// For 4-bit codes that are packed across rows. Each row of `words` has an even number of
-/// `columns`, and holds a row of codes for each of `shifts`, from that bit on. Words have 1 or 4
-/// bytes.
+/// Repacks 4-bit codes that are packed across rows into rows of nibbles. Each row of `words` has an
+/// even number of `columns`. It gives one row of codes for each of `shifts`, from the 4 bits at
+/// that position in each word. Words have 1 or 4 bytes.
 BytesPtr rows_of_nibbles(const BytesPtr& words, std::uint64_t columns,
                          std::span<const unsigned> shifts);
 

@@ -30,7 +30,7 @@ class Densified final : public BlockView {
   }
 
  private:
-  std::vector<std::uint64_t> stored_runs_of(std::uint64_t batch) const {
+  std::vector<std::uint64_t> places_in(std::uint64_t batch) const {
     std::vector<std::uint64_t> places(std::min(kBatch, count_ - (batch * kBatch)));
     runs_.locate(batch * kBatch, places);
     return places;
@@ -39,7 +39,7 @@ class Densified final : public BlockView {
   const std::vector<std::ranges::minmax_result<std::uint64_t>>& batch_ranges() const {
     const std::scoped_lock lock(mutex_);
     while (ranges_.size() * kBatch < count_) {
-      ranges_.push_back(std::ranges::minmax(stored_runs_of(ranges_.size())));
+      ranges_.push_back(std::ranges::minmax(places_in(ranges_.size())));
     }
     return ranges_;
   }
@@ -62,7 +62,7 @@ class Densified final : public BlockView {
     for (std::uint64_t batch = 0; batch < ranges.size(); ++batch) {
       if ((ranges[batch].max + 1) * run <= begin || ranges[batch].min * run >= end) continue;
       std::uint64_t stored = batch * kBatch * run;
-      for (const std::uint64_t place : stored_runs_of(batch)) {
+      for (const std::uint64_t place : places_in(batch)) {
         const std::uint64_t from = std::max(begin, place * run);
         const std::uint64_t to = std::min(end, (place + 1) * run);
         if (from < to) {

@@ -14,7 +14,8 @@ namespace anyweights {
 /// A pass over some elements that is made once, by all the threads that need its result.
 class Survey {
  public:
-  /// The chunks are the same for any number of threads, so sums that are kept apart are too.
+  /// The chunks do not depend on the number of threads, so sums that are kept per chunk are
+  /// reproducible.
   struct Chunk {
     std::size_t index;
     std::uint64_t first;
