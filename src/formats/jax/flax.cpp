@@ -67,7 +67,8 @@ Value* extension_value(std::int8_t type, const Source& content, Arena& arena) {
                    type == kScalar && shape->empty() ? Kind::numpy_scalar : Kind::numpy_array});
 }
 
-// A large array is saved flat and in pieces. Those and its shape are dicts with the keys "0", "1".
+// Flax saves a large array flat and in chunks. Both the chunks and the shape are dicts with the
+// keys "0", "1", and so on.
 void join_chunks(Value& node, const Arena& arena) {
   const auto wrong = [&] { return damaged(arena.file(), "it describes a large array wrongly"); };
   const auto in_order = [&](std::string_view key) {
@@ -118,7 +119,7 @@ Checkpoint read_flax(const ModelFile& file, const OpenOptions& options) {
   return model;
 }
 
-// Repositories keep one as a further copy, beside the weights that most people want.
+// Ignores a .msgpack that lies beside other weights, since repositories keep it as a second copy.
 ShardHooks::Names unless_beside_others(const Directory& /*directory*/, ShardHooks::Names members) {
   const auto is_flax = [](const std::string& name) { return extension_of(name) == ".msgpack"; };
   const auto is_other = [&](const auto& name) {

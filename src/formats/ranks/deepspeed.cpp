@@ -211,7 +211,8 @@ class ZeroReader {
         wholes_[name] = {name, dtype_, shape, subrange(flat, at, size)};
         at = *next;
       }
-      // What pads a group to twice the number of ranks may be left in.
+      // DeepSpeed pads a group to a multiple of twice the number of ranks, and may save the
+      // padding.
       if (flat->size() - std::min(at, flat->size()) >= 2 * shares_.size() * width)
         throw mismatch(names_file_, "the ranks hold more values than its parameters have");
     }
@@ -261,7 +262,7 @@ class ZeroReader {
     }
   }
 
-  // Below stage 3 they lie whole in the module.
+  // Only stage 3 shards frozen parameters. Below it, they lie whole in the module's state dict.
   void join_frozen() {
     for (const auto& [name, shape] : is_stage_3() ? frozen_ : NamedShapes()) {
       std::vector<BytesPtr> parts;

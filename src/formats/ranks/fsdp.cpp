@@ -109,7 +109,7 @@ class Gathered {
       if (!covered.insert(along_cuts).second) continue;
       std::ranges::move(torch::tiles_of(held.first, mesh, held.second), std::back_inserter(tiles));
     }
-    // A mesh of fewer than all ranks may have a twin that holds other experts under the same name.
+    // A mesh may cover only some ranks, while another holds other experts under the same name.
     if (twin_ && !starts_alike(first.local, *twin_)) {
       return torch::absent_tensor(
           first.local.dtype, first.shape,

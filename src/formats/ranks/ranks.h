@@ -16,8 +16,9 @@ Format deepspeed_format();
 /// DTensors, as verl saves those of FSDP.
 Format fsdp_format();
 
-/// Opens `members` in turn, and shows the objects of each to `use`. Those are then let go, since
-/// all would not fit in memory. The files, and what there is to verify in them, go to `model`.
+/// Opens `members` in turn, and passes the objects of each to `use`. They are freed after each
+/// call, since all would not fit in memory. The files, and their checksummed members, are added to
+/// `model`.
 void visit_files(const Directory& directory, const RankFiles& members, const OpenOptions& options,
                  Checkpoint& model,
                  const std::function<void(std::uint64_t rank, const std::string& file,
