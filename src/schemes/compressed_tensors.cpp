@@ -21,8 +21,11 @@ using kernels::Codes;
 // Reading
 
 struct Declared {
-  std::vector<Block> blocks;
-  std::vector<std::uint64_t> bits;  // Of integers.
+  std::vector<Block> blocks{};
+  std::vector<std::uint64_t> bits{};  // Of integers.
+  // Whether the config says so of every group, and so of this layer.
+  bool has_zeros = false;
+  bool is_reordered = false;
 };
 
 void require_known_format(const Layer& layer, const Json& format) {
@@ -39,10 +42,14 @@ Declared declared_in(const Layer& layer) {
     throw layer.refusal("compressed-tensors' transforms");
   require_known_format(layer, settings["format"]);
   require_known_format(layer, settings["sparsity_config"]["format"]);
-  Declared declared;
-  for (const auto& group : settings["config_groups"].members()) {
+  const auto groups = settings["config_groups"].members();
+  Declared declared{.has_zeros = !groups.empty(), .is_reordered = !groups.empty()};
+  for (const auto& group : groups) {
     require_known_format(layer, group.second["format"]);
     const Json weights = group.second["weights"];
+    declared.has_zeros &= weights["symmetric"].flag() == false;
+    declared.is_reordered &= weights["actorder"].flag() == true ||
+                             has_word("group dynamic", weights["actorder"].text().value_or(""));
     const std::vector<Json> sides = weights["block_structure"].items();
     if (sides.size() == 2)
       declared.blocks.push_back({sides[0].count().value_or(0), sides[1].count().value_or(0)});
@@ -51,6 +58,18 @@ Declared declared_in(const Layer& layer) {
       declared.bits.push_back(weights["num_bits"].count().value_or(0));
   }
   return declared;
+}
+
+// Null if the weight is symmetric. One that is missing, as in a lone shard, is an error.
+const Tensor* zeros_of(Layer& layer, const std::string& name, const Declared& declared) {
+  const std::string zeros = name + "_zero_point";
+  return declared.has_zeros ? &layer.need(zeros) : layer.take(zeros);
+}
+
+// The group of each column. Null if they are in order.
+BytesPtr groups_of(Layer& layer, const std::string& name, const Declared& declared) {
+  const std::string groups = name + "_g_idx";
+  return declared.is_reordered || layer.has(groups) ? layer.need(groups, DType::I32).data : nullptr;
 }
 
 Shape stated_shape(Layer& layer, const Tensor& tensor) {
@@ -107,14 +126,16 @@ Weight of_integers(Layer& layer, const std::string& name) {
   if (codes.bits == 0) throw layer.misfit();
   codes.block = layer.block_for(codes.shape, scales, declared.blocks);
   codes.zero = static_cast<float>(1U << (codes.bits - 1));
-  if (const Tensor* zeros = layer.take(name + "_zero_point"))
+  if (const Tensor* zeros = zeros_of(layer, name, declared))
     take_zeros(layer, *zeros, scales, codes);
-  if (layer.has(name + "_g_idx")) codes.groups = layer.need(name + "_g_idx", DType::I32).data;
+  codes.groups = groups_of(layer, name, declared);
   return {name, codes};
 }
 
 Weight of_fp4(Layer& layer, const std::string& name) {
-  declared_in(layer);
+  const Declared declared = declared_in(layer);
+  if (declared.has_zeros || groups_of(layer, name, declared))
+    throw layer.refusal("FP4 that has zero points or reordered groups");
   const Tensor& scales = layer.need(name + "_scale");
   const bool is_nvidias = scales.dtype == DType::F8_E4M3;
   Weight weight = scaled_fp4(layer, name, scales, is_nvidias ? 16 : 32);
@@ -132,9 +153,11 @@ std::optional<Weight> recognize(Layer& layer) {
   const Tensor* scales =
       has_bytes && layer.is_declared() ? layer.take(main.name + "_scale") : nullptr;
   if (scales == nullptr) return std::nullopt;
-  Weight weight = scaled_bytes(layer, main.name, *scales, declared_in(layer).blocks);
-  if (const Tensor* zeros = layer.take(main.name + "_zero_point"))
+  const Declared declared = declared_in(layer);
+  Weight weight = scaled_bytes(layer, main.name, *scales, declared.blocks);
+  if (const Tensor* zeros = zeros_of(layer, main.name, declared))
     weight.codes.zeros = layer.floats_of(*zeros);
+  weight.codes.groups = groups_of(layer, main.name, declared);
   return weight;
 }
 

@@ -53,8 +53,12 @@ std::optional<Weight> recognize(Layer& layer) {
     return std::nullopt;
   const bool is_less_one = stores_zeros_less_one(layer);
   const Tensor& zero_words = layer.need(*module + "qzeros", DType::I32);
-  const Tensor* order =
-      layer.has(*module + "g_idx") ? &layer.need(*module + "g_idx", DType::I32) : nullptr;
+  const bool is_reordered = layer.settings()["desc_act"].flag() == true &&
+                            layer.settings()["static_groups"].flag() != true && has_matrices &&
+                            scales.shape[0] > 1;
+  const Tensor* order = is_reordered || layer.has(*module + "g_idx")
+                            ? &layer.need(*module + "g_idx", DType::I32)
+                            : nullptr;
   if (!has_matrices || words.dtype != DType::I32 || words.shape[1] != scales.shape[1] ||
       scales.data->size() == 0)
     throw layer.misfit();

@@ -18,8 +18,9 @@ namespace {
 // The last parts of names that only quantized models have, with the schemes that use them.
 constexpr auto kQuantizedOnlyNames = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"qweight qzeros g_idx", "GPTQ or AWQ"},
+    {"act.scales gelu_impl.scales", "AWQ"},  // They divide an activation, which floats would not.
     {"SCB absmax nested_absmax quant_map", "bitsandbytes"},
-    {"weight_packed weight_global_scale bitmask", "compressed-tensors"},
+    {"weight_packed weight_global_scale weight_g_idx bitmask", "compressed-tensors"},
     {"weight_scale_2 pre_quant_scale", "ModelOpt"},
     {"comfy_quant scale_weight", "ComfyUI"},
     {"qdata _weight_qdata int_data act_pre_scale _weight_act_pre_scale", "torchao"},
@@ -35,6 +36,12 @@ constexpr std::string_view kActivationScales =
 
 std::string_view last_part_of(std::string_view name) {
   return name.substr(name.find_last_of("./") + 1);
+}
+
+std::string_view last_two_parts_of(std::string_view name) {
+  const std::size_t dot = name.rfind('.');
+  return dot == 0 || dot == std::string_view::npos ? name
+                                                   : name.substr(name.rfind('.', dot - 1) + 1);
 }
 
 bool may_hold_codes(const Tensor& tensor) {
@@ -146,10 +153,12 @@ class Search {
   // What no scheme has taken must not be codes or scales.
   void require_plain(const Tensor& tensor, bool is_quantized) const {
     const std::string_view last = last_part_of(tensor.name);
+    const std::string_view last_two = last_two_parts_of(tensor.name);
     const bool is_narrow = may_hold_codes(tensor);
     const std::string& method = settings_.method();
     for (const auto& [names, scheme] : kQuantizedOnlyNames) {
-      if (!has_word(names, last) || (!is_narrow && !is_quantized)) continue;
+      if (!is_narrow && !is_quantized) break;
+      if (!has_word(names, last) && !has_word(names, last_two)) continue;
       throw unknown_scheme(model_, fmt::format("a variant of {} that has {}",
                                                method.empty() ? std::string(scheme) : quote(method),
                                                quote(tensor.name)));

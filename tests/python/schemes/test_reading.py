@@ -323,6 +323,10 @@ def test_diff_and_load_into_need_no_flag(tmp_path):
     assert_same(packed.state_dict(), parts)
 
 
+def with_part(layout, name, tensor):
+    return layout[0] | {name: tensor}, *layout[1:]
+
+
 @pytest.mark.parametrize(
     ("layout", "change", "named"),
     [
@@ -330,6 +334,7 @@ def test_diff_and_load_into_need_no_flag(tmp_path):
         (lambda: gptq(4), {"quant_method": "hqq"}, "hqq"),
         (awq, {"version": "GEMV"}, "gemv"),
         (awq, {"quant_method": "gptq"}, "do not fit"),
+        (lambda: with_part(awq(), "act.scales", torch.full((192,), 2.0)), {}, "act.scales"),
         (
             lambda: compressed(uneven(4, 8), "int-quantized", strategy="channel"),
             {"transform_config": {"config_groups": {}}},
@@ -352,6 +357,39 @@ def test_an_unknown_variant_is_refused_by_name_and_still_copies(tmp_path, layout
     assert named in notes_of("inspect", folder)["unknown_scheme"]
     run("convert", folder, f"{tmp_path}/out/")
     run("diff", folder, tmp_path / "out")
+
+
+GROUPS = {"num_bits": 8, "strategy": "group", "group_size": 32}
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+@pytest.mark.parametrize("format", ["int-quantized", "pack-quantized"])
+def test_compressed_tensors_with_reordered_groups(tmp_path, format, symmetric):
+    parts, config, real = compressed(uneven(8, 128), format, symmetric=symmetric, **GROUPS)
+    # A word holds four codes, so whole words can change places.
+    order = (4 * torch.randperm(32)[:, None] + torch.arange(4)).flatten()
+    name, moved = ("weight", order) if "weight" in parts else ("weight_packed", order[::4] // 4)
+    parts |= {name: parts[name][:, moved], "weight_g_idx": (order // 32).int()}
+    assert_decodes(*in_folder(tmp_path, (parts, config, real[:, order])))
+
+
+@pytest.mark.parametrize("format", ["int-quantized", "pack-quantized"])
+@pytest.mark.parametrize(
+    ("declared", "missing"),
+    [({"symmetric": False}, "weight_zero_point"), ({"actorder": "group"}, "weight_g_idx")],
+)
+def test_a_part_that_the_config_declares_must_be_there(tmp_path, format, declared, missing):
+    parts, config, real = compressed(uneven(8, 128), format, **GROUPS)
+    config["config_groups"]["group_0"]["weights"] |= declared
+    folder, _ = in_folder(tmp_path, (parts, config, real))
+    assert missing in failure("convert", folder, tmp_path / "out.pt", "--dequantize")
+
+
+def test_gptq_in_the_order_of_activations_needs_its_groups(tmp_path):
+    parts, config, real = gptq(4, scattered=True)
+    del parts["g_idx"]
+    folder, _ = in_folder(tmp_path, (parts, config | {"desc_act": True}, real))
+    assert "g_idx" in failure("convert", folder, tmp_path / "out.pt", "--dequantize")
 
 
 def test_a_group_that_has_no_scale_is_damage(tmp_path):
