@@ -175,7 +175,7 @@ ConvertReport write_into(Checkpoint weights, const std::string& path,
   check_into_options(options, OutputKind::into);
   Patch patch = start_patch(options.into.model, path, options);
   patch.weights = prepare_weights(std::move(weights), patch);
-  for (const Note& note : notes_on_what_was_not_read(patch.weights)) patch.notes.add(note);
+  for (const Note& note : warnings_of(patch.weights)) patch.notes.add(note);
   const Fitting fitting(patch.weights, patch.model, options);
   fitting.apply(patch.revision);
 

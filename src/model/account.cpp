@@ -18,6 +18,13 @@
 namespace anyweights {
 namespace {
 
+// The codes of notes.
+constexpr std::string_view kNotRead =
+    "files_not_read bytes_not_read files_passed_over adapter_not_applied one_shard one_rank "
+    "parts_missing";
+constexpr std::string_view kDoubts =
+    "alpha_assumed chunks_filled checksums_disagree tensors_in_several_shards tensors_not_in_index";
+
 constexpr std::size_t kMostFilesNamed = 16;
 
 // It looks no deeper, since a folder of data may be vast.
@@ -139,11 +146,14 @@ void note_unread(Checkpoint& model) {
 
 std::vector<Note> notes_on_what_was_not_read(const Checkpoint& model) {
   std::vector<Note> notes = model.notes.all();
+  std::erase_if(notes, [](const Note& note) { return !has_word(kNotRead, note.code()); });
+  return notes;
+}
+
+std::vector<Note> warnings_of(const Checkpoint& model) {
+  std::vector<Note> notes = model.notes.all();
   std::erase_if(notes, [](const Note& note) {
-    return !has_word(
-        "files_not_read bytes_not_read files_passed_over adapter_not_applied one_shard "
-        "one_rank parts_missing",
-        note.code());
+    return !note.is_loss() && !has_word(kNotRead, note.code()) && !has_word(kDoubts, note.code());
   });
   return notes;
 }

@@ -46,6 +46,10 @@ void note_unread(Checkpoint& model);
 /// The model's notes about files, shards, ranks or bytes that were not read.
 std::vector<Note> notes_on_what_was_not_read(const Checkpoint& model);
 
+/// Those, and every other note that says that its values may be incomplete or not the intended
+/// ones. They must reach the user of whatever is made from the model.
+std::vector<Note> warnings_of(const Checkpoint& model);
+
 bool is_adapter_file(const std::string& path);
 
 /// Leaves out the members that macOS adds to a zip.

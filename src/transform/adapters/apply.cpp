@@ -28,6 +28,7 @@
 #include "transform/reshape.h"
 #include "views/blocks.h"
 #include "views/combined.h"
+#include "views/joined.h"
 #include "views/mixtures.h"
 
 namespace anyweights::adapters {
@@ -212,6 +213,14 @@ class AdaptedModel {
     before_.push_back(std::move(whole));
   }
 
+  // The rows of new tokens have nothing to be blended with.
+  static BytesPtr with_old_tokens_blended(const BytesPtr& old, const BytesPtr& resized,
+                                          double strength) {
+    const std::uint64_t shared = std::min(old->size(), resized->size());
+    return joined({blended(subrange(old, 0, shared), subrange(resized, 0, shared), strength),
+                   subrange(resized, shared, resized->size() - shared)});
+  }
+
   // What an earlier adapter has changed stays: the difference from the base is added to it.
   void replace(std::size_t i, const Tensor& whole, const Applied& applied, bool is_saved) {
     const Tensor& old = before_[i];
@@ -240,6 +249,8 @@ class AdaptedModel {
                                  {strength, -strength, 1});
     } else if (has_same_shape) {
       floats.data = blended(floats_at(i).data, floats.data, strength);
+    } else if (embedding_ && old.shape[0] == before_[*embedding_].shape[0]) {
+      floats.data = with_old_tokens_blended(floats_at(i).data, floats.data, strength);
     }
     set(i, std::move(floats));
   }

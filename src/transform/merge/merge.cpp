@@ -274,7 +274,7 @@ Checkpoint merge_by_recipe(std::vector<Checkpoint> models, const Recipe& recipe,
   settle_tokenizer(result, models, recipe);
   for (const Checkpoint& model : models) {
     if (&model == &models[recipe.lead]) continue;
-    for (const Note& note : notes_on_what_was_not_read(model))
+    for (const Note& note : warnings_of(model))
       notes.add({note.code(), printable(model.path) + ": " + note.text(option), note.is_loss()});
     result.faults.insert(result.faults.end(), model.faults.begin(), model.faults.end());
   }

@@ -117,6 +117,23 @@ def test_a_grown_vocabulary_comes_with_its_tokenizer(tmp_path, tied, targets):
     assert_runs_as(out, tuned)
 
 
+def test_the_strength_holds_for_the_old_tokens_of_a_grown_vocabulary(tmp_path):
+    model = base_in(tmp_path, tie_word_embeddings=False)
+    model.resize_token_embeddings(325)
+    saving = {"target_modules": ["q_proj"], "modules_to_save": ["embed_tokens", "lm_head"]}
+    adapted(model, tmp_path / "adapter", **saving)
+    base = anyweights.load(tmp_path / "base")
+    whole, half = (
+        anyweights.load(tmp_path / "base", lora=f"{tmp_path}/adapter:{strength}")
+        for strength in (1, 0.5)
+    )
+    for name in ("model.embed_tokens.weight", "lm_head.weight"):
+        old = len(base[name])
+        assert not torch.allclose(base[name], whole[name][:old])
+        torch.testing.assert_close(half[name][:old], (base[name] + whole[name][:old]) / 2)
+        assert torch.equal(half[name][old:], whole[name][old:])
+
+
 def test_a_new_head_is_added_and_named(tmp_path):
     base_in(tmp_path, pad_token_id=2)
     auto = transformers.AutoModelForSequenceClassification
@@ -315,6 +332,9 @@ def test_a_saved_module_in_a_layer_that_the_base_lacks_is_no_new_head(pair):
 def test_an_alpha_that_is_not_known_is_named(pair, tmp_path):
     alone = shutil.copy(pair[1] / "adapter_model.safetensors", tmp_path / "style.safetensors")
     assert "alpha_assumed" in notes_of("convert", pair[0], f"{tmp_path}/out/", "--lora", alone)
+    run("convert", pair[0] / "model.safetensors", tmp_path / "old.gguf")
+    into = [tmp_path / "new.gguf", "--into", tmp_path / "old.gguf", "--lora", alone]
+    assert "alpha_assumed" in notes_of("convert", pair[0] / "model.safetensors", *into)
     pickle = saved(tmp_path, anyweights.load(alone) | {"lora_alpha": 12})
     assert "'lora_alpha'" in refusal(pair[0], pickle)
 
