@@ -68,7 +68,7 @@ Comparison compare_piece(const TensorDiff& pair, const Piece& piece, Scratch& sc
   const kernels::Elements b_values = b.read(piece, room.subspan(a_bytes));
   if (has_numbers(pair.a)) return kernels::compare(a_values, b_values, piece.size, tolerance);
   const bool equal = std::ranges::equal(room.first(a_bytes), room.subspan(a_bytes));
-  return equal ? Comparison{} : Comparison{.max_error = HUGE_VALL, .mismatches = 1};
+  return equal ? Comparison{} : Comparison{.max_error = HUGE_VAL, .mismatches = 1};
 }
 
 void conclude(TensorDiff& pair, const Comparison& sums) {
@@ -84,8 +84,8 @@ void conclude(TensorDiff& pair, const Comparison& sums) {
   pair.mismatches = sums.mismatches;
   pair.max_error = static_cast<double>(sums.max_error);
   if (sums.error_squared == 0) return;
-  pair.relative_error = static_cast<double>(std::sqrt(sums.error_squared / sums.a_squared));
-  const long double cosine = sums.product / std::sqrt(sums.a_squared * sums.b_squared);
+  pair.relative_error = static_cast<double>(sqrt(sums.error_squared / sums.a_squared));
+  const kernels::Wide cosine = sums.product / sqrt(sums.a_squared * sums.b_squared);
   pair.cosine = std::clamp(static_cast<double>(cosine), -1.0, 1.0);
 }
 
@@ -116,7 +116,7 @@ double compare_values(std::vector<TensorDiff>& pairs, const DiffOptions& options
   }
   return whole.error_squared == 0
              ? 0
-             : static_cast<double>(std::sqrt(whole.error_squared / whole.a_squared));
+             : static_cast<double>(sqrt(whole.error_squared / whole.a_squared));
 }
 
 // The tensors of one checkpoint, as the report has them and as they are paired and read.

@@ -39,9 +39,9 @@ Statistics conclude(const Tally& tally) {
   if (distribution.empty()) return result;
   result.minimum = distribution.minimum();
   result.maximum = distribution.maximum();
-  result.mean = static_cast<double>(moments.mean);
-  result.deviation = static_cast<double>(
-      std::sqrt(moments.squared_deviations / static_cast<long double>(moments.count)));
+  result.mean = moments.mean();
+  result.deviation =
+      static_cast<double>(sqrt(moments.squared_deviations / static_cast<double>(moments.count)));
   Histogram& histogram = result.histogram;
   histogram.width = std::ldexp(1.0, distribution.exponent());
   // Only below the most negative doubles is there no edge.

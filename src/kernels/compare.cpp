@@ -9,6 +9,8 @@
 namespace anyweights::kernels {
 namespace {
 
+constexpr std::size_t kWidenBlock = 1024;
+
 // A fixed width fixes the order of the additions, and so the result, on every instruction set.
 constexpr std::size_t kLanes = 4;
 using Doubles = double __attribute__((vector_size(kLanes * sizeof(double))));
@@ -46,27 +48,36 @@ Comparison compare_quickly(const double* a, const double* b, std::size_t count,
           static_cast<std::uint64_t>(total(mismatches))};
 }
 
-Comparison compare_carefully(Elements a, Elements b, std::size_t count, Tolerance tolerance) {
-  std::array<long double, kWidenBlock> xs;
-  std::array<long double, kWidenBlock> ys;
-  widen(a.dtype, a.data, std::span(xs).first(count));
-  widen(b.dtype, b.data, std::span(ys).first(count));
+bool exact_as_double(DType dtype) { return dtype != DType::I64 && dtype != DType::U64; }
+
+// What element `i` loses when it is rounded to the double `nearest`.
+double rounding_of(Elements values, std::size_t i, double nearest) {
+  if (exact_as_double(values.dtype)) return 0;
+  const auto bits = load<std::uint64_t>(values.data, i);
+  const auto upper = static_cast<std::uint32_t>(bits >> 32);
+  const double high = values.dtype == DType::I64
+                          ? static_cast<double>(static_cast<std::int32_t>(upper))
+                          : static_cast<double>(upper);
+  return ((high * 0x1p32) - nearest) + static_cast<std::uint32_t>(bits);
+}
+
+// `xs` and `ys` are the elements of `a` and `b`, rounded to doubles.
+Comparison compare_carefully(Elements a, Elements b, const double* xs, const double* ys,
+                             std::size_t count, Tolerance tolerance) {
   Comparison sums;
   for (std::size_t i = 0; i < count; ++i) {
-    const long double x = xs[i];
-    const long double y = ys[i];
-    if (std::isfinite(x) && std::isfinite(y)) {
-      const long double error = std::fabs(x - y);
-      const bool beyond = error > tolerance.absolute + (tolerance.relative * std::fabs(y));
+    if (std::isfinite(xs[i]) && std::isfinite(ys[i])) {
+      const Wide x = xs[i];
+      const Wide y = ys[i];
+      const Wide error = abs((x - y) + (rounding_of(a, i, xs[i]) - rounding_of(b, i, ys[i])));
+      const bool beyond = error > tolerance.absolute + (tolerance.relative * abs(y));
       sums += {x * x, y * y, x * y, error * error, error, beyond ? 1U : 0U};
-    } else if (x != y && !(std::isnan(x) && std::isnan(y))) {
-      sums += {.max_error = HUGE_VALL, .mismatches = 1};
+    } else if (xs[i] != ys[i] && !(std::isnan(xs[i]) && std::isnan(ys[i]))) {
+      sums += {.max_error = HUGE_VAL, .mismatches = 1};
     }
   }
   return sums;
 }
-
-bool exact_as_double(DType dtype) { return dtype != DType::I64 && dtype != DType::U64; }
 
 // A number in [-1, 1) that looks random, by a multiplicative hash.
 double weight_of(std::uint64_t row) {
@@ -109,19 +120,19 @@ Comparison compare(Elements a, Elements b, std::size_t count, Tolerance toleranc
   Comparison sums;
   for (std::size_t done = 0; done < count; done += kWidenBlock) {
     const std::size_t block = std::min(kWidenBlock, count - done);
+    widen(a.dtype, a.after(done).data, std::span(xs).first(block), isa);
+    widen(b.dtype, b.after(done).data, std::span(ys).first(block), isa);
     if (quick) {
-      widen(a.dtype, a.after(done).data, std::span(xs).first(block), isa);
-      widen(b.dtype, b.after(done).data, std::span(ys).first(block), isa);
       std::size_t padded = block;
       for (; padded % kLanes != 0; ++padded) xs[padded] = ys[padded] = 0;
       const Comparison part =
           dispatch<compare_quickly>(isa, xs.data(), ys.data(), padded, tolerance);
-      if (std::isfinite(part.a_squared + part.b_squared + part.error_squared)) {
+      if (part.a_squared + part.b_squared + part.error_squared < HUGE_VAL) {
         sums += part;
         continue;
       }
     }
-    sums += compare_carefully(a.after(done), b.after(done), block, tolerance);
+    sums += compare_carefully(a.after(done), b.after(done), xs.data(), ys.data(), block, tolerance);
   }
   return sums;
 }

@@ -6,6 +6,7 @@
 
 #include "anyweights/dtype.h"
 #include "kernels/isa.h"
+#include "kernels/wide.h"
 
 namespace anyweights::kernels {
 
@@ -26,13 +27,13 @@ struct Tolerance {
   double relative = 0;
 };
 
-/// The sums are over pairs of finite values, and wide enough for the squares of any doubles.
+/// The sums are over pairs of finite values.
 struct Comparison {
-  long double a_squared = 0;
-  long double b_squared = 0;
-  long double product = 0;
-  long double error_squared = 0;
-  long double max_error = 0;
+  Wide a_squared = 0;
+  Wide b_squared = 0;
+  Wide product = 0;
+  Wide error_squared = 0;
+  Wide max_error = 0;
   std::uint64_t mismatches = 0;
 
   Comparison& operator+=(const Comparison& other);

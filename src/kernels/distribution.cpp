@@ -28,11 +28,12 @@ int finest_exponent(DType dtype) {
 
 Moments& Moments::operator+=(const Moments& other) {
   if (other.count == 0) return *this;
-  const auto before = static_cast<long double>(count);
+  if (count == 0) return *this = other;
+  const auto before = static_cast<double>(count);
   count += other.count;
-  const long double share = static_cast<long double>(other.count) / static_cast<long double>(count);
-  const long double step = other.mean - mean;
-  mean += step * share;
+  const double share = static_cast<double>(other.count) / static_cast<double>(count);
+  const Wide step = (Wide(other.origin) - origin) + (other.mean_distance - mean_distance);
+  mean_distance += step * share;
   squared_deviations += other.squared_deviations + (step * step * share * before);
   return *this;
 }

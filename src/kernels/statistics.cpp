@@ -170,9 +170,9 @@ Moments moments_of(Real* values, std::size_t count, const Extent<Real>& extent, 
                                       std::numeric_limits<double>::min_exponent);
   const double scale = std::ldexp(1.0, -exponent);
   const Sums sums = dispatch<sums_of<Real>>(isa, values, rows, scale);
-  const long double offset = sums.plain / static_cast<long double>(count);
-  const long double deviations = std::max(0.0L, sums.squared - (offset * sums.plain));
-  return {count, values[0] + (offset / scale), deviations / scale / scale};
+  const double distance = sums.plain / static_cast<double>(count);
+  const double deviations = std::max(0.0, sums.squared - (distance * sums.plain));
+  return {count, values[0], Wide(distance, exponent), Wide(deviations, 2 * exponent)};
 }
 
 template <class Real>
@@ -190,7 +190,7 @@ void add_block(Summary& summary, Real* values, std::size_t count, Isa isa) {
   distribution.cover(extent.low, extent.high);
   if (extent.low == extent.high) {
     distribution[distribution.bin_of(extent.low)] += count;
-    summary.blocks.push_back({count, extent.low, 0});
+    summary.blocks.push_back({count, extent.low});
     return;
   }
   summary.blocks.push_back(moments_of(values, count, extent, isa));

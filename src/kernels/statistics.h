@@ -20,11 +20,13 @@ namespace anyweights::kernels {
 /// bits on any number of threads.
 constexpr std::size_t kStatisticsBlock = 4096;
 
-/// Wide enough for the squares of any doubles.
 struct Moments {
   std::uint64_t count = 0;
-  long double mean = 0;
-  long double squared_deviations = 0;
+  double origin = 0;  ///< One of the values. Distances from it keep digits that a mean would lose.
+  Wide mean_distance = 0;
+  Wide squared_deviations = 0;
+
+  double mean() const { return static_cast<double>(origin + mean_distance); }
 
   Moments& operator+=(const Moments& other);
 };

@@ -101,16 +101,4 @@ void widen(DType dtype, const std::byte* in, std::span<double> out, Isa isa) {
   widen_to(DType::F64, dtype, in, out, isa);
 }
 
-void widen(DType dtype, const std::byte* in, std::span<long double> out) {
-  if (dtype == DType::I64) {
-    convert<std::int64_t>(in, out.data(), out.size());
-  } else if (dtype == DType::U64) {
-    convert<std::uint64_t>(in, out.data(), out.size());
-  } else {
-    std::array<double, kWidenBlock> doubles;
-    widen(dtype, in, std::span(doubles).first(out.size()));
-    std::copy_n(doubles.begin(), out.size(), out.begin());
-  }
-}
-
 }  // namespace anyweights::kernels

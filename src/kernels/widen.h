@@ -8,9 +8,6 @@
 
 namespace anyweights::kernels {
 
-/// The most elements that one call widens to long doubles.
-constexpr std::size_t kWidenBlock = 1024;
-
 /// True of every real type whose layout is defined. The 6-bit types have no agreed packing.
 bool is_widenable(DType dtype);
 
@@ -22,8 +19,5 @@ void widen(DType dtype, const std::byte* in, std::span<float> out, Isa isa = bes
 
 /// Reads elements as doubles, which is exact for all but the 64-bit integers.
 void widen(DType dtype, const std::byte* in, std::span<double> out, Isa isa = best_isa());
-
-/// The same, exact for every type, and much slower.
-void widen(DType dtype, const std::byte* in, std::span<long double> out);
 
 }  // namespace anyweights::kernels

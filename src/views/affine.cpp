@@ -19,10 +19,7 @@ std::vector<double> read_numbers(const Tensor& tensor, std::uint64_t first, std:
   const std::span<std::byte> stored = scratch.take(count * width);
   tensor.data->read(first * width, stored);
   std::vector<double> numbers(count);
-  for (std::size_t at = 0; at < count; at += kernels::kWidenBlock) {
-    kernels::widen(tensor.dtype, &stored[at * width],
-                   std::span(numbers).subspan(at, std::min(kernels::kWidenBlock, count - at)));
-  }
+  kernels::widen(tensor.dtype, stored.data(), std::span(numbers));
   return numbers;
 }
 

@@ -99,10 +99,7 @@ void print_elementwise(const DTypeInfo& type, const Memory& bits) {
   negate(type.dtype, values, true, true);
   print("negate", type.name, values);
   std::vector<double> wide(kCount);
-  for (std::size_t at = 0; at < kCount; at += kWidenBlock) {
-    widen(type.dtype, &bits[at / type.block_elements * type.block_bytes],
-          std::span(wide).subspan(at, kWidenBlock));
-  }
+  widen(type.dtype, bits.data(), std::span(wide));
   print("widen", type.name, with_one_nan(wide));
 }
 
@@ -130,9 +127,8 @@ void print_arithmetic() {
   const Elements right{DType::F32, std::as_bytes(std::span(b)).data()};
   const Comparison found = compare(left, right, kCount, {1e-3, 1e-2});
   std::vector<float> sums;
-  for (const long double sum :
-       {found.a_squared, found.product, found.error_squared, found.max_error}) {
-    sums.push_back(static_cast<float>(sum));
+  for (const Wide sum : {found.a_squared, found.product, found.error_squared, found.max_error}) {
+    sums.push_back(static_cast<float>(static_cast<double>(sum)));
   }
   print("compare", std::to_string(found.mismatches), sums);
   Sketch sketch{};
@@ -185,7 +181,7 @@ void print_statistics(const DTypeInfo& type, const Memory& bits) {
   std::vector<float> moments;
   moments.reserve(found.blocks.size());
   for (const Moments& block : found.blocks)
-    moments.push_back(static_cast<float>(std::sqrt(block.squared_deviations)));
+    moments.push_back(static_cast<float>(static_cast<double>(sqrt(block.squared_deviations))));
   print("deviations", type.name, moments);
 }
 

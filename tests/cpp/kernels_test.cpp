@@ -98,7 +98,7 @@ TEST(Compare, GivesTheSameSumsOnEveryInstructionSet) {
   Random random;
   std::vector<float> a(5001);
   std::vector<double> b(a.size());
-  long double error_squared = 0;
+  double error_squared = 0;
   for (std::size_t i = 0; i < a.size(); ++i) {
     b[i] = (static_cast<double>(random.below(1'000'000)) / 1e5) - 5;
     a[i] = static_cast<float>(b[i]);
@@ -120,6 +120,51 @@ TEST(Compare, TellsApartIntegersThatDoublesCannot) {
   const auto found = kernels::compare({DType::I64, raw(a)}, {DType::U64, raw(b)}, 2, {});
   EXPECT_EQ(found.mismatches, 1U);
   EXPECT_EQ(found.max_error, 1);
+}
+
+TEST(Compare, FindsEachDifferenceOfOneBetweenLargeIntegers) {
+  Random random;
+  for (int i = 0; i < 2000; ++i) {
+    const std::vector<std::uint64_t> a = {(random.below(1ULL << 63) << 1U) >> random.below(12)};
+    const std::vector<std::uint64_t> b = {a[0] + 1};
+    for (const DType dtype : {DType::I64, DType::U64}) {
+      EXPECT_EQ(kernels::compare({dtype, raw(a)}, {dtype, raw(b)}, 1, {}).max_error, 1);
+      EXPECT_EQ(kernels::compare({dtype, raw(b)}, {dtype, raw(b)}, 1, {}).mismatches, 0U);
+    }
+  }
+}
+
+TEST(Compare, HoldsSumsThatNoDoubleCan) {
+  const std::vector<double> a = {0x3p1021, 0x4p1021};
+  const std::vector<double> b = {-0x3p1021, -0x4p1021};
+  const auto found = kernels::compare({DType::F64, raw(a)}, {DType::F64, raw(b)}, 2, {});
+  EXPECT_EQ(static_cast<double>(sqrt(found.a_squared)), 0x5p1021);
+  EXPECT_EQ(static_cast<double>(found.error_squared / found.a_squared), 4);
+  EXPECT_EQ(static_cast<double>(found.product / found.a_squared), -1);
+  EXPECT_EQ(static_cast<double>(found.max_error / 2), 0x4p1021);
+}
+
+TEST(Wide, CalculatesAsADoubleDoesAtAnyScale) {
+  using kernels::Wide;
+  Random random;
+  const auto any = [&] {
+    return std::ldexp(static_cast<double>(random.below(2001)) - 1000.5,
+                      static_cast<int>(random.below(2)) * 395);
+  };
+  for (int i = 0; i < 5000; ++i) {
+    const double x = any();
+    const double y = any();
+    const int shift = static_cast<int>(random.below(6000)) - 3000;
+    const Wide a(x, shift);
+    const Wide b = Wide(y * 8, shift - 3);
+    EXPECT_EQ(static_cast<double>((a + b) / Wide(1, shift)), x + y);
+    EXPECT_EQ(static_cast<double>(a * b / Wide(1, 2 * shift)), x * y);
+    EXPECT_EQ(static_cast<double>(a / b), x / y);
+    EXPECT_EQ(static_cast<double>(sqrt(Wide(std::fabs(x), 2 * shift)) / Wide(1, shift)),
+              std::sqrt(std::fabs(x)));
+    EXPECT_EQ(a < b, x < y);
+    EXPECT_TRUE(a + 0 == a && abs(a) > 0 && a < HUGE_VAL);
+  }
 }
 
 TEST(Compare, MatchesNanAndInfinityOnlyWithThemselves) {

@@ -11,9 +11,10 @@ namespace anyweights::testing {
 namespace {
 
 auto parts_of(const kernels::Summary& summary) {
-  std::vector<long double> parts = {summary.distribution.minimum(), summary.distribution.maximum()};
-  for (const auto& [count, mean, squared_deviations] : summary.blocks)
-    parts.insert(parts.end(), {mean, squared_deviations});
+  std::vector<kernels::Wide> parts = {summary.distribution.minimum(),
+                                      summary.distribution.maximum()};
+  for (const auto& [count, origin, mean_distance, squared_deviations] : summary.blocks)
+    parts.insert(parts.end(), {origin, mean_distance, squared_deviations});
   std::vector<std::uint64_t> counts = {summary.non_finite.nans, summary.non_finite.infinities};
   for (std::size_t bin = 0; bin < kernels::Distribution::kMostBins; ++bin)
     counts.push_back(summary.distribution[bin]);
