@@ -9,9 +9,10 @@ PYTEST = OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 
 export CXX
 CXX_FILES = $(shell find include src cli python tests examples bench fuzz -name '*.cpp' -o -name '*.h')
 
-.PHONY: build demo test test-installs test-sanitized test-threads test-arm64 fuzz lint format bench wheel clean build-tests package
+.PHONY: build demo test test-installs test-old-system test-sanitized test-posix test-threads test-arm64 compile-macos fuzz lint format bench wheel clean build-tests package
 
 build:
+	@[ -e build/anyweights ] || echo "The first build takes about $$((1 + 7 / $(JOBS))) minutes on $(JOBS) cores."
 	@scripts/install-packages build
 	cmake -S . -B build --log-level=WARNING $(if $(wildcard build/CMakeCache.txt),,-G Ninja)
 	cmake --build build --parallel $(JOBS) --target anyweights_cli
@@ -32,11 +33,10 @@ build-tests: build
 package: build .venv/test.installed
 	$(BIN)/pip install --quiet --no-build-isolation --no-deps --config-settings build-dir=build-python .
 
-wheel: build .venv/wheel.installed
-	@scripts/install-packages test
-	rm -rf build-python/unrepaired dist
-	$(BIN)/pip wheel --quiet --no-build-isolation --no-deps --config-settings build-dir=build-python -w build-python/unrepaired .
-	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist build-python/unrepaired/*.whl
+# The wheel for 3.12 is on the stable ABI, and serves every later Python.
+PYTHONS ?= 3.12 3.11 3.10
+wheel:
+	scripts/build-wheels $(PYTHONS)
 
 test: build-tests package
 	@scripts/install-llama-cpp
@@ -46,6 +46,10 @@ test: build-tests package
 
 test-installs: wheel
 	PYTHON=$(PYTHON) scripts/test-installs
+
+test-old-system: wheel
+	@scripts/install-packages old-system
+	scripts/test-installs --debootstrap
 
 # A sanitizer's report must not pass for an exit status that a test expects.
 SANITIZED = ASAN_OPTIONS=exitcode=99 UBSAN_OPTIONS=exitcode=99:print_stacktrace=1 \
@@ -62,6 +66,14 @@ test-sanitized: build-tests package
 	ctest --test-dir build-sanitized --parallel $(JOBS) --output-on-failure --no-tests=error
 	$(SANITIZED) $(PYTEST) $(COMMAND_LINE_TESTS)
 
+# Only one unit differs from the usual build, so ccache has the rest.
+test-posix: build-tests package
+	cmake -S . -B build-posix -G Ninja --log-level=WARNING -DANYWEIGHTS_TESTS=ON -DANYWEIGHTS_POSIX=ON
+	cmake --build build-posix --parallel $(JOBS)
+	! nm --dynamic build-posix/anyweights | grep -E 'fallocate|sched_getaffinity|copy_file_range|linkat'
+	ctest --test-dir build-posix --parallel $(JOBS) --output-on-failure --no-tests=error --exclude-regex '^Install\.'
+	ANYWEIGHTS_PROGRAM="$(CURDIR)/build-posix/anyweights" $(PYTEST) $(addprefix tests/python/safety/test_,faults.py replacing.py)
+
 test-threads:
 	@scripts/install-packages build test
 	cmake -S . -B build-threads -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Debug \
@@ -72,6 +84,10 @@ test-threads:
 test-arm64:
 	@scripts/install-packages build test arm64
 	JOBS=$(JOBS) scripts/test-arm64
+
+compile-macos: .venv/macos.installed
+	@scripts/install-toolchain build
+	$(BIN)/python scripts/compile_for_macos.py .toolchain/build
 
 fuzz:
 	@scripts/install-packages build fuzz

@@ -6,6 +6,7 @@ project(anyweights_fuzz LANGUAGES CXX)
 set(CMAKE_BUILD_TYPE Fuzz)
 set(CMAKE_CXX_FLAGS_FUZZ "-O1 -g1 -fno-omit-frame-pointer -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION")
 set(ANYWEIGHTS_SANITIZE ON CACHE BOOL "" FORCE)
+include(../cmake/ccache.cmake)
 add_subdirectory(.. library EXCLUDE_FROM_ALL)
 
 target_compile_options(anyweights PRIVATE -fsanitize=fuzzer-no-link)

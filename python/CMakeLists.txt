@@ -1,10 +1,10 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
+# With a domain of its own, it shares no state with other modules, which may have another libstdc++.
+nanobind_add_module(_core STABLE_ABI NB_DOMAIN anyweights NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_core PRIVATE anyweights)
 target_compile_options(nanobind-static PRIVATE -w)
 

@@ -1,4 +1,9 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+if(LINUX AND NOT ANYWEIGHTS_POSIX)
+  list(FILTER sources EXCLUDE REGEX "/io/system/posix.cpp$")
+else()
+  list(FILTER sources EXCLUDE REGEX "/io/system/linux.cpp$")
+endif()
 file(GLOB page_files CONFIGURE_DEPENDS report/page/*)
 add_custom_command(OUTPUT page_files.cpp
   COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}/report/page -DOUTPUT=page_files.cpp
@@ -26,16 +31,6 @@ target_link_libraries(anyweights PRIVATE
   anyweights::isal anyweights::bz2 anyweights::lzma anyweights::lz4 anyweights::snappy
   anyweights::zstd anyweights::re2 anyweights::yaml anyweights::xml ${CMAKE_DL_LIBS})
 
-# Of these only the headers are needed. libcurl is loaded at the first URL.
-find_path(ANYWEIGHTS_CURL_INCLUDE curl/curl.h)
-find_path(ANYWEIGHTS_RAPIDJSON_INCLUDE rapidjson/reader.h)
-if(NOT ANYWEIGHTS_CURL_INCLUDE)
-  list(APPEND ANYWEIGHTS_MISSING libcurl4-openssl-dev)
-endif()
-if(NOT ANYWEIGHTS_RAPIDJSON_INCLUDE)
-  list(APPEND ANYWEIGHTS_MISSING rapidjson-dev)
-endif()
-require(${ANYWEIGHTS_MISSING})
 target_include_directories(anyweights SYSTEM PRIVATE
   ${ANYWEIGHTS_CURL_INCLUDE} ${ANYWEIGHTS_RAPIDJSON_INCLUDE})
 set_source_files_properties(formats/format.cpp PROPERTIES

@@ -22,9 +22,12 @@ struct Buffer {
   std::span<std::byte> span() const { return {data.get(), size}; }
 };
 
+/// The cores that this process may use, by its affinity and its cgroup's CPU quota.
+unsigned usable_cores();
+
 /// How long work runs.
 struct Execution {
-  /// 0 means every core that the process may use.
+  /// 0 means `usable_cores()`.
   unsigned threads = 0;
   /// Called about 20 times a second, on the calling thread only. Throw from it to stop the work.
   std::function<void(std::uint64_t done, std::uint64_t total)> progress{};

@@ -7,6 +7,8 @@ version: str
 array_names: dict[str, str]
 """From "BF16" to "bfloat16", for every dtype."""
 
+def usable_cores() -> int: ...
+
 class Buffer:
     """Writable memory, through the buffer protocol."""
 

@@ -85,6 +85,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(raise_in_python);
   module.attr("version") = anyweights::version();
+  module.def("usable_cores", &anyweights::usable_cores);
   bind_tensors(module);
   bind_models(module);
   bind_state(module);

@@ -3,6 +3,8 @@
 
 #include <fnmatch.h>
 
+#include <algorithm>
+#include <cctype>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -39,10 +41,15 @@ inline bool matches_glob(const std::string& glob, const std::string& name) {
   return glob == name || ::fnmatch(glob.c_str(), name.c_str(), 0) == 0;
 }
 
-/// Whether `path` may name something other than a file under the folder that it is joined to.
+/// Whether `path` may name something other than a file under the folder that it is joined to,
+/// on any system: what we write may be unpacked on Windows. "W:0" is a tensor's name, not a drive.
 inline bool leaves_its_folder(std::string_view path) {
-  return path.starts_with('/') || path.find('\0') != std::string_view::npos ||
-         ("/" + std::string(path) + "/").find("/../") != std::string::npos;
+  std::string slashed = "/" + std::string(path) + "/";
+  std::ranges::replace(slashed, '\\', '/');
+  const bool has_drive = path.size() > 2 && slashed.compare(2, 2, ":/") == 0 &&
+                         std::isalpha(static_cast<unsigned char>(path[0])) != 0;
+  return has_drive || (!path.empty() && slashed[1] == '/') ||
+         path.find('\0') != std::string_view::npos || slashed.find("/../") != std::string::npos;
 }
 
 /// Whether `word` is in a list of words that spaces or newlines separate.

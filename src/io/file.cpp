@@ -15,6 +15,7 @@
 #include "core/text.h"
 #include "io/memory.h"
 #include "io/paths.h"
+#include "io/system/system.h"
 
 namespace anyweights {
 namespace {
@@ -26,8 +27,9 @@ constexpr int kReadFlags = O_RDONLY | O_CLOEXEC | O_NONBLOCK;
 std::array<std::int64_t, 5> identity_of(const Descriptor& file, const std::string& path) {
   struct stat status{};
   if (!file.valid() || ::fstat(file.get(), &status) != 0) throw refused("read", path, errno);
+  const std::timespec changed = os::times_of(status).changed;
   return {static_cast<std::int64_t>(status.st_dev), static_cast<std::int64_t>(status.st_ino),
-          status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
+          status.st_size, changed.tv_sec, changed.tv_nsec};
 }
 
 }  // namespace
@@ -95,10 +97,8 @@ std::optional<Buffer> LocalFile::map_range(std::uint64_t offset, std::uint64_t s
       size >= kHugePage ? kHugePage : static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
   const std::uint64_t lead = offset % page;
   const std::size_t length = lead + size + (-(lead + size) % page);
-  // Without MAP_NORESERVE, the kernel refuses a writable mapping that is larger than memory.
-  void* start = ::mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file,
-                       static_cast<off_t>(offset - lead));
-  if (start == MAP_FAILED) return std::nullopt;
+  void* start = os::map_private(file, offset - lead, length);
+  if (start == nullptr) return std::nullopt;
   ++mappings;
   const auto unmap = [start, length](std::byte*) {
     ::munmap(start, length);

@@ -8,6 +8,7 @@
 #include "core/names.h"
 #include "io/file.h"
 #include "io/remote/session.h"
+#include "io/system/system.h"
 
 namespace anyweights {
 namespace {
@@ -79,10 +80,11 @@ std::optional<std::string> FileSystem::version_of(const std::string& name,
   }
   struct stat status{};
   if (::stat(name.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
-  const auto [seconds, nanoseconds] = status.st_ctim;
+  const auto [modified, changed] = os::times_of(status);
+  const auto [seconds, nanoseconds] = changed;
   if (std::tie(seconds, nanoseconds) > std::tie(opened.tv_sec, opened.tv_nsec)) return {};
   return fmt::format("{} {} {}.{} {}.{} {}", status.st_ino, status.st_size, seconds, nanoseconds,
-                     status.st_mtim.tv_sec, status.st_mtim.tv_nsec, base_name(name));
+                     modified.tv_sec, modified.tv_nsec, base_name(name));
 }
 
 void FileSystem::take_warnings(Notes& notes) const {

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/checked.h"
+#include "io/system/system.h"
 
 namespace anyweights {
 namespace {
@@ -73,10 +74,8 @@ std::vector<Buffer> allocate(std::span<const std::size_t> sizes) {
 
 void prefer_huge_pages(std::span<std::byte> memory) {
   if (memory.size() < kHugePage) return;
-  const std::span<std::byte> pages =
-      memory.subspan(-reinterpret_cast<std::uintptr_t>(memory.data()) % page_size());
-  ::madvise(pages.data(), pages.size(),
-            MADV_HUGEPAGE);  // Only advice: a refusal costs speed alone.
+  os::advise_huge_pages(
+      memory.subspan(-reinterpret_cast<std::uintptr_t>(memory.data()) % page_size()));
 }
 
 }  // namespace anyweights

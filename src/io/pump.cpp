@@ -1,7 +1,5 @@
 #include "io/pump.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -37,14 +35,6 @@ constexpr unsigned kMostConnections = 16;
 // Ends the wait of one thread, after another has failed.
 struct Stopped : std::exception {};
 
-unsigned available_cores() {
-  cpu_set_t cores;
-  if (::sched_getaffinity(0, sizeof cores, &cores) == 0) {
-    return static_cast<unsigned>(CPU_COUNT(&cores));
-  }
-  return std::max(1U, std::thread::hardware_concurrency());
-}
-
 class Pump {
  public:
   Pump(std::span<const Job> jobs, const Execution& execution, const PieceWork& work)
@@ -59,7 +49,7 @@ class Pump {
         std::max(1 + (total_ / kPiece) + (jobs.size() / 256), remote_jobs);
     if (worthwhile == 1) return;
     unsigned wanted = execution.threads;
-    if (wanted == 0) wanted = available_cores();
+    if (wanted == 0) wanted = usable_cores();
     if (execution.threads == 0 && remote_jobs > 0) {
       wanted = std::clamp(wanted, kFewestConnections, kMostConnections);
     }

@@ -1,11 +1,8 @@
 #include "io/sink.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
-#include <linux/magic.h>
 #include <poll.h>
 #include <sys/stat.h>
-#include <sys/statfs.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -13,6 +10,7 @@
 
 #include "core/errors.h"
 #include "io/directory.h"
+#include "io/system/system.h"
 
 namespace anyweights {
 namespace {
@@ -35,7 +33,8 @@ Sink::Sink(OutputPath path, std::uint64_t size) : path_(std::move(path)) {
   const std::string folder = path_.staging_folder();
   create(folder);
   try {
-    reserve(size);
+    // This finds a full disk before any work is done, and makes the writes about twice as fast.
+    check(os::reserve(descriptor_.get(), 0, size));
     if (descriptor_.is_scarce()) {
       hide(folder);
       descriptor_ = Descriptor();
@@ -68,28 +67,19 @@ int Sink::open_descriptor(Descriptor& borrowed) const {
 void Sink::hide(const std::string& folder) {
   if (!hidden_name_.empty()) return;
   std::string name = hidden_name_in(folder, "tmp");
-  check(link_as(name));
+  check(os::name_unnamed(descriptor_, name));
   hidden_name_ = std::move(name);
 }
 
 void Sink::create(const std::string& folder) {
-  // Naming an unnamed file later goes through /proc.
-  if (::access("/proc/self/fd", F_OK) == 0) {
-    descriptor_ = Descriptor(::open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, kDefaultMode));
-    if (descriptor_.valid()) return;
-  }
+  descriptor_ = os::create_unnamed(folder, kDefaultMode);
+  if (descriptor_.valid()) return;
   std::string name = hidden_name_in(folder, "tmp");
   descriptor_ =
       Descriptor(::open(name.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, kDefaultMode));
   check(descriptor_.valid());
   hidden_name_ = std::move(name);
   born_named_ = true;
-}
-
-// This finds a full disk before any work is done, and makes the writes about twice as fast.
-void Sink::reserve(std::uint64_t size) const {
-  if (size == 0 || ::fallocate(descriptor_.get(), 0, 0, static_cast<off_t>(size)) == 0) return;
-  check(errno != ENOSPC && errno != EDQUOT && errno != EFBIG);
 }
 
 void Sink::write(std::uint64_t offset, std::span<const std::byte> data) const {
@@ -114,21 +104,8 @@ void Sink::write(std::uint64_t offset, std::span<const std::byte> data) const {
 std::size_t Sink::clone(std::uint64_t offset, const File& source, std::uint64_t source_offset,
                         std::size_t size) const {
   const auto* local = dynamic_cast<const LocalFile*>(&source);
-  if (local == nullptr || local->descriptor() < 0 || !descriptor_.valid()) return 0;
-  // ext4 shares no blocks, and its copy takes twice as long as ours.
-  if (struct statfs disk{};
-      ::fstatfs(descriptor_.get(), &disk) == 0 && disk.f_type == EXT4_SUPER_MAGIC)
-    return 0;
-  auto from = static_cast<off_t>(source_offset);
-  auto to = static_cast<off_t>(offset);
-  std::size_t done = 0;
-  while (!is_stream() && done < size) {
-    const ssize_t copied =
-        ::copy_file_range(local->descriptor(), &from, descriptor_.get(), &to, size - done, 0);
-    if (copied <= 0) break;  // If this is a real failure, plain writing will meet it too.
-    done += static_cast<std::size_t>(copied);
-  }
-  return done;
+  if (local == nullptr || local->descriptor() < 0 || !descriptor_.valid() || is_stream()) return 0;
+  return os::copy_range(local->descriptor(), source_offset, descriptor_.get(), offset, size);
 }
 
 BytesPtr Sink::read_back(std::uint64_t size) const {
@@ -147,22 +124,17 @@ void Sink::finish(bool sync) {
   if (replaces) {
     // Some file systems have no modes, and that is no reason to lose the work.
     ::fchmod(file, old.st_mode & ACCESSPERMS);
-    replaced_ = Descriptor(::open(path_.target.c_str(), O_PATH | O_CLOEXEC));
+    replaced_ = os::keep_alive(path_.target);
     if (replaced_.is_scarce()) replaced_ = Descriptor();
   }
   synced_ = sync;
   // A file that had to have a name is probably remote, where only a flush reports a failed write.
-  if (sync || replaces || born_named_) check(::fsync(file) == 0 || errno == EINVAL);
-}
-
-bool Sink::link_as(const std::string& name) const {
-  const std::string self = fmt::format("/proc/self/fd/{}", descriptor_.get());
-  return ::linkat(AT_FDCWD, self.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
+  if (sync || replaces || born_named_) check(os::flush(file) == 0 || errno == EINVAL);
 }
 
 // Unlike a rename, a link fails if another process has just taken the name.
 bool Sink::take_free_name() const {
-  if (hidden_name_.empty()) return link_as(path_.target);
+  if (hidden_name_.empty()) return os::name_unnamed(descriptor_, path_.target);
   if (::link(hidden_name_.c_str(), path_.target.c_str()) != 0) return false;
   ::unlink(hidden_name_.c_str());
   return true;
@@ -182,7 +154,7 @@ void Sink::publish(bool replace) {
   published_ = true;
   if (synced_) {
     const Descriptor entries(::open(folder.c_str(), O_RDONLY | O_CLOEXEC));
-    check(!entries.valid() || ::fsync(entries.get()) == 0 || errno == EINVAL);
+    check(!entries.valid() || os::flush(entries.get()) == 0 || errno == EINVAL);
   }
 }
 

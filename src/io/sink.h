@@ -9,7 +9,7 @@
 namespace anyweights {
 
 /// An output file that has no name until it is whole, so that no failure, not even `kill -9`,
-/// leaves part of it behind. Where the file system has no unnamed files (NFS), or the process
+/// leaves part of it behind. Where there are no unnamed files (NFS, macOS), or the process
 /// is too short of descriptors to keep it open, it has a hidden name, which the destructor removes.
 /// A stream is written to directly, in order.
 class Sink {
@@ -52,9 +52,7 @@ class Sink {
   void hide(const std::string& folder);
   bool take_free_name() const;
   void create(const std::string& folder);
-  void reserve(std::uint64_t size) const;
   void discard();
-  bool link_as(const std::string& name) const;
   void check(bool succeeded) const;
 
   OutputPath path_;

@@ -12,6 +12,7 @@
 #include "core/errors.h"
 #include "core/text.h"
 #include "io/directory.h"
+#include "io/system/system.h"
 
 namespace anyweights {
 namespace {
@@ -38,9 +39,7 @@ bool take_room(const LocalFile& file, std::uint64_t start, std::uint64_t size) {
       size > disk.f_bavail * disk.f_frsize / 2) {
     return false;
   }
-  const int status =
-      ::fallocate(file.descriptor(), 0, static_cast<off_t>(start), static_cast<off_t>(size));
-  return status == 0 || (errno != ENOSPC && errno != EDQUOT && errno != EFBIG);
+  return os::reserve(file.descriptor(), start, size);
 }
 
 // The file goes when the last of its spaces does. A forked child starts one of its own.

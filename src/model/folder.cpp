@@ -97,7 +97,7 @@ std::vector<OutputFile> unchanged_sidecars(const Checkpoint& model, const ModelF
     if (weights.contains(join_path(folder.name(), member)) || own.changes().contains(member) ||
         own.erased().contains(member))
       continue;
-    if (!is_sidecar(base_name(member))) {
+    if (!is_sidecar(base_name(member)) || leaves_its_folder(member)) {
       left.push_back(member);
     } else if (folder.leads_outside(member)) {
       escaping.push_back(member);

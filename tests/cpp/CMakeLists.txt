@@ -1,9 +1,3 @@
-anyweights_find(GTest libgtest-dev)
-if(NOT TARGET GTest::gmock_main)
-  list(APPEND ANYWEIGHTS_MISSING libgmock-dev)
-endif()
-require(${ANYWEIGHTS_MISSING})
-
 file(GLOB sources CONFIGURE_DEPENDS *.cpp ../releases/*/api.cpp)
 set(fuzz ${PROJECT_SOURCE_DIR}/fuzz)
 list(APPEND sources ${fuzz}/codecs.cpp ${fuzz}/families.cpp ${fuzz}/jobs.cpp ${fuzz}/models.cpp ${fuzz}/targets.cpp)

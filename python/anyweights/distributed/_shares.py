@@ -5,6 +5,7 @@ from typing import Any
 
 from torch.distributed.tensor import DTensor
 
+from anyweights import _core
 from anyweights._errors import UnsupportedError
 
 Runs = list[range]
@@ -13,7 +14,7 @@ Runs = list[range]
 
 def default_threads() -> int:
     """This process's part of the cores, among the ranks that torchrun started on its machine."""
-    return max(1, len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+    return max(1, _core.usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
 
 
 def local_part(tensor: Any) -> Any:

@@ -67,7 +67,7 @@ struct Lease {
 // Nothing that it prints may reach a message.
 Lease run_credential_process(const std::string& command) {
   // NOLINTNEXTLINE(bugprone-command-processor, cert-env33-c): it is the user's own setting.
-  std::FILE* pipe = ::popen(command.c_str(), "re");
+  std::FILE* pipe = ::popen(command.c_str(), "r");
   if (pipe == nullptr) throw refused("run", "credential_process", errno);
   std::string printed(kLongestAwsFile, '\0');
   printed.resize(std::fread(printed.data(), 1, printed.size(), pipe));

@@ -14,6 +14,8 @@
 
 #include "anyweights/files.h"
 #include "core/text.h"
+#include "io/paths.h"
+#include "io/system/system.h"
 #include "io/waiting.h"
 
 namespace anyweights::remote {
@@ -23,7 +25,7 @@ class Library {
   void* handle_ = load();
 
   static void* load() {
-    for (const char* name : {"libcurl.so.4", "libcurl-gnutls.so.4"}) {
+    for (const char* name : os::curl_libraries()) {
       if (void* handle = ::dlopen(name, RTLD_NOW | RTLD_LOCAL)) return handle;
     }
     throw missing();
@@ -154,6 +156,18 @@ class Exchange {
     if (!value.empty()) set(option, value.c_str());
   }
 
+  // A libcurl that came with us was built elsewhere, and its default file is not on this machine.
+  // Then the system's certificates count, or else those that came with it.
+  std::string fallback_certificates() const {
+    const char* own = nullptr;
+    curl_.info(handle_, CURLINFO_CAINFO, &own);
+    if (own == nullptr || ::access(own, R_OK) == 0) return {};
+    if (std::string file = os::certificate_file(); !file.empty()) return file;
+    Dl_info library{};
+    if (::dladdr(reinterpret_cast<void*>(curl_.create), &library) == 0) return {};
+    return parent_of(library.dli_fname) + "cacert.pem";
+  }
+
   void configure(const Settings& settings) {
     constexpr std::uint64_t kDay = 86'400;
     const auto quiet = static_cast<long>(std::min(settings.quiet_seconds, kDay));
@@ -166,7 +180,8 @@ class Exchange {
     set(CURLOPT_LOW_SPEED_TIME, quiet);
     set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
     if (reply_.url.scheme == "http") set_if_given(CURLOPT_PROXY, settings.http_proxy);
-    set_if_given(CURLOPT_CAINFO, settings.certificate_file);
+    set_if_given(CURLOPT_CAINFO, settings.certificate_file.empty() ? fallback_certificates()
+                                                                   : settings.certificate_file);
     set_if_given(CURLOPT_CAPATH, settings.certificate_folder);
   }
 

@@ -17,6 +17,7 @@
 #include "io/file.h"
 #include "io/publish.h"
 #include "io/sink.h"
+#include "io/system/system.h"
 
 namespace anyweights {
 namespace {
@@ -50,7 +51,7 @@ bool is_newer(const std::string& path, const std::string& other) {
 void flush_folder_of(const std::string& path) {
   const std::string folder = join_path(parent_of(path), ".");
   const Descriptor entries(::open(folder.c_str(), O_RDONLY | O_CLOEXEC));
-  if (entries.valid() && ::fsync(entries.get()) != 0 && errno != EINVAL) {
+  if (entries.valid() && os::flush(entries.get()) != 0 && errno != EINVAL) {
     throw refused("write", path, errno);
   }
 }
