@@ -60,6 +60,7 @@ include(cmake/require.cmake)
 
 add_subdirectory(src)
 add_subdirectory(cli)
+add_subdirectory(c)
 add_subdirectory(bench)
 if(ANYWEIGHTS_TESTS)
   enable_testing()

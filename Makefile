@@ -7,7 +7,7 @@ BIN := .venv/bin
 PYTEST = OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses $(shell echo $$(($(JOBS) < 4 ? $(JOBS) : 4))) --dist loadfile
 # One name for the compiler in every build, so that they share the cache of ccache.
 export CXX
-CXX_FILES = $(shell find include src cli python tests examples bench fuzz -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find include src c cli python tests examples bench fuzz -name '*.cpp' -o -name '*.c' -o -name '*.h')
 
 .PHONY: build demo test test-installs test-old-system test-sanitized test-posix test-threads test-arm64 compile-macos fuzz lint format bench wheel clean build-tests package
 

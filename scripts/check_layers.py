@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 SEARCHED = ("src", "include")
-FRONTS = ("src/report", "cli", "python")
+FRONTS = ("src/report", "cli", "c", "python")
 # What the formats share. All else in src/formats is private to one of them.
 SHARED_BY_FORMATS = ("src/formats/format.h", "src/formats/common", "src/formats/python_objects")
 FORMAT_NAMES = r"safetensors|gguf|dcp|pytorch|torchscript|pt2|keras|hdf5|tflite|coreml|npy|npz"

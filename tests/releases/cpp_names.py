@@ -26,7 +26,9 @@ def declarations(include):
     command += ["-Xclang", "-ast-dump=json", "-Xclang", "-ast-dump-filter=anyweights"]
     includes = "\n".join(f'#include "anyweights/{p.name}"' for p in sorted(include.glob("*/*.h")))
     text = subprocess.check_output(command, input=includes, text=True)
-    namespaces = json.loads("[" + text.replace("}\n{", "},{") + "]")
+    found = json.loads("[" + text.replace("}\n{", "},{") + "]")
+    # The filter also lets the names of c.h through.
+    namespaces = [node for node in found if node["kind"] == "NamespaceDecl"]
     return includes, [node for namespace in namespaces for node in namespace["inner"]]
 
 
