@@ -1,6 +1,7 @@
 """Runs the benchmarks, prints their tables as Markdown, and fails if a target is missed."""
 
 import argparse
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -25,12 +26,19 @@ from bench import (
     training,
     writers,
 )
-from bench.measure import ROOT, Report
+from bench.measure import ROOT, Command, Report
+
+
+def run_gpu(report: Report, folder: Path, rounds: int) -> None:
+    """That script stands alone, and has a fork server of its own."""
+    command: Command = [sys.executable, gpu.__file__, "--folder", folder, "--rounds", str(rounds)]
+    report.missed |= subprocess.run(command, check=False).returncode not in (0, gpu.NO_DEVICE)
+
 
 SUITES = {
     "cli": command_line.run,
     "python": package.run,
-    "gpu": gpu.run,
+    "gpu": run_gpu,
     "gguf": llama.run,
     "kernels": llama.run_kernels,
     "fit": fit.run,
