@@ -18,10 +18,9 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
   include(cmake/ccache.cmake)
   # conda's compiler goes with conda's libraries, not with the system's.
-  set(conda "$ENV{CONDA_PREFIX}")
-  cmake_path(IS_PREFIX conda "${CMAKE_CXX_COMPILER}" is_condas)
-  if(conda AND is_condas)
-    list(APPEND CMAKE_PREFIX_PATH ${conda})
+  string(FIND "${CMAKE_CXX_COMPILER}" "$ENV{CONDA_PREFIX}/" place)
+  if(DEFINED ENV{CONDA_PREFIX} AND place EQUAL 0)
+    list(APPEND CMAKE_PREFIX_PATH $ENV{CONDA_PREFIX})
   endif()
 endif()
 

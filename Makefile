@@ -18,11 +18,7 @@ build:
 	cmake --build build --parallel $(JOBS) --target anyweights_cli
 
 demo: build
-	build/anyweights inspect examples/checkpoint.pt
-	@echo
-	build/anyweights convert examples/checkpoint.pt build/demo.safetensors --root model --dtype bf16 --force
-	@echo
-	build/anyweights diff examples/checkpoint.pt build/demo.safetensors --root model --rtol 0.004
+	@examples/demo build/anyweights
 
 build-tests: build
 	@scripts/install-packages test

@@ -64,12 +64,6 @@ def copy_torch(library: str, path: str, device: str = "cpu") -> Work:
     return lambda: module.load_file(path, device, backend=backend_of(library))
 
 
-def to_gpu(library: str, path: str) -> Work:
-    torch.ones(1, device="cuda")
-    load = copy_torch(library, path, "cuda:0")
-    return lambda: (load(), torch.cuda.synchronize())
-
-
 def copy_pt(library: str, path: str) -> Work:
     if library == "ztensor":
         return copy_numpy(library, path)

@@ -3,7 +3,7 @@
 // weighs their errors. usage: anyweights_kernels PATH/libggml-base.so ROUNDS
 
 #include <dlfcn.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <chrono>

@@ -1,6 +1,6 @@
 #include "adapter.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "anyweights/text.h"
 

@@ -1,5 +1,5 @@
-#include <fmt/core.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <sstream>
 

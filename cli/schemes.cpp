@@ -1,6 +1,6 @@
 #include "schemes.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

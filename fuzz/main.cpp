@@ -1,7 +1,7 @@
 // usage: anyweights_fuzz --target=NAME [libFuzzer's flags] [CORPUS | INPUT...]
 // With no target, it lists them.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/time.h>
 #include <unistd.h>
 

@@ -21,6 +21,13 @@ foreach(source IN LISTS sources)
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 
+if(ANYWEIGHTS_UNITY AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  target_precompile_headers(anyweights PRIVATE
+    <algorithm> <array> <charconv> <cmath> <deque> <functional> <map> <memory> <mutex> <numeric>
+    <optional> <ranges> <set> <span> <string> <unordered_map> <unordered_set> <variant> <vector>
+    <fmt/format.h>)
+endif()
+
 target_compile_features(anyweights PUBLIC cxx_std_20)
 target_include_directories(anyweights PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
@@ -40,7 +47,7 @@ set_source_files_properties(formats/format.cpp PROPERTIES
 # They are vectorized in every build type. They must not fuse a multiply with an add, or their
 # results would differ between CPUs; and they look at no floating-point flags.
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cpp)
-set_source_files_properties(${kernels} PROPERTIES
+set_source_files_properties(${kernels} PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-trapping-math;-fno-math-errno;-Wno-psabi")
 
 # For the tests, fuzzers and benchmarks, which may also use the headers under src/.

@@ -1,6 +1,6 @@
 #include "check/engine_search.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

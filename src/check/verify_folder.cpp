@@ -1,6 +1,6 @@
 // The weights that lie beside a model: an optimizer's state, other formats, older checkpoints.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <filesystem>

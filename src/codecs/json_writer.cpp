@@ -1,6 +1,6 @@
 #include "anyweights/json_writer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "codecs/members.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <optional>
 

@@ -1,6 +1,6 @@
 #include "codecs/protobuf.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>

@@ -1,6 +1,6 @@
 #include "codecs/sorted_table.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <snappy-c.h>
 
 #include <algorithm>

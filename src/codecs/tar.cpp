@@ -1,6 +1,6 @@
 #include "codecs/tar.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 #include <optional>

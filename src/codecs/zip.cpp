@@ -1,6 +1,6 @@
 #include "codecs/zip.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <atomic>

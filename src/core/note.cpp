@@ -1,6 +1,6 @@
 #include "anyweights/note.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

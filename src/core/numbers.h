@@ -1,7 +1,7 @@
 // Numbers to and from text, the same in every locale.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 #include <optional>

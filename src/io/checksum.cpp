@@ -1,6 +1,6 @@
 #include "io/checksum.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <isa-l/crc.h>
 
 #include <algorithm>

@@ -1,7 +1,7 @@
 #include "io/compression.h"
 
 #include <bzlib.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <lz4frame.h>
 #include <lzma.h>
 #include <zlib.h>

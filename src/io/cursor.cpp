@@ -1,6 +1,6 @@
 #include "io/cursor.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -45,7 +45,8 @@ std::string_view Cursor::view(std::uint64_t size) {
     constexpr std::uint64_t kLeast = 1024;
     constexpr std::uint64_t kMost = 256 << 10;
     const bool straight = position_ - buffer_start_ <= buffer_.size();
-    const std::uint64_t ahead = straight ? std::clamp(4 * buffer_.size(), kLeast, kMost) : kLeast;
+    const std::uint64_t ahead =
+        straight ? std::clamp<std::uint64_t>(4 * buffer_.size(), kLeast, kMost) : kLeast;
     // Keeping the unread tail means that a compressed source is never asked to go back.
     buffer_.erase(0, straight ? position_ - buffer_start_ : buffer_.size());
     buffer_start_ = position_;

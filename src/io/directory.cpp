@@ -45,10 +45,17 @@ fs::path cache_around(const fs::path& folder) {
   return folder;
 }
 
+// A script that was written for Windows leaves files with such names as "C:\logs\run.txt" here.
+bool is_one_local_name(const Directory& directory, const std::string& member) {
+  return dynamic_cast<const LocalFolder*>(&directory) != nullptr && member != ".." &&
+         member.find_first_of(std::string_view("/\0", 2)) == std::string::npos;
+}
+
 }  // namespace
 
 bool Directory::contains(const std::string& member) const {
   if (leaves_its_folder(member) || is_url(member)) {
+    if (is_one_local_name(*this, member) && has(member)) return true;
     throw damaged(name_.empty() ? "." : name_,
                   "a file in it refers to " + quote(member) + ", which lies outside of it",
                   "a model may only name files in its own folder. Do not trust this one.");

@@ -1,6 +1,6 @@
 #include "io/file_system.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 
 #include <tuple>

@@ -1,6 +1,6 @@
 #include "io/unpack_budget.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <limits>

@@ -44,7 +44,7 @@ class UnpackedStream final : public View {
       fill(*decoder, skipped.take(std::min(kDecodeStep, offset - decoder->position())));
     }
     for (std::size_t done = 0; done < out.size(); done += kDecodeStep) {
-      fill(*decoder, out.subspan(done, std::min(kDecodeStep, out.size() - done)));
+      fill(*decoder, out.subspan(done, std::min<std::uint64_t>(kDecodeStep, out.size() - done)));
     }
     if (decoder->position() < size()) pool_->park(std::move(decoder));
   }

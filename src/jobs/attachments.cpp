@@ -1,6 +1,6 @@
 // Files that a model holds whole, such as the XGBoost model in a pickle.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

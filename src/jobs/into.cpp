@@ -1,6 +1,6 @@
 // A copy of an existing model: with other weights, or with its own stored otherwise.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <tuple>

@@ -2,7 +2,7 @@
 
 #include "anyweights/options.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -127,7 +127,7 @@ std::vector<OptionRow> make_option_table() {
   // clang-format off
   return {
       row<&C::dtype>(
-          {"dtype", "DTYPE", "Cast floating tensors: f64, f32, f16, bf16, f8_e4m3, f8_e5m2"},
+          {"dtype", "DTYPE", "Cast floating tensors: f64, f32, f16, bf16, f8_e4m3, f8_e5m2, f8_e4m3fnuz, f8_e5m2fnuz, f8_e8m0"},
           kWeights | kInto, no_cast),
       row<&C::gguf, &GgufOptions::tensor_types>(
           {.name = "tensor-type", .value = "GLOB=TYPE",
@@ -239,7 +239,7 @@ std::vector<OptionRow> make_option_table() {
            .scope = running},
           kAnyOutput | kMayDifferByRank),
       row<&C::open, &OpenOptions::limits>(
-          {.name = "limit", .value = "NAME=N", .help = "Raise a limit that an error has named",
+          {.name = "limit", .value = "NAME=N", .help = "Raise or lower a limit, as an error names it",
            .keyword = "limits", .scope = running, .repeats = true},
           kAnyOutput | kMayDifferByRank),
   };

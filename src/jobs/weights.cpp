@@ -1,6 +1,6 @@
 // Tensors in a format that we write: the transforms that the options ask for, and then the writer.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

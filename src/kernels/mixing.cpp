@@ -162,7 +162,8 @@ void sift(std::span<const float> model, const float* base, const Sieve& sieve, s
   if (sieve.highest < 0) return dispatch<subtract>(isa, model.data(), base, model.size(), out);
   constexpr std::uint64_t kEra = 1U << 31;  // Within one, the high half of an index stays the same.
   for (std::size_t at = 0; at < model.size();) {
-    const std::size_t count = std::min(model.size() - at, kEra - ((first + at) % kEra));
+    const std::size_t count =
+        std::min<std::uint64_t>(model.size() - at, kEra - ((first + at) % kEra));
     dispatch<sift_all>(isa, &model[at], base + at, count, sieve, first + at, out + at);
     at += count;
   }

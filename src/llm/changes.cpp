@@ -1,6 +1,6 @@
 #include "llm/changes.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

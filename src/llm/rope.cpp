@@ -1,6 +1,6 @@
 #include "llm/rope.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <set>
 

@@ -1,6 +1,6 @@
 // From the keys and tensors of rotary positions to the fields of config.json.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/errors.h"
 #include "core/names.h"

@@ -1,6 +1,6 @@
 #include "llm/rules.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace anyweights::llm {
 

@@ -1,6 +1,6 @@
 #include "llm/tower.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

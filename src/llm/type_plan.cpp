@@ -1,6 +1,6 @@
 #include "llm/type_plan.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,6 @@
 // From GGUF to a folder that transformers loads.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

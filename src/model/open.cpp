@@ -1,6 +1,6 @@
 // The ways to open a model, and what every model gets on its way out.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "model/replacing.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

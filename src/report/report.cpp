@@ -2,7 +2,7 @@
 
 #include "anyweights/report.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

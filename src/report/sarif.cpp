@@ -1,6 +1,6 @@
 // The results of a scan in SARIF 2.1.0.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <cctype>

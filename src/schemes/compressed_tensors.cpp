@@ -1,7 +1,7 @@
 // vLLM's own family. Its config has groups of layers, each with its bits and blocks. A layer's
 // shapes tell which group it is of.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,6 @@
 #include "schemes/layer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>

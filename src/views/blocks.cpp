@@ -1,6 +1,6 @@
 #include "views/blocks.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "views/combined.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>

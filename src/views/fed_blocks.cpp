@@ -42,7 +42,7 @@ class FedBlocks final : public View {
       const std::span<std::byte> made = blocks.take(rows * row_bytes_);
       const std::span values(reinterpret_cast<const float*>(in.data()), rows * columns_);
       require_in_range(kernels::quantize_rows(dtype_, values, *spans, made.data()), dtype_);
-      const std::size_t size = std::min(out.size(), made.size() - lead);
+      const std::size_t size = std::min<std::uint64_t>(out.size(), made.size() - lead);
       std::ranges::copy(made.subspan(lead, size), out.begin());
       offset += size;
       out = out.subspan(size);

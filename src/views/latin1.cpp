@@ -43,7 +43,7 @@ class Latin1 final : public View {
     auto page =
         static_cast<std::size_t>(std::ranges::upper_bound(starts_, offset) - starts_.begin());
     for (--page; !out.empty(); ++page) {
-      const std::size_t size = std::min(out.size(), starts_[page + 1] - offset);
+      const std::size_t size = std::min<std::uint64_t>(out.size(), starts_[page + 1] - offset);
       // If the file has changed since it was measured, this read fails.
       own_bytes(decode_page(source(), page).value_or(""))
           ->read(offset - starts_[page], out.first(size));

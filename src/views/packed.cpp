@@ -1,6 +1,6 @@
 #include "views/packed.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/errors.h"
 #include "views/block_view.h"

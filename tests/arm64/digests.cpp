@@ -1,6 +1,6 @@
 // Prints a digest of what each kernel makes of fixed input. Two machines must print the same.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -2,6 +2,7 @@
 #include <map>
 
 #include "core/names.h"
+#include "io/directory.h"
 #include "io/system/cgroup.h"
 #include "support.h"
 
@@ -52,6 +53,16 @@ TEST(Paths, ThoseThatLeaveAFolderOnAnySystemAreKnown) {
     EXPECT_TRUE(leaves_its_folder(path)) << path;
   for (const char* path : {"", "a", "a/b", "..a", "a..", R"(a\b)", "W:0", "b:0.npy", "12:/a"})
     EXPECT_FALSE(leaves_its_folder(path)) << path;
+}
+
+TEST(Paths, AFileThatIsOnlyNamedLikeAPathOfWindowsOpens) {
+  const TemporaryFolder folder;
+  folder.write(R"(C:\logs\run.txt)", "text");
+  const LocalFolder local(folder.path());
+  EXPECT_EQ(content_of(local.open(local.list().at(0)).bytes), "text");
+  for (const char* path : {"..", R"(..\secret)", R"(C:\secret)"}) {
+    EXPECT_THAT(failure_of([&] { local.contains(path); }), ::testing::HasSubstr("outside of it"));
+  }
 }
 
 }  // namespace

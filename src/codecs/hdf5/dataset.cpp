@@ -1,6 +1,6 @@
 #include "codecs/hdf5/dataset.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,6 @@
 #include "codecs/hdf5/file.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

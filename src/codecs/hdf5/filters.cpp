@@ -1,6 +1,6 @@
 // Undoing deflate, shuffle and fletcher32.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <isa-l/igzip_lib.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "codecs/hdf5/header.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace anyweights::hdf5 {
 namespace {

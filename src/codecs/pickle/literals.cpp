@@ -1,6 +1,6 @@
 #include "codecs/pickle/literals.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <bit>
 #include <charconv>

@@ -1,6 +1,6 @@
 #include "formats/common/collector.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <unordered_map>

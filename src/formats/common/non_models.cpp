@@ -1,6 +1,6 @@
 #include "formats/common/non_models.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

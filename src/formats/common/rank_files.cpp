@@ -1,6 +1,6 @@
 #include "formats/common/rank_files.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -20,7 +20,8 @@ void require_every_rank(const Directory& directory, const RankFiles& files, std:
   const std::uint64_t lacking = count - files.size();
   if (lacking == 0) return;
   std::string named;
-  for (std::uint64_t rank = 0, shown = 0; shown < std::min(lacking, kMostNamed); ++rank) {
+  for (std::uint64_t rank = 0, shown = 0; shown < std::min<std::uint64_t>(lacking, kMostNamed);
+       ++rank) {
     if (!files.contains(rank)) named += fmt::format("{}{}", shown++ > 0 ? ", " : "", rank);
   }
   if (lacking > kMostNamed) named += fmt::format(" and {} more", grouped(lacking - kMostNamed));

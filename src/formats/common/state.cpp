@@ -1,6 +1,6 @@
 #include "formats/common/state.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

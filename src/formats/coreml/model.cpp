@@ -1,6 +1,7 @@
 // The outermost message: what a model says of itself, and which kind of model it is.
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

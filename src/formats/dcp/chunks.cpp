@@ -1,6 +1,6 @@
 #include "formats/dcp/chunks.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <atomic>

@@ -1,6 +1,6 @@
 // New metadata in a GGUF file: from what a user types to typed entries, and to a new header.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -2,7 +2,7 @@
 
 #include "formats/gguf/gguf.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <unordered_set>
 

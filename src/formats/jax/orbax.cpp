@@ -1,7 +1,7 @@
 // A tree is a folder: `_METADATA` has its keys, and each array is named by its dotted path. A step
 // is a folder of trees, and a run is a folder of steps. docs/training.md has the layout.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>

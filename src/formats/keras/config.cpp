@@ -1,6 +1,6 @@
 #include "formats/keras/config.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "codecs/json.h"
 

@@ -1,6 +1,6 @@
 #include "formats/numpy/header.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <charconv>
 

@@ -1,6 +1,6 @@
 // What numpy.savez writes: a zip archive with one .npy file for each array.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

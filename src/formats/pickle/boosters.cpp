@@ -1,6 +1,6 @@
 #include "formats/pickle/boosters.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <set>
 

@@ -1,6 +1,6 @@
 #include "formats/python_objects/audit.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <re2/re2.h>
 
 #include <unordered_set>

@@ -1,7 +1,7 @@
 // The optimizer of each rank keeps its share of the trained weights, flat and in F32. A second kind
 // of file has the names and shapes, and all that is not trained. docs/training.md has the layout.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <re2/re2.h>
 
 #include <algorithm>

@@ -1,7 +1,7 @@
 // Each rank has saved its state dict, whose DTensors say where their shares lie. The model is the
 // state of rank 0, with each DTensor whole.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <re2/re2.h>
 
 #include <algorithm>

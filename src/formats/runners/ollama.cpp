@@ -1,6 +1,6 @@
 // A manifest lies at STORE/manifests/HOST/OWNER/NAME/TAG, and its layers at STORE/blobs/.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <openssl/evp.h>
 #include <re2/re2.h>
 

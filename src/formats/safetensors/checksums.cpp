@@ -1,6 +1,6 @@
 #include "formats/safetensors/checksums.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <map>
 

@@ -3,7 +3,7 @@
 
 #include "formats/safetensors/header.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <simdjson.h>
 
 #include <array>

@@ -1,6 +1,6 @@
 // The rules of the format. All are checked before any tensor is handed out.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <numeric>

@@ -2,7 +2,7 @@
 
 #include "formats/common/patch.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

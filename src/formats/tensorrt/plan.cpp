@@ -1,6 +1,6 @@
 #include "formats/tensorrt/plan.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

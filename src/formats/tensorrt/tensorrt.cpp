@@ -1,6 +1,6 @@
 #include "formats/tensorrt/tensorrt.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <simdjson.h>
 
 #include <cstring>

@@ -1,6 +1,7 @@
 #include "formats/tflite/constants.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,6 @@
 #include "formats/torch/dtensor.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // .pt2 files. Since torch 2.9, weights are raw members that a JSON file describes; before that,
 // they were a `torch.save` file inside the archive.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <map>

@@ -1,6 +1,6 @@
 #include "formats/torch/one_rank.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "formats/torch/storages.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/bytes.h"
 #include "core/checked.h"

@@ -1,6 +1,6 @@
 // The layout since torch 1.6: a pickle, and one member of the zip for each storage.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <map>

@@ -1,6 +1,6 @@
 #include "io/remote/hub_cache.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <re2/re2.h>
 #include <simdjson.h>
 

@@ -1,6 +1,6 @@
 #include "io/remote/request.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cerrno>

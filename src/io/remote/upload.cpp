@@ -1,6 +1,6 @@
 #include "io/remote/upload.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <openssl/evp.h>
 
 #include <array>

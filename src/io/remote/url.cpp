@@ -1,6 +1,6 @@
 #include "io/remote/url.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/numbers.h"
 #include "core/text.h"

@@ -1,6 +1,6 @@
 #include "io/remote/web.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 

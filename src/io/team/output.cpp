@@ -1,6 +1,6 @@
 #include "io/team/output.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <openssl/sha.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "io/team/sync.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <cerrno>

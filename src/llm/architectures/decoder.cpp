@@ -1,6 +1,6 @@
 #include "llm/architectures/decoder.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

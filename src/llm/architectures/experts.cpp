@@ -1,6 +1,6 @@
 #include "llm/architectures/experts.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 // Gemma 4, and its vision tower.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <algorithm>
 
 #include "core/names.h"

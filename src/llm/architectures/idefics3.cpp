@@ -1,6 +1,6 @@
 // Idefics3 and SmolVLM: SigLIP before a Llama.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "llm/architectures/list.h"
 #include "llm/architectures/vision.h"

@@ -1,6 +1,6 @@
 // Nemotron-H, in which each layer is only one of Mamba, attention and a feed-forward network.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <algorithm>
 
 #include "llm/architectures/experts.h"

@@ -1,6 +1,6 @@
 // Qwen2.5-VL and Qwen3-VL, and their towers.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
 

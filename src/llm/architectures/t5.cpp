@@ -1,6 +1,6 @@
 // T5 and Flan-T5, whole or as their encoder alone.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <cmath>
 
 #include "llm/architectures/decoder.h"

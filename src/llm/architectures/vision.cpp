@@ -1,6 +1,6 @@
 #include "llm/architectures/vision.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

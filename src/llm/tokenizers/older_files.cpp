@@ -1,6 +1,6 @@
 #include "llm/tokenizers/older_files.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,6 @@
 // From the keys under `tokenizer.` to the files that transformers loads.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

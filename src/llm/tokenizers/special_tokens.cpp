@@ -1,6 +1,6 @@
 #include "llm/tokenizers/special_tokens.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cctype>

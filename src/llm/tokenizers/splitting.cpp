@@ -1,6 +1,6 @@
 #include "llm/tokenizers/splitting.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 // A base with its adapters: which tensors change, which stay tied, and what the folder then says.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <re2/re2.h>
 
 #include <algorithm>

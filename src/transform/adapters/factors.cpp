@@ -1,6 +1,6 @@
 #include "transform/adapters/factors.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <functional>

@@ -1,6 +1,6 @@
 #include "transform/adapters/for_gguf.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

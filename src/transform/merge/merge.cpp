@@ -1,6 +1,6 @@
 #include "transform/merge/merge.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

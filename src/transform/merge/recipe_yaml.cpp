@@ -1,7 +1,7 @@
 // mergekit's recipes. YAML's aliases let a few lines stand for a vast tree, so each visit is
 // counted.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
