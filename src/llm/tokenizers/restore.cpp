@@ -311,7 +311,7 @@ void restore_chat_templates(const Metadata& metadata, Fields& settings, ModelFol
   named.begin_array();
   bool has_further = false;
   for (const auto& [key, text, typed] : metadata.entries) {
-    const bool is_further = key.starts_with(std::string(kKey) + ".");
+    const bool is_further = key.starts_with(fmt::format("{}.", kKey));
     if (key != kKey && !is_further) continue;
     has_further |= is_further;
     named.begin_object().key("name").text(is_further ? key.substr(kKey.size() + 1) : "default");
