@@ -8,7 +8,7 @@ from anyweights.calibrate import calibrate
 from bench.divergence import CONTEXT
 from bench.judge import CALIBRATION_CHUNKS, Judge, Result
 from bench.llama import MOST_MIB
-from bench.measure import PROGRAM, Command, Report, peak_mib, race, seconds_text, wall_seconds
+from bench.measure import PROGRAM, Command, Report, peak_mib, race, wall_seconds
 
 MODELS = [
     "HuggingFaceTB/SmolLM2-1.7B-Instruct",
@@ -85,15 +85,9 @@ def time_against_mixes(report: Report, judge: Judge, rounds: int) -> None:
     for way, matrix in (("calibrated", calibrated), ("with no matrix", [])):
         for mix in MIXES:
             fit = "--fit", str(judge.theirs(mix).size)
-            # Where it chooses IQ3_S, which is six times as slow as Q3_K, that mix is its like.
-            like = "IQ3_M" if mix == "Q3_K_M" and not matrix else mix
-            flags = {"fit": fit} | {name: ("--quantize", name) for name in (mix, like)}
+            flags = {"fit": fit, mix: ("--quantize", mix)}
             took = race({who: partial(fresh, *matrix, *own) for who, own in flags.items()}, rounds)
-            work = f"{way}, at the size of {mix}"
-            report.at_most(work, took["fit"], like, took[like], 2)
-            if like != mix:
-                ratio = f"{took['fit'] / took[mix]:.2f}x the time"
-                report.row([work, "", f"{mix}: {seconds_text(took[mix])}", ratio])
+            report.at_most(f"{way}, at the size of {mix}", took["fit"], mix, took[mix], 2)
     report.memory("calibrated", peak_mib([*convert, *calibrated, *fit, "--force"]), MOST_MIB)
 
 

@@ -6,7 +6,10 @@ file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 # With a domain of its own, it shares no state with other modules, which may have another libstdc++.
 nanobind_add_module(_core STABLE_ABI NB_DOMAIN anyweights NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_core PRIVATE anyweights)
-target_compile_options(nanobind-static PRIVATE -w)
+# The name of nanobind's own library depends on the options above, and on the Python.
+get_target_property(nanobind_library _core LINK_LIBRARIES)
+list(FILTER nanobind_library INCLUDE REGEX "^nanobind")
+target_compile_options(${nanobind_library} PRIVATE -w)
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION anyweights)
