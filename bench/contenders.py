@@ -123,7 +123,7 @@ def save(library: str, path: str) -> Work:
 WORKS: dict[str, Callable[[str, str], Work]] = {
     **{
         work.__name__: work
-        for work in (copy_numpy, copy_torch, copy_pt, map_and_sum, list_names, save, to_gpu)
+        for work in (copy_numpy, copy_torch, copy_pt, map_and_sum, list_names, save)
     },
     "rows": lambda library, path: eighth(library, path, "rows"),
     "columns": lambda library, path: eighth(library, path, "columns"),

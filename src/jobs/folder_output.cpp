@@ -44,7 +44,7 @@ void update_config(const std::string& folder, LaidOut& laid, const ConvertOption
     edited = config_for(*there->open(kConfigFile).bytes, options.dtype, weights, notes);
   }
   if (edited && (is_copied || options.save.force)) {
-    (is_copied ? *config : sidecars.emplace_back()) = {path, {{0, edited->content}}};
+    (is_copied ? *config : sidecars.emplace_back()) = OutputFile{path, {{0, edited->content}}};
     notes.add("config_updated", "config.json now names the new " + edited->subject + ".");
   } else if (edited) {
     notes.add_loss("config_not_updated", "the folder's config.json still names the old " +

@@ -84,8 +84,8 @@ std::vector<UnreadBytes> unread_in_state(const Checkpoint& model, const Limits& 
   Nodes holders = find_holders(root, is_bulk);
   holders.erase(root);
   std::vector<UnreadBytes> runs;
-  for (std::deque<std::pair<const Value*, std::string>> pending = {{root, ""}}; !pending.empty();
-       pending.pop_front()) {
+  std::deque<std::pair<const Value*, std::string>> pending;
+  for (pending.emplace_back(root, ""); !pending.empty(); pending.pop_front()) {
     const auto& [node, name] = pending.front();
     if (const auto* blob = node->as<Value::Blob>()) {
       runs.push_back({name, blob->data});

@@ -111,8 +111,8 @@ class Parser {
     } else if (type == json::json_type::array) {
       header_.irregular.emplace_back(name);
       std::size_t index = 0;
-      for (const json::value item : value.get_array()) {
-        parse_field(kFieldNames[index++ % kFieldNames.size()], item);
+      for (auto item : value.get_array()) {
+        parse_field(kFieldNames[index++ % kFieldNames.size()], item.value());
       }
     } else {
       throw invalid("has a key " + quote(name) + " that describes no tensor",
@@ -192,7 +192,7 @@ class Parser {
         for (json::field field : value.get_object()) validate(field.value(), depth + 1);
         break;
       case json::json_type::array:
-        for (const json::value item : value.get_array()) validate(item, depth + 1);
+        for (auto item : value.get_array()) validate(item.value(), depth + 1);
         break;
       case json::json_type::string: value.get_string().value(); break;
       case json::json_type::number: value.get_double().value(); break;
