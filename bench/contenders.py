@@ -41,13 +41,13 @@ def copy_numpy(library: str, path: str) -> Work:
     return lambda: module.load_file(path)
 
 
-def copy_torch(library: str, path: str, device: str = "cpu") -> Work:
+def copy_torch(library: str, path: str) -> Work:
     if library == "fastsafetensors":
         peer = importlib.import_module("fastsafetensors")
 
         def load_fast() -> Any:
             # Its tensors live in the loader's buffer, so the loader is kept in place of copies.
-            file = peer.fastsafe_open(path, device=device, nogds=True)
+            file = peer.fastsafe_open(path, device="cpu", nogds=True)
             return file, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
 
         return load_fast
@@ -55,13 +55,13 @@ def copy_torch(library: str, path: str, device: str = "cpu") -> Work:
         streamer = importlib.import_module("runai_model_streamer").SafetensorsStreamer().__enter__()
 
         def stream() -> Any:
-            # The buffer is as large as the file, so on the CPU its tensors need no copy either.
+            # The buffer is as large as the file, so its tensors need no copy either.
             streamer.stream_file(path)
-            return {name: tensor.to(device) for name, tensor in streamer.get_tensors()}
+            return dict(streamer.get_tensors())
 
         return stream
     module = api(library, ".torch")
-    return lambda: module.load_file(path, device, backend=backend_of(library))
+    return lambda: module.load_file(path, backend=backend_of(library))
 
 
 def copy_pt(library: str, path: str) -> Work:

@@ -20,7 +20,14 @@ OUTPUT = ROOT / "build-macos"
 FOLDERS = ["src", "cli", "c", "python/bindings", "examples", "tests/cpp"]
 FLAGS = [
     *("-target", "aarch64-macos", "-std=c++20", "-O0", "-g0", "-ffp-contract=off"),
-    *("-Wall", "-Wextra", "-Wshadow", "-Wno-missing-field-initializers", "-Werror", "-ferror-limit=0"),
+    *(
+        "-Wall",
+        "-Wextra",
+        "-Wshadow",
+        "-Wno-missing-field-initializers",
+        "-Werror",
+        "-ferror-limit=0",
+    ),
     *("-Iinclude", "-Isrc", "-Ifuzz", '-DANYWEIGHTS_VERSION="0"'),
 ]
 
