@@ -187,6 +187,8 @@ class Checksummed final : public View {
 
   std::optional<Location> location() const override { return source().location(); }
 
+  std::uint32_t expected() const { return expected_; }
+
  private:
   void fetch(std::uint64_t offset, std::span<std::byte> out) const override {
     source().read(offset, out);
@@ -237,6 +239,11 @@ BytesPtr with_crc32(Source source, std::uint32_t expected) {
 
 BytesPtr with_crc32c(Source source, std::uint32_t expected) {
   return std::make_shared<Checksummed>(std::move(source), kCrc32c, expected);
+}
+
+std::optional<std::uint32_t> stated_crc(const Bytes& bytes) {
+  const auto* checked = dynamic_cast<const Checksummed*>(&bytes);
+  return checked != nullptr ? std::optional(checked->expected()) : std::nullopt;
 }
 
 std::uint32_t extend_crc32c(std::uint32_t crc, std::span<const std::byte> bytes) {

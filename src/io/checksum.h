@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "core/bytes.h"
@@ -16,6 +17,9 @@ BytesPtr with_crc32(Source source, std::uint32_t expected);
 
 /// The same for a CRC-32C.
 BytesPtr with_crc32c(Source source, std::uint32_t expected);
+
+/// The `expected` of bytes that came from one of those two. It tells copies apart with no reading.
+std::optional<std::uint32_t> stated_crc(const Bytes& bytes);
 
 /// The CRC-32C of whatever gave `crc`, followed by `bytes`. That of nothing is 0.
 std::uint32_t extend_crc32c(std::uint32_t crc, std::span<const std::byte> bytes);

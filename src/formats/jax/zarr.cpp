@@ -164,7 +164,8 @@ class ZarrReader {
       const Source chunk = source_.chunk(key);
       if (const Error* absence = chunk.bytes ? chunk.bytes->absence() : nullptr)
         throw Error(*absence);
-      is_sharded_&& chunk.bytes ? add_shard(chunk, start) : add_chunk(chunk, start, outer_);
+      if (is_sharded_ && chunk.bytes) return add_shard(chunk, start);
+      add_chunk(chunk, start, outer_);
     });
     check_growth_limit(file_, stored_bytes_, byte_count(tensor_.dtype, tensor_.shape).value_or(0),
                        arena_.limits());

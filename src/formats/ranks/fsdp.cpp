@@ -15,6 +15,7 @@
 #include "formats/ranks/ranks.h"
 #include "formats/torch/dtensor.h"
 #include "formats/torch/objects.h"
+#include "io/checksum.h"
 
 namespace anyweights::ranks {
 namespace {
@@ -55,12 +56,41 @@ std::map<std::string, const Value*> shares_under(const Value* root, Arena& arena
   return shares;
 }
 
-bool starts_alike(const Tensor& a, const Tensor& b) {
-  constexpr std::uint64_t kSample = 4096;
-  return a.dtype == b.dtype && a.shape == b.shape &&
-         (a.data->absence() != nullptr || b.data->absence() != nullptr ||
-          read_string(*a.data, 0, kSample) == read_string(*b.data, 0, kSample));
-}
+// A tensor that several ranks should hold alike. Reading every copy would take as long as the whole
+// checkpoint, so their checksums are compared. Of those that have none, the last is sampled.
+class Copies {
+ public:
+  explicit Copies(Tensor first) : first_(std::move(first)) {}
+
+  void add(const Tensor& copy) {
+    const auto own = stated_crc(*first_.data);
+    const auto other = stated_crc(*copy.data);
+    differ_ |= copy.dtype != first_.dtype || copy.shape != first_.shape;
+    if (own && other) {
+      differ_ |= own != other;
+    } else if (first_.data->absence() == nullptr && copy.data->absence() == nullptr) {
+      unchecked_ = copy.data;
+    }
+  }
+
+  bool differ() const {
+    constexpr std::uint64_t kSample = 4096;
+    return differ_ || (unchecked_ && read_string(*first_.data, 0, kSample) !=
+                                         read_string(*unchecked_, 0, kSample));
+  }
+
+ private:
+  Tensor first_;
+  BytesPtr unchecked_;
+  bool differ_ = false;
+};
+
+// What lies at one place of a mesh.
+struct Held {
+  torch::DTensor share;
+  std::string file;
+  Copies copies;  // From other meshes of the same shape.
+};
 
 // What the ranks hold of one tensor.
 class Gathered {
@@ -68,8 +98,8 @@ class Gathered {
   void add(const Value& node, std::uint64_t rank, const std::string& file) {
     ++holders_;
     if (const auto* array = node.as<Value::Array>()) {
-      if (!plain_) plain_ = *array->tensor;
-      last_copy_ = *array->tensor;
+      if (plain_) return plain_->add(*array->tensor);
+      plain_.emplace(*array->tensor);
       return;
     }
     try {
@@ -83,9 +113,7 @@ class Gathered {
   std::uint64_t least_ranks() const { return least_ranks_; }
 
   // For one that is no DTensor.
-  bool differs_between_ranks() const {
-    return plain_ && last_copy_ && !starts_alike(*plain_, *last_copy_);
-  }
+  bool differs_between_ranks() const { return plain_ && plain_->differ(); }
 
   Tensor whole(std::uint64_t ranks, const std::string& folder) const {
     if (obstacle_) return torch::absent_tensor(DType::UNKNOWN, {}, *obstacle_);
@@ -93,7 +121,7 @@ class Gathered {
       throw unsupported(folder, "has ranks that hold different tensors",
                         "save it with torch.distributed.checkpoint.");
     }
-    const torch::DTensor& first = shares_.begin()->second.first;
+    const torch::DTensor& first = shares_.begin()->second.share;
     Shape mesh(shares_.begin()->first.size());
     for (const auto& entry : shares_) {
       std::ranges::transform(mesh, entry.first, mesh.begin(), [&](auto size, auto place) {
@@ -107,10 +135,10 @@ class Gathered {
       std::ranges::transform(first.cuts, along_cuts.begin(),
                              [&at = place](const auto& cut) { return at[cut.mesh_axis]; });
       if (!covered.insert(along_cuts).second) continue;
-      std::ranges::move(torch::tiles_of(held.first, mesh, held.second), std::back_inserter(tiles));
+      std::ranges::move(torch::tiles_of(held.share, mesh, held.file), std::back_inserter(tiles));
     }
     // A mesh may cover only some ranks, while another holds other experts under the same name.
-    if (twin_ && !starts_alike(first.local, *twin_)) {
+    if (std::ranges::any_of(shares_, [](const auto& at) { return at.second.copies.differ(); })) {
       return torch::absent_tensor(
           first.local.dtype, first.shape,
           unsupported(folder, "has other values for it in each of several meshes",
@@ -125,12 +153,12 @@ class Gathered {
   // Equal for tensors that are tied. Null if there is nothing to tell by.
   std::pair<const Bytes*, Shape> identity() const {
     if (shares_.empty()) return {};
-    const torch::DTensor& first = shares_.begin()->second.first;
+    const torch::DTensor& first = shares_.begin()->second.share;
     return {first.local.data->size() > 0 ? first.local.data.get() : nullptr, first.shape};
   }
 
  private:
-  void take(torch::DTensor share, std::uint64_t rank, const std::string& file) {
+  void take(const torch::DTensor& share, std::uint64_t rank, const std::string& file) {
     least_ranks_ = std::max(least_ranks_, share.least_ranks);
     if (share.rank.value_or(rank) != rank) {
       throw damaged(file, fmt::format("rank {} saved it", share.rank.value_or(rank)),
@@ -140,20 +168,18 @@ class Gathered {
     const Shape place = *share.place;
     if (!shares_.empty()) {
       const auto& [first_place, held] = *shares_.begin();
-      if (share.shape != held.first.shape || share.local.dtype != held.first.local.dtype ||
-          share.cuts != held.first.cuts || place.size() != first_place.size()) {
+      if (share.shape != held.share.shape || share.local.dtype != held.share.local.dtype ||
+          share.cuts != held.share.cuts || place.size() != first_place.size()) {
         throw damaged(file, "its shape, dtype or placements are not those of the other ranks",
                       "the files may be of different checkpoints.");
       }
-      if (place == first_place) twin_ = share.local;
     }
-    shares_.try_emplace(place, std::move(share), file);
+    const auto [at, is_new] = shares_.try_emplace(place, Held{share, file, Copies(share.local)});
+    if (!is_new) at->second.copies.add(share.local);
   }
 
-  std::map<Shape, std::pair<torch::DTensor, std::string>> shares_;  // With their files.
-  std::optional<Tensor> twin_;
-  std::optional<Tensor> plain_;
-  std::optional<Tensor> last_copy_;
+  std::map<Shape, Held> shares_;
+  std::optional<Copies> plain_;
   std::optional<Error> obstacle_;
   std::uint64_t holders_ = 0;
   std::uint64_t least_ranks_ = 0;

@@ -79,7 +79,11 @@ def case_values_of_each_rank(folder):
     mesh = init_device_mesh("cpu", (2, 6), mesh_dim_names=("experts", "fsdp"))["fsdp"]
     shares = {"expert": torch.full((2,), float(dist.get_rank())), "copied": torch.ones(2)}
     state = {name: DTensor.from_local(share, mesh, [Shard(0)]) for name, share in shares.items()}
-    save(folder, state | {"counter": torch.tensor(dist.get_rank())})
+    # One rank in the middle differs, and only at the end.
+    late = torch.zeros(2048)
+    late[-1] = dist.get_rank() == 7
+    state["late_expert"] = DTensor.from_local(late.clone(), mesh, [Shard(0)])
+    save(folder, state | {"counter": torch.tensor(dist.get_rank()), "late": late})
 
 
 def save_distributed(folder, **options):

@@ -188,8 +188,8 @@ def test_a_partial_sum_is_refused(written, tmp_path):
 def test_ranks_that_hold_other_values_under_one_name_are_not_taken_for_copies(written, tmp_path):
     folder = written / "case_values_of_each_rank/actor"
     assert "several meshes" in failure("convert", folder, tmp_path / "out.safetensors")
-    assert "'counter'" in notes_of("inspect", folder)["ranks_differ"]
-    assert sorted(converted(folder, "--skip-unsupported")) == ["copied", "counter"]
+    assert "'counter' and 'late'" in notes_of("inspect", folder)["ranks_differ"]
+    assert sorted(converted(folder, "--skip-unsupported")) == ["copied", "counter", "late"]
 
 
 def test_verls_config_comes_along(copy, written, tmp_path):
