@@ -118,15 +118,18 @@ std::map<std::string, Section> sections_in(std::string text) {
   std::ranges::replace(text, '\r', '\n');
   std::istringstream lines(text);
   Section* section = &sections[""];
-  std::string parent;
+  std::string parent;  // The last key with no value. Those indented below it are its parts.
+  std::size_t parent_indent = 0;
   for (std::string line, first, name, value; std::getline(lines, line);) {
     if (RE2::FullMatch(line, heading, &first, &name)) {
       section = &sections[first == "services" ? "services " + name : name];
       parent.clear();
     } else if (RE2::FullMatch(line, setting, &first, &name, &value)) {
-      if (first.empty()) parent.clear();
+      if (first.size() <= parent_indent) parent.clear();
       (*section)[parent + lowercase(name)] = value;
-      if (value.empty()) parent = lowercase(name) + ".";
+      if (!value.empty() || !parent.empty()) continue;
+      parent = lowercase(name) + ".";
+      parent_indent = first.size();
     }
   }
   return sections;

@@ -298,7 +298,11 @@ def test_credentials_and_the_endpoint_come_from_a_profile(s3, store, no_keys, fo
     # If the profile's endpoint were not followed, the request would end at this proxy.
     monkeypatch.setenv("https_proxy", os.environ["HF_ENDPOINT"])
     monkeypatch.delenv("AWS_ENDPOINT_URL")
-    for text in ("endpoint_url = {}", "services = own\n[services own]\ns3 =\n  endpoint_url = {}/"):
+    for text in (
+        "endpoint_url = {}",
+        "  output =\n  endpoint_url = {}",
+        "services = own\n[services own]\ns3 =\n  region =\n  endpoint_url = {}/",
+    ):
         config.write_text(f"# Mine.\n[profile 'my work']\n{text.format(store.url)}\n")
         run("inspect", url)
     config.write_text("[profile my work]\nsso_session = company\n")
