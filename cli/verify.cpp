@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 
 #include "anyweights/remote.h"
 #include "anyweights/text.h"
@@ -41,6 +42,24 @@ std::string extent_of_failure(const VerifyReport& report) {
   return text;
 }
 
+// Many tensors with one problem, as in a file that is cut short, share a line.
+void print_problems(std::span<const VerifyReport::Problem> problems) {
+  constexpr std::size_t kMostLinesAlike = 8;
+  std::map<std::string_view, std::vector<std::string>> tensors_with;
+  for (const VerifyReport::Problem& problem : problems) {
+    if (!problem.tensor.empty()) tensors_with[problem.message].push_back(problem.tensor);
+  }
+  for (const auto& [tensor, message, hint, nans, infinities] : problems) {
+    const std::vector<std::string>& alike = tensors_with[message];
+    std::string subject = tensor.empty() ? "" : "tensor " + quote(tensor) + ": ";
+    if (!tensor.empty() && alike.size() > kMostLinesAlike) {
+      if (tensor != alike.front()) continue;
+      subject = fmt::format("each of {} (--json lists all): ", quote_some(alike));
+    }
+    print_line(fmt::format("  {}{}", subject, printable_lines(message)));
+  }
+}
+
 void print_report(const std::string& path, const VerifyReport& report, bool finite) {
   if (report.ok()) {
     print_line(fmt::format("{}: {} ({}): {}{}", printable(path), paint(Colour::green, "ok"),
@@ -50,10 +69,7 @@ void print_report(const std::string& path, const VerifyReport& report, bool fini
     print_line(fmt::format("{}: {}{}", printable(path), paint(Colour::red, "FAILED"),
                            extent_of_failure(report)));
   }
-  for (const auto& [tensor, message, hint, nans, infinities] : report.problems) {
-    print_line(fmt::format("  {}{}", tensor.empty() ? "" : "tensor " + quote(tensor) + ": ",
-                           printable_lines(message)));
-  }
+  print_problems(report.problems);
   if (!report.ok() && !report.problems.front().hint.empty())
     say(Voice::hint, report.problems.front().hint);
   say_notes(report.notes);

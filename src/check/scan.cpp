@@ -57,9 +57,11 @@ class FileScan {
       Checkpoint model = read_model(options_);
       format_ = model.format;
       for (const Error& fault : model.faults) add_unread(fault);
+      std::set<std::string> causes;
       for (const Tensor& tensor : model.tensors) {
         const Error* absence = tensor.data->absence();
-        if (absence != nullptr && absence->kind() == Error::Kind::corrupt) add_unread(*absence);
+        if (absence == nullptr || absence->kind() != Error::Kind::corrupt) continue;
+        if (causes.insert(absence->what()).second) add_unread(about_tensor(tensor.name, *absence));
       }
       std::ranges::move(warnings_on_metadata(model.metadata), std::back_inserter(warnings_));
       files = std::move(model.files);

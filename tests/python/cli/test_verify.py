@@ -69,6 +69,17 @@ def test_names_the_tensors_that_a_cut_took(tmp_path):
     assert damaged_tensors(path) == [None, "b", "c"]
 
 
+def test_many_tensors_with_one_problem_share_a_line(tmp_path):
+    path = tmp_path / "cut.safetensors"
+    names = "abcdefghijk"
+    path.write_bytes(safetensors.torch.save({name: torch.ones(4) for name in names})[:-150])
+    assert damaged_tensors(path) == [None, *names[1:]]
+    lines = run("verify", path, status=1).stdout.splitlines()
+    assert len(lines) == 3
+    assert "each of 'b', 'c', 'd' and 7 more" in lines[2]
+    assert run("scan", path, status=1).stdout.count("cannot read tensor 'b'") == 1
+
+
 def test_warns_of_a_file_saved_with_no_data(tmp_path):
     with torch.serialization.skip_data():
         path = saved(tmp_path, weights())
