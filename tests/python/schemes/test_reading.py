@@ -43,11 +43,12 @@ def test_gptq(tmp_path, bits, format, scattered):
         *(("auto_gptq", 4, False), ("auto_awq", 4, False)),
     ],
 )
-def test_gptq_and_awq_as_auto_round_writes_them(tmp_path, format, bits, symmetric):
+def test_gptq_and_awq_as_auto_round_writes_them(tmp_path, monkeypatch, format, bits, symmetric):
     from auto_round import AutoRound
     from llm.tiny_models import make, saved_model
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
+    monkeypatch.setenv("AR_WORK_SPACE", str(tmp_path / "work"))
     source = saved_model(
         make("llama", hidden_size=128, intermediate_size=256).half(), tmp_path / "in"
     )
