@@ -54,10 +54,11 @@ COMMAND_LINE_TESTS = $(addprefix tests/python/,cli into llm writing safety/test_
 # These spend their time in other programs, or on real models.
 COMMAND_LINE_TESTS += $(addprefix --ignore=tests/python/llm/test_,calibrate.py embedders.py)
 
+# As a position-independent program, it would spend half of each short run on its relocations.
 test-sanitized: build-tests package
 	@scripts/install-llama-cpp
 	cmake -S . -B build-sanitized -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Debug \
-	  -DCMAKE_CXX_FLAGS_DEBUG=-g1 -DANYWEIGHTS_TESTS=ON -DANYWEIGHTS_SANITIZE=ON
+	  -DCMAKE_CXX_FLAGS_DEBUG=-g1 -DCMAKE_EXE_LINKER_FLAGS=-no-pie -DANYWEIGHTS_TESTS=ON -DANYWEIGHTS_SANITIZE=ON
 	cmake --build build-sanitized --parallel $(JOBS) --target anyweights_tests anyweights_cli
 	ctest --test-dir build-sanitized --parallel $(JOBS) --output-on-failure --no-tests=error
 	$(SANITIZED) $(PYTEST) $(COMMAND_LINE_TESTS)

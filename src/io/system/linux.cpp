@@ -75,7 +75,8 @@ void advise_huge_pages(std::span<std::byte> pages) {
 
 std::span<const char* const> curl_libraries() {
   // The first comes with the wheel and the archive.
-  static constexpr std::array kNames = {"libcurl-anyweights.so.4", "libcurl.so.4", "libcurl-gnutls.so.4"};
+  static constexpr std::array kNames = {"libcurl-anyweights.so.4", "libcurl.so.4",
+                                        "libcurl-gnutls.so.4"};
   return kNames;
 }
 

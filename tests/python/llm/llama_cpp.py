@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import itertools
 import json
 import os
 import subprocess
@@ -32,6 +33,16 @@ def llama(program, *arguments, stream="stdout", **options):
     done = subprocess.run(command, capture_output=True, timeout=900, **options)
     assert done.returncode == 0, done.stderr.decode(errors="replace")[-3000:]
     return getattr(done, stream).decode(errors="replace")
+
+
+def log_of_loading(model):
+    """It logs on a thread that it does not wait for at its exit, so it is kept at its prompt."""
+    command = [installed("bin/llama-completion"), "-m", model, "-v", "-no-cnv", "-p", "a", "-if"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, errors="replace", **pipes) as process:
+        log = "".join(itertools.takewhile(lambda line: "sampler chain" not in line, process.stderr))
+        process.kill()
+    return log
 
 
 def evaluate(model, text, *flags):

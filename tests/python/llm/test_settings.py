@@ -6,7 +6,7 @@ import re
 import pytest
 import transformers
 from comparing import BY_TOKEN, assert_close, assert_runs_as, restored
-from llama_cpp import evaluate, llama
+from llama_cpp import evaluate, log_of_loading
 from support import failure, notes_of, run, run_json
 from tiny_families import FULL, LINEAR, SHORT, SLIDING, rope
 from tiny_models import TEXT, byte_pairs, edit_json, make, output_of, saved_model, to_gguf
@@ -154,18 +154,7 @@ def test_sampling_and_every_end_of_text_come_along_and_back(tmp_path):
     edit_json(folder / "generation_config.json", do_sample=True, eos_token_id=ends, **sampling)
     assert "'Z'" in notes_on(folder)["end_tokens_left_out"]
 
-    log = llama(
-        "completion",
-        "-m",
-        tmp_path / "model.gguf",
-        "-p",
-        "a",
-        "-n",
-        1,
-        "-v",
-        "-no-cnv",
-        stream="stderr",
-    )
+    log = log_of_loading(tmp_path / "model.gguf")
     for expected in (
         "temp = 0.500",
         "top_k = 20",
