@@ -96,7 +96,8 @@ lint: build-tests package .venv/lint.installed
 	@scripts/install-packages lint
 	@clang-format-22 --dry-run --Werror $(CXX_FILES)
 	@# This lists each source by itself, so clang-tidy also sees one that leans on its folder's unit.
-	@cmake -S . -B build-lint -G Ninja --log-level=ERROR -DANYWEIGHTS_UNITY=OFF -DANYWEIGHTS_TESTS=ON \
+	@# A release build has a flag that only g++ knows.
+	@cmake -S . -B build-lint -G Ninja --log-level=ERROR -DCMAKE_BUILD_TYPE=Debug -DANYWEIGHTS_UNITY=OFF -DANYWEIGHTS_TESTS=ON \
 	  -DANYWEIGHTS_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" >/dev/null
 	@$(BIN)/python scripts/tidy.py $(filter %.cpp,$(CXX_FILES))
 	$(BIN)/python scripts/check_layers.py

@@ -164,7 +164,7 @@ class Strided final : public Rearranged {
       const std::int64_t whole = lead == 0 ? std::ssize(out) / outer.out_stride : 0;
       const std::int64_t size =
           whole > 0 ? whole * outer.out_stride
-                    : std::min<std::uint64_t>(std::ssize(out), outer.out_stride - lead);
+                    : std::min<std::int64_t>(std::ssize(out), outer.out_stride - lead);
       if (whole > 0) {
         Box box{at, out.data(), {axes.begin(), axes.end()}};
         box.axes.front().count = whole;
