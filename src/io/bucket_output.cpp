@@ -164,6 +164,8 @@ void BucketWriter::require_room() const {
 }
 
 void BucketWriter::upload(std::span<const std::size_t> files) {
+  // A program catches Ctrl-C from the first call of `progress`. That must come before any upload.
+  if (options_.execution.progress) options_.execution.progress(0, 0);
   std::deque<Slicer> slicers;
   for (const std::size_t file : files) slicers.emplace_back(output_.files[file]);
   pump(std::vector(files.size(), Job{.traits = {.remote = true}}), {options_.execution.threads},

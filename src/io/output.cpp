@@ -189,6 +189,9 @@ Written write_output(const Output& output, const SaveOptions& options) {
   if (options.dry_run) return written;
 
   require_space(paths.back(), total.value_or(std::numeric_limits<std::uint64_t>::max()));
+  // A program catches Ctrl-C from the first call of `progress`. That must come before any file.
+  // Opening a pipe waits for its reader, and Ctrl-C must still end that.
+  if (options.execution.progress && !paths.back().is_stream) options.execution.progress(0, 0);
   std::deque<Sink> sinks;
   for (std::size_t i = 0; i < paths.size(); ++i)
     sinks.emplace_back(paths[i], written.files[i].bytes);
