@@ -50,6 +50,7 @@ void add_modernbert(Families& all) {
       .gguf_name = "modern-bert",
       .settings = basic_sizes() + windows(3, "global_attn_every_n_layers", true) +
                   Settings{feed_forward_length(),
+                           heads_fill_width(),
                            norm_epsilon("norm_eps"),
                            labels(),
                            fixed_flag("attention.causal", false),
