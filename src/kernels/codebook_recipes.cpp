@@ -9,9 +9,9 @@ namespace {
 using namespace blocks;
 
 template <const Codebook& book>
-const EntryFinder& finder_of() {
-  static const EntryFinder finder(book);
-  return finder;
+const Finders& finders_of() {
+  static const Finders finders(book);
+  return finders;
 }
 
 // The bits of each index from `shift` up.
@@ -88,13 +88,13 @@ using enum Signs;
 
 // clang-format off
 constexpr auto kBookRecipes = std::to_array<BookRecipe>({
-    {DType::IQ1_S, &kIq1, finder_of<kIq1>, pack<Iq1S>, 32, shift_of_group, 2, 7, 1.12F, 0.05F, 1, 1, 1},
-    {DType::IQ1_M, &kIq1, finder_of<kIq1>, pack<Iq1M>, 16, shift_of_run, 2, 7, 1.06F, 0.05F, 1, 2, 2},
-    {DType::IQ2_XXS, &kIq2Xxs, finder_of<kIq2Xxs>, pack<Iq2Xxs>, 32, even, 0.25F, 15, 0.03F, 0.005F, 1, 3, 3},
-    {DType::IQ2_XS, &kIq2Xs, finder_of<kIq2Xs>, pack<Iq2Xs>, 16, even, 0.25F, 15, 0.036F, 0.005F, 2, 5, 3},
-    {DType::IQ2_S, &kIq2S, finder_of<kIq2S>, pack<Iq2S>, 16, any, 0.25F, 15, 0.038F, 0.005F, 2, 4, 3},
-    {DType::IQ3_XXS, &kIq3Xxs, finder_of<kIq3Xxs>, pack<Iq3Xxs>, 32, even, 0.5F, 15, 0.008F, 0.0125F, 1, 5, 3},
-    {DType::IQ3_S, &kIq3S, finder_of<kIq3S>, pack<Iq3S>, 32, any, 2, 15, 0.045F, 0.045F, 1, 3, 2},
+    {DType::IQ1_S, &kIq1, finders_of<kIq1>, pack<Iq1S>, 32, shift_of_group, 2, 7, 1.12F, 0.05F, 1, 1, 1},
+    {DType::IQ1_M, &kIq1, finders_of<kIq1>, pack<Iq1M>, 16, shift_of_run, 2, 7, 1.06F, 0.05F, 1, 2, 2},
+    {DType::IQ2_XXS, &kIq2Xxs, finders_of<kIq2Xxs>, pack<Iq2Xxs>, 32, even, 0.25F, 15, 0.03F, 0.005F, 1, 3, 3},
+    {DType::IQ2_XS, &kIq2Xs, finders_of<kIq2Xs>, pack<Iq2Xs>, 16, even, 0.25F, 15, 0.036F, 0.005F, 2, 5, 3},
+    {DType::IQ2_S, &kIq2S, finders_of<kIq2S>, pack<Iq2S>, 16, any, 0.25F, 15, 0.038F, 0.005F, 2, 4, 3},
+    {DType::IQ3_XXS, &kIq3Xxs, finders_of<kIq3Xxs>, pack<Iq3Xxs>, 32, even, 0.5F, 15, 0.008F, 0.0125F, 1, 5, 3},
+    {DType::IQ3_S, &kIq3S, finders_of<kIq3S>, pack<Iq3S>, 32, any, 2, 15, 0.045F, 0.045F, 1, 3, 3},
 });
 // clang-format on
 

@@ -1,9 +1,11 @@
 // What tells the codebook types apart, and how each packs its block.
 #pragma once
 
+#include <optional>
+
 #include "anyweights/dtype.h"
 #include "kernels/blocks.h"
-#include "kernels/nearest_entry.h"
+#include "kernels/shortlists.h"
 
 namespace anyweights::kernels {
 
@@ -24,11 +26,25 @@ enum class Signs : std::uint8_t {
   shift_of_run
 };
 
+/// The ways to find the entries of one codebook.
+struct Finders {
+  explicit Finders(const Codebook& book) : exact(book) {
+    if (book.run == Shortlists::kRunLength) quick.emplace(book, exact);
+  }
+
+  void find(const Lanes* values, const Lanes* weights, LaneWords& entries, Isa isa) const {
+    quick ? quick->find(values, weights, entries, isa) : exact.find(values, weights, entries, isa);
+  }
+
+  EntryFinder exact;
+  std::optional<Shortlists> quick;
+};
+
 /// A weight is its level times `d` times `unit` times a half more than the scale of its group.
 struct BookRecipe {
   DType dtype;
   const Codebook* book;
-  const EntryFinder& (*finder)();
+  const Finders& (*finders)();
   void (*pack)(const BookChoice&, std::byte* out);
   std::size_t group_size;
   Signs signs;

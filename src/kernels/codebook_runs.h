@@ -8,6 +8,8 @@
 #include "kernels/floats.h"
 
 #define FOR_EACH_LANE(lane) for (std::size_t lane = 0; (lane) < kLanes; ++(lane))
+// Inside that loop, so that sums stay in registers.
+#define FOR_EACH_OF_RUN(i) _Pragma("GCC unroll 8") for (std::size_t i = 0; (i) < kRun; ++(i))
 
 namespace anyweights::kernels {
 
@@ -16,6 +18,10 @@ using Run = std::array<Lanes, kRun>;
 inline std::uint32_t either_word(bool condition, std::uint32_t a, std::uint32_t b) {
   const std::uint32_t mask = 0 - one_if(condition);
   return (a & mask) | (b & ~mask);
+}
+
+inline float negated_if_bit(float value, std::uint32_t bits, std::size_t bit) {
+  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(value) ^ (bits >> bit << 31));
 }
 
 // Eight weights, rounded.
@@ -45,7 +51,7 @@ class RunRounder {
  public:
   RunRounder(const BookRecipe& recipe, const Strip& strip, Isa isa)
       : recipe_(recipe),
-        finder_(recipe.finder()),
+        finders_(recipe.finders()),
         strip_(strip),
         size_(recipe.group_size),
         isa_(isa) {}
@@ -103,7 +109,8 @@ class RunRounder {
       signs[lane] ^= cheapest[lane];
     }
     for (std::size_t i = 0; i < kRun; ++i) {
-      FOR_EACH_LANE(lane) magnitudes[i][lane] *= either((cheapest[lane] >> i & 1) != 0, -1, 1);
+      FOR_EACH_LANE(lane)
+        magnitudes[i][lane] = negated_if_bit(magnitudes[i][lane], cheapest[lane], i);
     }
   }
 
@@ -117,7 +124,7 @@ class RunRounder {
     const float highest = book.levels[static_cast<std::size_t>(top)];
     for (std::size_t first = 0; first < kRun; first += book.run) {
       LaneWords& entries = rounded.entries[first / book.run];
-      finder_.find(&values[first], weights + first, entries, isa_);
+      finders_.find(&values[first], weights + first, entries, isa_);
       for (unsigned i = 0; i < book.run; ++i) {
         FOR_EACH_LANE(lane) {
           const auto level = static_cast<std::int32_t>(entries[lane] >> (i * bits) & mask);
@@ -130,19 +137,20 @@ class RunRounder {
 
   void round_signed(const Run& values, std::size_t start, Rounded& __restrict rounded) const {
     alignas(64) Run magnitudes;
-    rounded.signs.fill(0);
-    for (std::size_t i = 0; i < kRun; ++i) {
-      FOR_EACH_LANE(lane) {
+    FOR_EACH_LANE(lane) {
+      std::uint32_t signs = 0;
+      FOR_EACH_OF_RUN(i) {
         magnitudes[i][lane] = std::fabs(values[i][lane]);
-        rounded.signs[lane] |= one_if(values[i][lane] < 0) << i;
+        signs |= one_if(values[i][lane] < 0) << i;
       }
+      rounded.signs[lane] = signs;
     }
     if (recipe_.signs == Signs::even)
       make_even(magnitudes, &strip_.importance[start], rounded.signs);
     find_levels(magnitudes, &weights_[start % size_], rounded);
-    for (std::size_t i = 0; i < kRun; ++i) {
-      FOR_EACH_LANE(lane)
-        rounded.levels[i][lane] *= either((rounded.signs[lane] >> i & 1) != 0, -1, 1);
+    FOR_EACH_LANE(lane) {
+      FOR_EACH_OF_RUN(i)
+        rounded.levels[i][lane] = negated_if_bit(rounded.levels[i][lane], rounded.signs[lane], i);
     }
   }
 
@@ -172,7 +180,7 @@ class RunRounder {
 
   alignas(64) std::array<Lanes, kLargestGroup> weights_;
   const BookRecipe& recipe_;
-  const EntryFinder& finder_;
+  const Finders& finders_;
   const Strip& strip_;
   std::size_t size_;
   Isa isa_;

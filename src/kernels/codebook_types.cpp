@@ -17,6 +17,26 @@ struct alignas(64) Attempt {
   std::array<Rounded, kRunsInGroup> runs;  // In the order of the weights.
 };
 
+// The weighted error of a group, and how it changes with the scale.
+struct alignas(64) Errors {
+  Lanes error;
+  Lanes slope;
+  Lanes curve;
+};
+
+void add_errors(const Run& values, const Run& levels, const Lanes* __restrict importance,
+                Errors& __restrict sums) {
+  FOR_EACH_LANE(lane) {
+    FOR_EACH_OF_RUN(i) {
+      const float level = levels[i][lane];
+      const float error = values[i][lane] - level;
+      sums.error[lane] += importance[i][lane] * error * error;
+      sums.slope[lane] += importance[i][lane] * error * level;
+      sums.curve[lane] += importance[i][lane] * level * level;
+    }
+  }
+}
+
 class BookRounder {
  public:
   BookRounder(const BookRecipe& recipe, Strip& strip, const Feedback* feedback, Isa isa)
@@ -38,7 +58,7 @@ class BookRounder {
 
   void pack(StripOutput out) const {
     BookChoice choice{};
-    const EntryFinder& finder = recipe_.finder();
+    const EntryFinder& finder = recipe_.finders().exact;
     const std::size_t halves = kRun / recipe_.book->run;
     for (std::size_t row = 0; row < out.rows; ++row) {
       choice.d = d_[row];
@@ -109,7 +129,7 @@ class BookRounder {
   void choose_step() {
     step_.fill(0);
     for (std::size_t start = 0; start < kSpan; start += size_) {
-      const Lanes scales = scale_for(start);
+      const Lanes& scales = first_scales_[start / size_] = scale_for(start);
       FOR_EACH_LANE(lane) step_[lane] = scales[lane] > step_[lane] ? scales[lane] : step_[lane];
     }
     for (float& step : step_) {
@@ -143,51 +163,46 @@ class BookRounder {
   }
 
   // The entries that were found at one scale may be better at another.
-  void refit(const Lanes& slopes, const Lanes& curves, Attempt& __restrict attempt) const {
+  void refit(const Errors& sums, Attempt& __restrict attempt) const {
     FOR_EACH_LANE(lane) {
       const float tried = attempt.scale[lane] + 0.5F;
-      const float wanted = tried * (1 + (slopes[lane] * inverse_of(curves[lane])));
+      const float wanted = tried * (1 + (sums.slope[lane] * inverse_of(sums.curve[lane])));
       attempt.scale[lane] = round_small(limited(wanted - 0.5F, 0, recipe_.largest_scale));
       const float change = ((attempt.scale[lane] + 0.5F) / tried) - 1;
-      const float gain = change * ((2 * slopes[lane]) - (change * curves[lane]));
-      attempt.error[lane] = (attempt.error[lane] - gain) * tried * tried;
+      const float gain = change * ((2 * sums.slope[lane]) - (change * sums.curve[lane]));
+      attempt.error[lane] = (sums.error[lane] - gain) * tried * tried;
     }
   }
 
   void make(std::size_t first, Attempt& attempt) {
     const Lanes scales = scales_of(attempt);
-    alignas(64) Lanes slopes{};
-    alignas(64) Lanes curves{};
+    Errors sums{};
     alignas(64) Lanes inverses;
     FOR_EACH_LANE(lane) inverses[lane] = inverse_of(scales[lane]);
-    attempt.error.fill(0);
     for (std::size_t step = first; step < first + size_; step += kRun) {
       const std::size_t start = column_of(step) / kRun * kRun;
-      alignas(64) Run values;
-      std::copy_n(&strip_.targets[start], kRun, values.begin());
-      for (std::size_t i = step; feedback_ != nullptr && step > first && i < step + kRun; ++i) {
-        add_shares(values[column_of(i) % kRun], feedback_->shares_of(i) + first,
-                   &strip_.residuals[first], step - first, isa_);
+      alignas(64) Run fed;
+      const Lanes* targets = &strip_.targets[start];
+      if (feedback_ != nullptr && step > first) {
+        std::copy_n(targets, kRun, fed.begin());
+        targets = fed.data();
+        for (std::size_t i = step; i < step + kRun; ++i) {
+          add_shares(fed[column_of(i) % kRun], feedback_->shares_of(i) + first,
+                     &strip_.residuals[first], step - first, isa_);
+        }
       }
-      for (Lanes& column : values) {
-        FOR_EACH_LANE(lane) column[lane] = limited(column[lane] * inverses[lane], -1e4F, 1e4F);
+      alignas(64) Run values;
+      FOR_EACH_LANE(lane) {
+        FOR_EACH_OF_RUN(i)
+          values[i][lane] = limited(targets[i][lane] * inverses[lane], -1e4F, 1e4F);
       }
       Rounded& rounded = attempt.runs[start % size_ / kRun];
       runs_.round(values, start, attempt.shift, rounded);
-      for (std::size_t i = 0; i < kRun; ++i) {
-        FOR_EACH_LANE(lane) {
-          const float level = rounded.levels[i][lane];
-          const float error = values[i][lane] - level;
-          const float importance = strip_.importance[start + i][lane];
-          attempt.error[lane] += importance * error * error;
-          slopes[lane] += importance * error * level;
-          curves[lane] += importance * level * level;
-        }
-      }
+      add_errors(values, rounded.levels, &strip_.importance[start], sums);
       if (feedback_ != nullptr && step + kRun < first + size_)
         keep_residuals(first, step, scales, rounded);
     }
-    refit(slopes, curves, attempt);
+    refit(sums, attempt);
   }
 
   void try_out(std::size_t first, const Lanes& scale) {
@@ -209,7 +224,8 @@ class BookRounder {
     const std::size_t start = column_of(first) / size_ * size_;
     const float largest = recipe_.largest_scale;
     runs_.start_group(start);
-    alignas(64) Lanes next = scale_for(start);
+    // Feedback has changed the targets since the step was chosen.
+    alignas(64) Lanes next = feedback_ != nullptr ? scale_for(start) : first_scales_[start / size_];
     FOR_EACH_LANE(lane) {
       next[lane] = round_small(limited((next[lane] * inverse_of(step_[lane])) - 0.5F, 0, largest));
     }
@@ -262,6 +278,7 @@ class BookRounder {
   Attempt attempt_{};
   Attempt best_{};
   alignas(64) Lanes step_;
+  std::array<Lanes, 16> first_scales_;
   std::array<blocks::F16, kLanes> d_;
   std::array<blocks::Octets<kLanes>, 16> scales_;
   std::array<blocks::Octets<kLanes>, 32> signs_;

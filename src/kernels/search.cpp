@@ -7,6 +7,7 @@
 
 #include "kernels/blocks.h"
 #include "kernels/floats.h"
+#include "kernels/iq4_levels.h"
 
 // The loops over a group are unrolled, so that the loop over lanes is the one that is vectorized.
 #define FOR_EACH_WEIGHT(i) _Pragma("GCC unroll 32") for (std::size_t i = 0; (i) < size; ++(i))
@@ -123,15 +124,19 @@ void weigh(Data* __restrict data, Emphasis emphasis, bool has_importance) {
 }
 
 template <std::size_t size, bool uneven>
-void try_from_zero(const Data* __restrict data, float target, Best* __restrict best) {
+void try_from_zero(const Data* __restrict data, float target, Best* __restrict best, Isa isa) {
   const Levels levels = data->levels;
+  alignas(64) Lanes stretches;
+  for (std::size_t lane = 0; lane < kLanes; ++lane)
+    stretches[lane] = either(data->high[lane] > -data->low[lane], target, -target);
+  alignas(64) Data::Rows rounded;
+  if constexpr (uneven) round_to_iq4(data->values, stretches, rounded, isa);
   for (std::size_t lane = 0; lane < kLanes; ++lane) {
-    const float stretch = either(data->high[lane] > -data->low[lane], target, -target);
     float sum_xq = 0;
     float sum_qq = 0;
     FOR_EACH_WEIGHT(i) {
       const float x = data->values[i][lane];
-      const float q = nearest_level<uneven>(x * stretch, levels);
+      const float q = uneven ? rounded[i][lane] : nearest_level<false>(x * stretches[lane], levels);
       const float weighted = data->emphasis[i][lane] * q;
       sum_xq += weighted * x;
       sum_qq += weighted * q;
@@ -199,7 +204,8 @@ void try_range(const Data* __restrict data, const Sums* __restrict sums,
 }
 
 template <std::size_t size, bool uneven, bool has_offset>
-void measure(const Data* __restrict data, const Grid* __restrict grid, Lanes* __restrict errors) {
+void measure(const Data* __restrict data, const Grid* __restrict grid, Lanes* __restrict errors,
+             Isa isa) {
   const Levels levels = data->levels;
   // Errors are summed in steps of the grid. So small a step stands for none.
   constexpr float kLeastStep = 0x1p-40F;
@@ -211,13 +217,15 @@ void measure(const Data* __restrict data, const Grid* __restrict grid, Lanes* __
         either(std::fabs(scale) > kLeastStep, limited(scale, -0x1p20F, 0x1p20F), kLeastStep);
     inverses[lane] = 1 / steps[lane];
   }
+  alignas(64) Data::Rows rounded;
+  if constexpr (uneven) round_to_iq4(data->values, inverses, rounded, isa);
   for (std::size_t lane = 0; lane < kLanes; ++lane) {
     const float offset = grid->offset[lane] * data->unit[lane];
     float sum = 0;
     FOR_EACH_WEIGHT(i) {
       const float x =
           (has_offset ? data->values[i][lane] - offset : data->values[i][lane]) * inverses[lane];
-      const float error = x - nearest_level<uneven>(x, levels);
+      const float error = x - (uneven ? rounded[i][lane] : nearest_level<false>(x, levels));
       sum += data->emphasis[i][lane] * error * error;
     }
     (*errors)[lane] = sum * (steps[lane] * steps[lane]);
@@ -310,10 +318,10 @@ Grid Tile::fit_from_zero(std::span<const float> targets) const {
   Best best{};
   for (const float target : targets) {
     if (data_.levels.uneven) {
-      dispatch<try_from_zero<32, true>>(isa_, &data_, target, &best);
+      dispatch<try_from_zero<32, true>>(isa_, &data_, target, &best, isa_);
     } else {
       by_size<try_from_zero<16, false>, try_from_zero<32, false>>(group_size_, isa_, &data_, target,
-                                                                  &best);
+                                                                  &best, isa_);
     }
   }
   return in_units_of_weights(best.grid, data_);
@@ -346,13 +354,13 @@ Grid Tile::fit_range(std::span<const float> stretches, bool may_rise) const {
 Lanes Tile::error_of(const Grid& grid) const {
   Lanes errors;
   if (data_.levels.uneven) {
-    dispatch<measure<32, true, false>>(isa_, &data_, &grid, &errors);
+    dispatch<measure<32, true, false>>(isa_, &data_, &grid, &errors, isa_);
   } else if (data_.levels.lowest < 0) {
     by_size<measure<16, false, false>, measure<32, false, true>>(group_size_, isa_, &data_, &grid,
-                                                                 &errors);
+                                                                 &errors, isa_);
   } else {
     by_size<measure<16, false, true>, measure<32, false, true>>(group_size_, isa_, &data_, &grid,
-                                                                &errors);
+                                                                &errors, isa_);
   }
   return errors;
 }

@@ -6,6 +6,7 @@
 
 #include "kernels/codebook_recipes.h"
 #include "kernels/feedback.h"
+#include "kernels/iq4_levels.h"
 #include "support.h"
 #include "views/fed_blocks.h"
 
@@ -77,33 +78,91 @@ TEST(Quantize, AnyRangeOfATensorIsThatOfTheWhole) {
 
 float uniform(Random& random) { return static_cast<float>(random.below(10001)) / 10000; }
 
-TEST(Quantize, FindsTheNearestEntryOfEachCodebook) {
-  Random random;
-  for (const DType dtype : makeable_types()) {
-    const kernels::BookRecipe* recipe = kernels::book_recipe_for(dtype);
-    if (recipe == nullptr) continue;
-    const kernels::Codebook& book = *recipe->book;
+// A run of random values and weights in each lane.
+struct RandomRuns {
+  RandomRuns(const kernels::Codebook& codebook, Random& random) : book(codebook) {
     const float gap = book.levels[1] - book.levels[0];
-    std::array<kernels::Lanes, 8> values;
-    std::array<kernels::Lanes, 8> weights;
     for (std::size_t i = 0; i < 8 * kernels::kLanes; ++i) {
       values[i % 8][i / 8] =
           book.levels[0] + (gap * (((book.run == 8 ? 3.0F : 8.0F) * uniform(random)) - 0.5F));
       weights[i % 8][i / 8] = (20 + (400 * uniform(random))) / (gap * gap);
     }
+  }
+
+  // Of each entry.
+  std::vector<double> errors_in(std::size_t lane) const {
+    std::vector<double> errors(book.entries.size());
+    for (std::size_t i = 0; i < errors.size() * book.run; ++i) {
+      const std::size_t place = i % book.run;
+      errors[i / book.run] +=
+          weights[place][lane] * std::pow(values[place][lane] - book.at(i / book.run, place), 2);
+    }
+    return errors;
+  }
+
+  const kernels::Codebook& book;
+  std::array<kernels::Lanes, 8> values;
+  std::array<kernels::Lanes, 8> weights;
+};
+
+TEST(Quantize, FindsTheNearestEntryOfEachCodebook) {
+  Random random;
+  for (const DType dtype : makeable_types()) {
+    const kernels::BookRecipe* recipe = kernels::book_recipe_for(dtype);
+    if (recipe == nullptr) continue;
+    const kernels::EntryFinder& finder = recipe->finders().exact;
+    const RandomRuns runs(*recipe->book, random);
     kernels::LaneWords found;
-    recipe->finder().find(values.data(), weights.data(), found, kernels::best_isa());
+    finder.find(runs.values.data(), runs.weights.data(), found, kernels::best_isa());
     for (std::size_t lane = 0; lane < kernels::kLanes; ++lane) {
-      std::vector<double> errors(book.entries.size());
-      for (std::size_t i = 0; i < errors.size() * book.run; ++i) {
-        const std::size_t place = i % book.run;
-        errors[i / book.run] +=
-            weights[place][lane] * std::pow(values[place][lane] - book.at(i / book.run, place), 2);
-      }
-      const unsigned index = recipe->finder().index_of(found[lane]);
-      EXPECT_EQ(book.entries[index], found[lane]);
+      const std::vector<double> errors = runs.errors_in(lane);
+      const unsigned index = finder.index_of(found[lane]);
+      EXPECT_EQ(runs.book.entries[index], found[lane]);
       // The error of each weight is rounded to a whole number.
       EXPECT_LE(errors[index], std::ranges::min(errors) + 8) << info(dtype).name;
+    }
+  }
+}
+
+TEST(Quantize, ShortlistsAddLittleToTheLeastError) {
+  Random random;
+  for (const DType dtype : {DType::IQ3_XXS, DType::IQ3_S}) {
+    const kernels::BookRecipe& recipe = *kernels::book_recipe_for(dtype);
+    const kernels::Shortlists lists(*recipe.book, recipe.finders().exact);
+    double error = 0;
+    double least = 0;
+    for (int trial = 0; trial < 8; ++trial) {
+      const RandomRuns runs(*recipe.book, random);
+      kernels::LaneWords found;
+      lists.find(runs.values.data(), runs.weights.data(), found, kernels::best_isa());
+      for (std::size_t lane = 0; lane < kernels::kLanes; ++lane) {
+        const std::vector<double> errors = runs.errors_in(lane);
+        const unsigned index = recipe.finders().exact.index_of(found[lane]);
+        EXPECT_EQ(runs.book.entries[index], found[lane]);
+        error += errors[index];
+        least += std::ranges::min(errors);
+      }
+    }
+    EXPECT_LT(error, 1.05 * least) << info(dtype).name;
+  }
+}
+
+// The quarters from -256 to 256 include each point midway between two levels.
+TEST(Quantize, LooksUpTheNearestLevelOfIq4OnEveryInstructionSet) {
+  constexpr std::size_t kLanes = kernels::kLanes;
+  kernels::Tile::Data::Rows values;
+  kernels::Tile::Data::Rows levels;
+  for (std::size_t i = 0; i < values.size() * kLanes; ++i)
+    values[i / kLanes][i % kLanes] = (static_cast<float>(i) / 4) - 256;
+  for (const float factor : {1.0F, -1.0F, 1 + 0x1p-23F, 0.37F, 0.0F, 0x1p40F}) {
+    kernels::Lanes factors;
+    factors.fill(factor);
+    for (const kernels::Isa isa : kernels::supported_isas()) {
+      kernels::round_to_iq4(values, factors, levels, isa);
+      for (std::size_t i = 0; i < values.size() * kLanes; ++i) {
+        const float value = values[i / kLanes][i % kLanes] * factor;
+        ASSERT_EQ(levels[i / kLanes][i % kLanes], kernels::nearest_level<true>(value, {})) << value;
+      }
     }
   }
 }
