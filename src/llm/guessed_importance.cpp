@@ -144,6 +144,11 @@ class Guesser {
     return normalized(std::move(importance), columns);
   }
 
+  bool has_outsize_neuron(const std::string& layer) const {
+    constexpr float kOutsize = 40;  // Layers with none reach about 20.
+    return std::ranges::any_of(neuron_sizes(layer), [](float size) { return size > kOutsize; });
+  }
+
  private:
   const Profile& profile(const std::string& layer, std::string_view role) const {
     static const Profile kNone;
@@ -151,18 +156,27 @@ class Guesser {
     return found == profiles_.end() ? kNone : found->second;
   }
 
+  // For each neuron, the product of the sums of the two rows that feed it. A typical one is 1.
+  std::vector<float> neuron_sizes(const std::string& layer) const {
+    const std::vector<float>& up = profile(layer, "ffn_up").row_sums;
+    const std::vector<float>& gate = profile(layer, "ffn_gate").row_sums;
+    const std::size_t count = profile(layer, "ffn_down").column_sums.size();
+    // Some families keep the gate and the rest in one matrix.
+    const bool is_fused = up.size() == 2 * count;
+    if (up.size() != count && !is_fused) return {};
+    std::vector<float> sizes(count);
+    for (std::size_t i = 0; i < count; ++i)
+      sizes[i] = up[i] * (is_fused ? up[count + i] : gate.size() == count ? gate[i] : up[i]);
+    return sizes;
+  }
+
   void raise_outsize_neurons(const std::string& layer, std::vector<float>& importance) const {
     constexpr float kOrdinary = 2;
     constexpr float kMost = 300;
-    const std::vector<float>& up = profile(layer, "ffn_up").row_sums;
-    const std::vector<float>& gate = profile(layer, "ffn_gate").row_sums;
-    const std::size_t count = importance.size();
-    // Some families keep the gate and the rest in one matrix.
-    const bool is_fused = up.size() == 2 * count;
-    if (up.size() != count && !is_fused) return;
-    for (std::size_t i = 0; i < count; ++i) {
-      const float other = is_fused ? up[count + i] : gate.size() == count ? gate[i] : up[i];
-      const float excess = std::clamp(up[i] * other / kOrdinary, 1.0F, kMost);
+    const std::vector<float> sizes = neuron_sizes(layer);
+    if (sizes.size() != importance.size()) return;
+    for (std::size_t i = 0; i < sizes.size(); ++i) {
+      const float excess = std::clamp(sizes[i] / kOrdinary, 1.0F, kMost);
       importance[i] *= excess * excess;
     }
   }
@@ -177,14 +191,16 @@ GuessedImportance guess_importance(const Checkpoint& model, const Execution& exe
   GuessedImportance guessed;
   for (const Tensor& tensor : model.tensors) {
     const auto [layer, role] = layer_and_role(tensor.name);
-    if (!role.empty() && tensor.shape.size() == 2)
-      guessed[tensor.name] = guesser.guess(layer, role, tensor.shape[1]);
+    if (role.empty() || tensor.shape.size() != 2) continue;
+    guessed.columns[tensor.name] = guesser.guess(layer, role, tensor.shape[1]);
+    if ((has_word(kOfNeurons, role) || role == "ffn_down") && guesser.has_outsize_neuron(layer))
+      guessed.of_outsize_neurons.insert(tensor.name);
   }
   // In the head alone, large columns go with large inputs.
   for (const Tensor& tensor : model.tensors) {
     if ((tensor.name != kOutput && tensor.name != kEmbedding) || !can_read(tensor)) continue;
     Scratch scratch;
-    std::vector<float>& sums = guessed[tensor.name];
+    std::vector<float>& sums = guessed.columns[tensor.name];
     reading_tensor(tensor.name, [&] { sums = profile_of(tensor, scratch).column_sums; });
     for (float& sum : sums) sum = raised(std::clamp(sum, 0.1F, 10.0F), 3);
   }

@@ -18,6 +18,9 @@ struct RolePrior {
   std::array<double, 5> by_depth;
 };
 
+constexpr std::size_t kLate = 3;
+constexpr std::size_t kLast = 4;
+
 // From bench/priors.py: the geometric means of gpt2, distilgpt2, SmolVLM-256M and the three sizes
 // of SmolLM2. The first name in a row was measured, and the others play the same part.
 constexpr auto kRolePriors = std::to_array<RolePrior>({
@@ -68,8 +71,8 @@ Prior Priors::of(const Tensor& matrix) const {
       power += gain * gain;
       prior.importance.push_back(gain * gain * gain * gain);
     }
-    if (const auto guess = guessed_.find(name);
-        guess != guessed_.end() && guess->second.size() == gains_.size())
+    if (const auto guess = guessed_.columns.find(name);
+        guess != guessed_.columns.end() && guess->second.size() == gains_.size())
       std::ranges::transform(prior.importance, guess->second, prior.importance.begin(),
                              std::multiplies());
     const bool fits = matrix.shape.size() == 2 && gains_.size() == matrix.shape[1] && power > 0;
@@ -80,12 +83,15 @@ Prior Priors::of(const Tensor& matrix) const {
   }
   const auto layers = static_cast<double>(layers_);
   const std::uint64_t layer = layer_of(name);
-  const std::size_t depth = layer == 0 ? 0 : layer >= layers_ - 1 ? 4 : 1 + (3 * layer / layers_);
+  std::size_t depth = layer == 0 ? 0 : layer >= layers_ - 1 ? kLast : 1 + (3 * layer / layers_);
+  // Early outsize neurons write huge values, whose errors the norms hide. Late ones take those
+  // values back, and their errors reach the logits.
+  if (depth == kLate && guessed_.of_outsize_neurons.contains(name)) depth = kLast;
   Prior prior{kOfOthers / layers};
   for (const RolePrior& role : kRolePriors) {
     if (has_word(role.names, role_of(name))) prior = {role.by_depth[depth] / layers};
   }
-  if (const auto guess = guessed_.find(name); guess != guessed_.end())
+  if (const auto guess = guessed_.columns.find(name); guess != guessed_.columns.end())
     prior.importance = guess->second;
   return prior;
 }

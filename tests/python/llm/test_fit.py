@@ -120,6 +120,21 @@ def test_with_no_importance_matrix_an_outsize_neuron_is_kept(folder, tmp_path):
     assert errors[7] < errors.mean() / 5
 
 
+def test_with_no_importance_matrix_only_a_late_outsize_neuron_earns_more_bits(tmp_path):
+    torch.manual_seed(0)
+    model = make("llama", hidden_size=256, intermediate_size=256, num_hidden_layers=9)
+    for layer in (1, 7):
+        mlp = model.model.layers[layer].mlp
+        mlp.gate_proj.weight.data[7] *= 3
+        mlp.up_proj.weight.data[7] *= 3
+    run("convert", saved_model(model, tmp_path / "model"), tmp_path / "m.gguf", "--fit", 4)
+    tensors = gguf.GGUFReader(tmp_path / "m.gguf").tensors
+    for role in ("gate", "up", "down"):
+        size = {int(t.name.split(".")[1]): t.n_bytes for t in tensors if f"ffn_{role}" in t.name}
+        assert size[7] > 1.15 * size[6]
+        assert size[1] < 1.15 * size[2]
+
+
 def test_with_room_for_all_nothing_is_lost(folder, tmp_path):
     assert run_json("convert", folder, tmp_path / "out.gguf", "--fit", "1GB")["predicted_kl"] == 0
     run("diff", folder, tmp_path / "out.gguf")
