@@ -94,7 +94,7 @@ constexpr auto kBookRecipes = std::to_array<BookRecipe>({
     {DType::IQ2_XS, &kIq2Xs, finders_of<kIq2Xs>, pack<Iq2Xs>, 16, even, 0.25F, 15, 0.036F, 0.005F, 2, 5, 3},
     {DType::IQ2_S, &kIq2S, finders_of<kIq2S>, pack<Iq2S>, 16, any, 0.25F, 15, 0.038F, 0.005F, 2, 4, 3},
     {DType::IQ3_XXS, &kIq3Xxs, finders_of<kIq3Xxs>, pack<Iq3Xxs>, 32, even, 0.5F, 15, 0.008F, 0.0125F, 1, 5, 3},
-    {DType::IQ3_S, &kIq3S, finders_of<kIq3S>, pack<Iq3S>, 32, any, 2, 15, 0.045F, 0.045F, 1, 3, 3},
+    {DType::IQ3_S, &kIq3S, finders_of<kIq3S>, pack<Iq3S>, 32, any, 2, 15, 0.045F, 0.045F, 1, 2, 3},
 });
 // clang-format on
 

@@ -28,7 +28,7 @@ inline float negated_if_bit(float value, std::uint32_t bits, std::size_t bit) {
 struct alignas(64) Rounded {
   std::array<LaneWords, 2> entries{};
   LaneWords signs{};
-  Run levels;
+  Run levels;  ///< Without the signs, where the type stores those apart.
 
   void take(const Rounded& __restrict other, const Lanes& __restrict errors,
             const Lanes& __restrict least, bool with_levels) {
@@ -74,8 +74,8 @@ class RunRounder {
     }
   }
 
-  /// `values` are in the units of the levels.
-  void round(const Run& values, std::size_t start, Lanes shifts, Rounded& rounded) const {
+  /// `values` are in the units of the levels. Where signs are stored apart, they lose theirs too.
+  void round(Run& values, std::size_t start, Lanes shifts, Rounded& rounded) const {
     if (!recipe_.is_shifted()) return round_signed(values, start, rounded);
     round_shifted(values, start, shifts, rounded);
     if (recipe_.signs == Signs::shift_of_group) return;
@@ -135,23 +135,17 @@ class RunRounder {
     }
   }
 
-  void round_signed(const Run& values, std::size_t start, Rounded& __restrict rounded) const {
-    alignas(64) Run magnitudes;
+  void round_signed(Run& values, std::size_t start, Rounded& __restrict rounded) const {
     FOR_EACH_LANE(lane) {
       std::uint32_t signs = 0;
       FOR_EACH_OF_RUN(i) {
-        magnitudes[i][lane] = std::fabs(values[i][lane]);
         signs |= one_if(values[i][lane] < 0) << i;
+        values[i][lane] = std::fabs(values[i][lane]);
       }
       rounded.signs[lane] = signs;
     }
-    if (recipe_.signs == Signs::even)
-      make_even(magnitudes, &strip_.importance[start], rounded.signs);
-    find_levels(magnitudes, &weights_[start % size_], rounded);
-    FOR_EACH_LANE(lane) {
-      FOR_EACH_OF_RUN(i)
-        rounded.levels[i][lane] = negated_if_bit(rounded.levels[i][lane], rounded.signs[lane], i);
-    }
+    if (recipe_.signs == Signs::even) make_even(values, &strip_.importance[start], rounded.signs);
+    find_levels(values, &weights_[start % size_], rounded);
   }
 
   void round_shifted(const Run& values, std::size_t start, const Lanes& __restrict shifts,

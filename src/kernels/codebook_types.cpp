@@ -49,10 +49,14 @@ class BookRounder {
 
   void round(bool has_importance) {
     weigh(has_importance);
+    // Keeping outliers adds plain error, which one more trial wins back.
+    const int trials = feedback_ != nullptr
+                           ? recipe_.trials_with_feedback
+                           : recipe_.trials + (keeps_outliers(has_importance) ? 1 : 0);
     choose_step();
     for (std::size_t first = 0; first < kSpan; first += size_) {
       if (feedback_ != nullptr) strip_.catch_up(*feedback_, first, size_, isa_);
-      round_group(first);
+      round_group(first, trials);
     }
   }
 
@@ -75,16 +79,19 @@ class BookRounder {
     return feedback_ != nullptr ? feedback_->order[step] : step;
   }
 
-  // As in ggml, large weights count for more, unless feedback makes up for their errors. IQ3_S is
-  // often made with no importance, and then they count for still more: a model may not survive one
-  // that is clipped.
+  // IQ3_S is often made with no importance, and a model may not survive a weight that is clipped.
+  bool keeps_outliers(bool has_importance) const {
+    return !has_importance && recipe_.dtype == DType::IQ3_S;
+  }
+
+  // As in ggml, large weights count for more, unless feedback makes up for their errors.
   void weigh(bool has_importance) {
     if (feedback_ != nullptr) {
       for (std::size_t i = 0; i < kSpan; ++i)
         strip_.importance[i].fill(feedback_->importance_in_run[i]);
       return;
     }
-    const bool keeps_outliers = !has_importance && recipe_.dtype == DType::IQ3_S;
+    const bool by_square = keeps_outliers(has_importance);
     alignas(64) Lanes squares{};
     for (const Lanes& column : strip_.targets) {
       FOR_EACH_LANE(lane) squares[lane] += column[lane] * column[lane];
@@ -99,7 +106,7 @@ class BookRounder {
       FOR_EACH_LANE(lane) {
         const float value = strip_.targets[i][lane];
         const float size = 2 + (value * value * inverses[lane]);
-        importance[lane] *= either(keeps_outliers, size, std::sqrt(size));
+        importance[lane] *= either(by_square, size, std::sqrt(size));
       }
     }
   }
@@ -144,12 +151,14 @@ class BookRounder {
   // Those of the run at `step`, whose group starts at `first`.
   void keep_residuals(std::size_t first, std::size_t step, const Lanes& scales,
                       const Rounded& rounded) {
+    const std::uint32_t are_signs = recipe_.is_shifted() ? 0 : ~0U;
     for (const std::size_t end = step + kRun; step < end; ++step) {
       const std::size_t column = column_of(step);
       Lanes& residuals = strip_.residuals[step];
       FOR_EACH_LANE(lane) {
-        residuals[lane] =
-            strip_.targets[column][lane] - (rounded.levels[column % kRun][lane] * scales[lane]);
+        const float level = negated_if_bit(rounded.levels[column % kRun][lane],
+                                           rounded.signs[lane] & are_signs, column % kRun);
+        residuals[lane] = strip_.targets[column][lane] - (level * scales[lane]);
       }
       add_shares(residuals, feedback_->shares_of(step) + first, &strip_.residuals[first],
                  step - first, isa_);
@@ -220,7 +229,7 @@ class BookRounder {
 
   // The scales that have been tried lie side by side, and grow at the end that the best is nearer
   // to.
-  void round_group(std::size_t first) {
+  void round_group(std::size_t first, int trials) {
     const std::size_t start = column_of(first) / size_ * size_;
     const float largest = recipe_.largest_scale;
     runs_.start_group(start);
@@ -240,7 +249,6 @@ class BookRounder {
     alignas(64) Lanes low = next;
     alignas(64) Lanes high = next;
     const float stride = recipe_.stride;
-    const int trials = feedback_ != nullptr ? recipe_.trials_with_feedback : recipe_.trials;
     for (int trial = 1; trial < trials; ++trial) {
       FOR_EACH_LANE(lane) {
         const float best = best_.scale[lane];

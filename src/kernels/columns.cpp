@@ -2,17 +2,15 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
 
 namespace anyweights::kernels {
 namespace {
 
 float add_row(const float* __restrict row, std::size_t count, float* __restrict sums,
               float* __restrict peaks) {
-  constexpr std::size_t kWidth = 32;
-  std::array<float, kWidth> totals{};
+  constexpr std::size_t kWidth = 128;  // Several vectors, so that no sum waits for another.
+  alignas(64) std::array<float, kWidth> totals{};
   const auto add = [&](std::size_t start, std::size_t width) {
-#pragma GCC unroll 1
     for (std::size_t i = 0; i < width; ++i) {
       const float square = row[start + i] * row[start + i];
       totals[i] += square;
@@ -23,7 +21,10 @@ float add_row(const float* __restrict row, std::size_t count, float* __restrict 
   const std::size_t whole = count - (count % kWidth);
   for (std::size_t start = 0; start < whole; start += kWidth) add(start, kWidth);
   add(whole, count % kWidth);
-  return std::accumulate(totals.begin(), totals.end(), 0.0F);
+  for (std::size_t half = kWidth / 2; half > 0; half /= 2) {
+    for (std::size_t i = 0; i < half; ++i) totals[i] += totals[half + i];
+  }
+  return totals[0];
 }
 
 }  // namespace
