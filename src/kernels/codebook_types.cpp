@@ -49,10 +49,10 @@ class BookRounder {
 
   void round(bool has_importance) {
     weigh(has_importance);
-    // Keeping outliers adds plain error, which one more trial wins back.
+    // Keeping outliers adds plain error, which more trials win back.
     const int trials = feedback_ != nullptr
                            ? recipe_.trials_with_feedback
-                           : recipe_.trials + (keeps_outliers(has_importance) ? 1 : 0);
+                           : recipe_.trials + (keeps_outliers(has_importance) ? 3 : 0);
     choose_step();
     for (std::size_t first = 0; first < kSpan; first += size_) {
       if (feedback_ != nullptr) strip_.catch_up(*feedback_, first, size_, isa_);
