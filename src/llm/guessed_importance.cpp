@@ -193,8 +193,8 @@ GuessedImportance guess_importance(const Checkpoint& model, const Execution& exe
     const auto [layer, role] = layer_and_role(tensor.name);
     if (role.empty() || tensor.shape.size() != 2) continue;
     guessed.columns[tensor.name] = guesser.guess(layer, role, tensor.shape[1]);
-    if ((has_word(kOfNeurons, role) || role == "ffn_down") && guesser.has_outsize_neuron(layer))
-      guessed.of_outsize_neurons.insert(tensor.name);
+    if (has_word(kOfNeurons, role) && guesser.has_outsize_neuron(layer))
+      guessed.feed_outsize_neurons.insert(tensor.name);
   }
   // In the head alone, large columns go with large inputs.
   for (const Tensor& tensor : model.tensors) {

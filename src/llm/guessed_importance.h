@@ -19,8 +19,8 @@ struct GuessedImportance {
   /// By the name of a matrix, a factor in (0, 1] for each column. Those of the head and the
   /// embedding are not scaled to that range, and leave out the last norm.
   std::map<std::string, std::vector<float>, std::less<>> columns;
-  /// The names of the matrices that feed or read an outsize neuron.
-  std::set<std::string, std::less<>> of_outsize_neurons;
+  /// The names of the matrices that feed an outsize neuron.
+  std::set<std::string, std::less<>> feed_outsize_neurons;
 };
 
 /// For the matrices of `model` that have a known role. Reads most of them whole.

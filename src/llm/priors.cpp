@@ -18,9 +18,6 @@ struct RolePrior {
   std::array<double, 5> by_depth;
 };
 
-constexpr std::size_t kLate = 3;
-constexpr std::size_t kLast = 4;
-
 // From bench/priors.py: the geometric means of gpt2, distilgpt2, SmolVLM-256M and the three sizes
 // of SmolLM2. The first name in a row was measured, and the others play the same part.
 constexpr auto kRolePriors = std::to_array<RolePrior>({
@@ -40,6 +37,13 @@ constexpr double kOfOthers = 4;
 // Errors in the logits cost half their variance under the model's predictions, and those give the
 // likeliest tokens about three tenths.
 constexpr double kOfLogits = 0.35;
+// With no importance matrix, the errors of these matrices are this much larger than they seem,
+// since their weights tell little of their inputs.
+constexpr std::string_view kPoorlyGuessed = "attn_v attn_output ffn_down";
+constexpr double kOfPoorGuess = 1.3;
+// Early outsize neurons write huge values, whose errors the norms hide. Those of the last third
+// take the values back, and their errors reach the logits.
+constexpr double kOfLateOutsize = 4;
 
 std::string_view role_of(std::string_view name) {
   name = name.substr(0, name.rfind('.'));
@@ -83,16 +87,17 @@ Prior Priors::of(const Tensor& matrix) const {
   }
   const auto layers = static_cast<double>(layers_);
   const std::uint64_t layer = layer_of(name);
-  std::size_t depth = layer == 0 ? 0 : layer >= layers_ - 1 ? kLast : 1 + (3 * layer / layers_);
-  // Early outsize neurons write huge values, whose errors the norms hide. Late ones take those
-  // values back, and their errors reach the logits.
-  if (depth == kLate && guessed_.of_outsize_neurons.contains(name)) depth = kLast;
+  const std::size_t depth = layer == 0 ? 0 : layer >= layers_ - 1 ? 4 : 1 + (3 * layer / layers_);
   Prior prior{kOfOthers / layers};
   for (const RolePrior& role : kRolePriors) {
     if (has_word(role.names, role_of(name))) prior = {role.by_depth[depth] / layers};
   }
   if (const auto guess = guessed_.columns.find(name); guess != guessed_.columns.end())
     prior.importance = guess->second;
+  if (!prior.importance.empty() && has_word(kPoorlyGuessed, role_of(name)))
+    prior.of_relative_error *= kOfPoorGuess;
+  if (depth == 3 && guessed_.feed_outsize_neurons.contains(name))
+    prior.of_relative_error *= kOfLateOutsize;
   return prior;
 }
 
