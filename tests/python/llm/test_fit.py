@@ -127,7 +127,7 @@ def test_with_no_importance_matrix_only_a_late_outsize_neuron_earns_more_bits(tm
         mlp = model.model.layers[layer].mlp
         mlp.gate_proj.weight.data[7] *= 3
         mlp.up_proj.weight.data[7] *= 3
-    run("convert", saved_model(model, tmp_path / "model"), tmp_path / "m.gguf", "--fit", 4)
+    run("convert", saved_model(model, tmp_path / "model"), tmp_path / "m.gguf", "--fit", 3)
     tensors = gguf.GGUFReader(tmp_path / "m.gguf").tensors
     for role in ("gate", "up"):
         size = {int(t.name.split(".")[1]): t.n_bytes for t in tensors if f"ffn_{role}" in t.name}
