@@ -37,8 +37,8 @@ constexpr double kOfOthers = 4;
 // Errors in the logits cost half their variance under the model's predictions, and those give the
 // likeliest tokens about three tenths.
 constexpr double kOfLogits = 0.35;
-// With no importance matrix, the errors of these matrices are this much larger than they seem,
-// since their weights tell little of their inputs.
+// With no importance matrix, the errors of these matrices are larger than they seem, since their
+// weights tell little of their inputs. This factor and the next were tuned on SmolLM2-1.7B.
 constexpr std::string_view kPoorlyGuessed = "attn_v attn_output ffn_down";
 constexpr double kOfPoorGuess = 1.3;
 // Early outsize neurons write huge values, whose errors the norms hide. Those of the last third
