@@ -56,6 +56,8 @@ class RunRounder {
         size_(recipe.group_size),
         isa_(isa) {}
 
+  std::size_t place_in_group(std::size_t column) const { return column & (size_ - 1); }
+
   /// Scales its importance for the finder, so that a distance of one level typically counts 256.
   void start_group(std::size_t start) {
     const Codebook& book = *recipe_.book;
@@ -145,7 +147,7 @@ class RunRounder {
       rounded.signs[lane] = signs;
     }
     if (recipe_.signs == Signs::even) make_even(values, &strip_.importance[start], rounded.signs);
-    find_levels(values, &weights_[start % size_], rounded);
+    find_levels(values, &weights_[place_in_group(start)], rounded);
   }
 
   void round_shifted(const Run& values, std::size_t start, const Lanes& __restrict shifts,
@@ -154,7 +156,7 @@ class RunRounder {
     for (std::size_t i = 0; i < kRun; ++i) {
       FOR_EACH_LANE(lane) shifted[i][lane] = values[i][lane] - shifts[lane];
     }
-    find_levels(shifted, &weights_[start % size_], rounded);
+    find_levels(shifted, &weights_[place_in_group(start)], rounded);
     FOR_EACH_LANE(lane) rounded.signs[lane] = one_if(shifts[lane] < 0);
     for (Lanes& levels : rounded.levels) {
       FOR_EACH_LANE(lane) levels[lane] += shifts[lane];

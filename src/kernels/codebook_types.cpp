@@ -185,6 +185,7 @@ class BookRounder {
 
   void make(std::size_t first, Attempt& attempt) {
     const Lanes scales = scales_of(attempt);
+    const float farthest = farthest_;
     Errors sums{};
     alignas(64) Lanes inverses;
     FOR_EACH_LANE(lane) inverses[lane] = inverse_of(scales[lane]);
@@ -203,9 +204,9 @@ class BookRounder {
       alignas(64) Run values;
       FOR_EACH_LANE(lane) {
         FOR_EACH_OF_RUN(i)
-          values[i][lane] = limited(targets[i][lane] * inverses[lane], -1e4F, 1e4F);
+          values[i][lane] = limited(targets[i][lane] * inverses[lane], -farthest, farthest);
       }
-      Rounded& rounded = attempt.runs[start % size_ / kRun];
+      Rounded& rounded = attempt.runs[runs_.place_in_group(start) / kRun];
       runs_.round(values, start, attempt.shift, rounded);
       add_errors(values, rounded.levels, &strip_.importance[start], sums);
       if (feedback_ != nullptr && step + kRun < first + size_)
@@ -271,7 +272,7 @@ class BookRounder {
     FOR_EACH_LANE(lane) scales_[start / size_][lane] = static_cast<std::uint8_t>(best_.scale[lane]);
     for (std::size_t step = first; step < first + size_; step += kRun) {
       const std::size_t run = column_of(step) / kRun;
-      const Rounded& rounded = best_.runs[run % (size_ / kRun)];
+      const Rounded& rounded = best_.runs[runs_.place_in_group(run * kRun) / kRun];
       FOR_EACH_LANE(lane) signs_[run][lane] = static_cast<std::uint8_t>(rounded.signs[lane]);
       for (std::size_t half = 0; half < halves; ++half) {
         FOR_EACH_LANE(lane)
@@ -295,6 +296,7 @@ class BookRounder {
   Strip& strip_;
   const Feedback* feedback_;
   std::size_t size_;
+  float farthest_ = 1e4F;  // In levels. Not a constant, for the sake of `limited`.
   Isa isa_;
 };
 

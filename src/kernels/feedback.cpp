@@ -82,20 +82,6 @@ void add_rows(Lanes* sum, const float* shares, const Lanes* rows, std::size_t co
   }
 }
 
-void transpose(const float* __restrict values, std::size_t stride, std::size_t rows,
-               std::size_t columns, Lanes* __restrict out) {
-  constexpr std::size_t kWide = 16;
-  alignas(64) std::array<float, kLanes * kWide> close{};
-  for (std::size_t start = 0; start < columns; start += kWide) {
-    for (std::size_t row = 0; row < rows; ++row)
-      std::memcpy(&close[row * kWide], values + (row * stride) + start, kWide * sizeof(float));
-    for (std::size_t lane = 0; lane < kLanes; ++lane) {
-#pragma GCC unroll 16
-      for (std::size_t i = 0; i < kWide; ++i) out[start + i][lane] = close[(lane * kWide) + i];
-    }
-  }
-}
-
 }  // namespace
 
 std::optional<Feedback> Feedback::of(std::span<const float> variances,
@@ -141,11 +127,6 @@ void add_shares(Lanes& sum, const float* shares, const Lanes* rows, std::size_t 
   if (isa == Isa::avx2) return with_avx2<add_rows<Floats8>>(&sum, shares, rows, count);
 #endif
   with_baseline<add_rows<Floats4>>(&sum, shares, rows, count);
-}
-
-void Strip::load(const float* values, std::size_t stride, std::size_t rows, std::size_t columns,
-                 Lanes* out, Isa isa) {
-  dispatch<transpose>(isa, values, stride, rows, columns, out);
 }
 
 void Strip::catch_up(const Feedback& feedback, std::size_t first, std::size_t count, Isa isa) {

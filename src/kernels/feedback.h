@@ -45,10 +45,6 @@ struct Feedback {
 struct alignas(64) Strip {
   using Columns = std::array<Lanes, kSpan>;
 
-  /// Takes `rows` rows that lie `stride` apart, and zeros for the others.
-  static void load(const float* values, std::size_t stride, std::size_t rows, std::size_t columns,
-                   Lanes* out, Isa isa);
-
   /// Adds to the targets of `count` steps from `first` their shares of all earlier residuals.
   void catch_up(const Feedback& feedback, std::size_t first, std::size_t count, Isa isa);
 

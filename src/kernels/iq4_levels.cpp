@@ -1,5 +1,7 @@
 #include "kernels/iq4_levels.h"
 
+#include <algorithm>
+
 #ifdef __x86_64__
 #include <immintrin.h>
 #endif
@@ -72,7 +74,52 @@ template <std::size_t side>
 }
 #endif
 
+constexpr auto kMidwaysInHalves = [] {
+  std::array<int, 15> sums{};
+  for (std::size_t k = 0; k < sums.size(); ++k)
+    sums[k] = static_cast<int>(blocks::kIq4Levels[k] + blocks::kIq4Levels[k + 1]);
+  return sums;
+}();
+
+// The points midway between levels are multiples of a half, so it is enough to know a value in
+// halves, rounded up. Those above zero and those below each fit a byte, and bytes compare fastest.
+void code_all(const float* __restrict weights, const Lanes* __restrict scales, Levels range,
+              std::uint8_t* __restrict codes) {
+  alignas(64) Lanes factors;
+  for (std::size_t lane = 0; lane < kLanes; ++lane) factors[lane] = 2 * inverse_of((*scales)[lane]);
+  alignas(64) std::array<std::int16_t, kLanes * kLargestGroup> halves;
+  for (std::size_t lane = 0; lane < kLanes; ++lane) {
+#pragma GCC unroll 1
+    for (std::size_t i = lane * kLargestGroup; i < (lane + 1) * kLargestGroup; ++i) {
+      const float value = limited(weights[i] * factors[lane], 2 * range.lowest, 2 * range.highest);
+      const auto whole = static_cast<std::int32_t>(value);
+      halves[i] = static_cast<std::int16_t>(whole + (value > static_cast<float>(whole) ? 1 : 0));
+    }
+  }
+  alignas(64) std::array<std::array<std::int8_t, halves.size()>, 2> sides;
+  for (std::size_t i = 0; i < halves.size(); ++i) {
+    sides[0][i] = static_cast<std::int8_t>(std::min<std::int16_t>(halves[i], 0) + 127);
+    sides[1][i] = static_cast<std::int8_t>(std::max<std::int16_t>(halves[i], 0) - 128);
+  }
+  using Bytes = std::int8_t __attribute__((vector_size(16)));
+  for (std::size_t i = 0; i < halves.size() / sizeof(Bytes); ++i) {
+    Bytes passed{};
+#pragma GCC unroll 16
+    for (const int midway : kMidwaysInHalves) {
+      const auto bound = static_cast<std::int8_t>(midway < 0 ? midway + 127 : midway - 128);
+      const auto* side = reinterpret_cast<const std::byte*>(sides[midway < 0 ? 0 : 1].data());
+      passed -= load<Bytes>(side, i) > bound;
+    }
+    store(reinterpret_cast<std::byte*>(codes), i, passed);
+  }
+}
+
 }  // namespace
+
+void code_as_iq4(const float* weights, const Lanes& scales, Levels range, std::uint8_t* codes,
+                 Isa isa) {
+  dispatch<code_all>(isa, weights, &scales, range, codes);
+}
 
 void round_to_iq4(const Rows& values, const Lanes& factors, Rows& levels,
                   [[maybe_unused]] Isa isa) {

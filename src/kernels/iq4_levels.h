@@ -9,4 +9,8 @@ namespace anyweights::kernels {
 void round_to_iq4(const Tile::Data::Rows& values, const Lanes& factors, Tile::Data::Rows& levels,
                   Isa isa);
 
+/// Gives `nearest_index` of each weight over its group's scale. The groups of 32 lie in a row.
+void code_as_iq4(const float* weights, const Lanes& scales, Levels range, std::uint8_t* codes,
+                 Isa isa);
+
 }  // namespace anyweights::kernels

@@ -9,6 +9,7 @@
 #include "kernels/fed_rounding.h"
 #include "kernels/one_scale.h"
 #include "kernels/recipes.h"
+#include "kernels/transpose.h"
 
 namespace anyweights::kernels {
 namespace {
@@ -187,9 +188,8 @@ float quantize(DType dtype, std::span<const float> weights, const float* importa
   const auto strip = std::make_unique_for_overwrite<Strip>();
   for (std::size_t done = 0; done < weights.size(); done += kLanes * kSpan) {
     const std::size_t rows = std::min(kLanes, (weights.size() - done) / kSpan);
-    Strip::load(&weights[done], kSpan, rows, kSpan, strip->targets.data(), isa);
-    if (importance != nullptr)
-      Strip::load(importance + done, kSpan, rows, kSpan, strip->importance.data(), isa);
+    transpose(&weights[done], kSpan, rows, strip->targets, isa);
+    if (importance != nullptr) transpose(importance + done, kSpan, rows, strip->importance, isa);
     round_to_codebook(dtype, *strip, importance != nullptr, nullptr,
                       {out + (done / kSpan * bytes), bytes, rows}, isa);
   }
@@ -215,8 +215,8 @@ float quantize_rows(DType dtype, std::span<const float> weights, std::span<const
     for (std::size_t i = 0; i < spans.size(); ++i) {
       const std::size_t start = done + (i * kSpan);
       const StripOutput place{out + bytes(start), bytes(columns), rows};
-      Strip::load(&weights[start], columns, rows, spans[i].order.size(), strip->targets.data(),
-                  isa);
+      transpose(&weights[start], columns, rows, {strip->targets.data(), spans[i].order.size()},
+                isa);
       if (const Recipe* recipe = recipe_for(dtype)) {
         round_with_feedback(*recipe, *strip, spans[i], place, isa);
       } else {

@@ -8,6 +8,7 @@
 #include "kernels/blocks.h"
 #include "kernels/floats.h"
 #include "kernels/iq4_levels.h"
+#include "kernels/transpose.h"
 
 // The loops over a group are unrolled, so that the loop over lanes is the one that is vectorized.
 #define FOR_EACH_WEIGHT(i) _Pragma("GCC unroll 32") for (std::size_t i = 0; (i) < size; ++(i))
@@ -70,13 +71,6 @@ void find_extremes(const float* __restrict weights, Data* __restrict data) {
   }
   narrow(lows.data(), data->low, [](auto a, auto b) { return a < b ? a : b; });
   narrow(highs.data(), data->high, [](auto a, auto b) { return a > b ? a : b; });
-}
-
-template <std::size_t size>
-void transpose(const float* __restrict in, Data::Rows* __restrict out) {
-  for (std::size_t lane = 0; lane < kLanes; ++lane) {
-    FOR_EACH_WEIGHT(i)(*out)[i][lane] = in[(lane * size) + i];
-  }
 }
 
 void take_lanes(std::span<const Lanes> weights, const float* importance, Data* __restrict data) {
@@ -232,7 +226,7 @@ void measure(const Data* __restrict data, const Grid* __restrict grid, Lanes* __
   }
 }
 
-template <std::size_t size, bool uneven>
+template <std::size_t size>
 void round_all(const float* __restrict weights, Levels levels, const Grid* __restrict grid,
                std::uint8_t* __restrict codes) {
   Lanes inverses;
@@ -242,7 +236,7 @@ void round_all(const float* __restrict weights, Levels levels, const Grid* __res
 #pragma GCC unroll 1
     for (std::size_t i = 0; i < size; ++i) {
       codes[i] = static_cast<std::uint8_t>(
-          nearest_index<uneven>((weights[i] - offset) * inverses[lane], levels));
+          nearest_index<false>((weights[i] - offset) * inverses[lane], levels));
     }
   }
 }
@@ -309,8 +303,8 @@ Grid Tile::spanning_range(bool may_rise) const {
 
 void Tile::prepare(Emphasis emphasis, const float* importance) {
   const bool given = importance != nullptr;
-  by_size<transpose<16>, transpose<32>>(group_size_, isa_, weights_, &data_.values);
-  if (given) by_size<transpose<16>, transpose<32>>(group_size_, isa_, importance, &data_.emphasis);
+  transpose(weights_, group_size_, kLanes, {data_.values.data(), group_size_}, isa_);
+  if (given) transpose(importance, group_size_, kLanes, {data_.emphasis.data(), group_size_}, isa_);
   by_size<weigh<16>, weigh<32>>(group_size_, isa_, &data_, emphasis, given);
 }
 
@@ -367,10 +361,9 @@ Lanes Tile::error_of(const Grid& grid) const {
 
 void Tile::round_to(const Grid& grid, std::uint8_t* codes) const {
   if (data_.levels.uneven) {
-    dispatch<round_all<32, true>>(isa_, weights_, data_.levels, &grid, codes);
+    code_as_iq4(weights_, grid.scale, data_.levels, codes, isa_);
   } else {
-    by_size<round_all<16, false>, round_all<32, false>>(group_size_, isa_, weights_, data_.levels,
-                                                        &grid, codes);
+    by_size<round_all<16>, round_all<32>>(group_size_, isa_, weights_, data_.levels, &grid, codes);
   }
 }
 

@@ -94,7 +94,8 @@ constexpr float kRounder = 0x1.8p23F;
 
 inline float round_small(float value) { return (value + kRounder) - kRounder; }
 
-/// Unlike `std::clamp`, this takes a NaN to `low`, and is two instructions.
+/// Unlike `std::clamp`, this takes a NaN to `low`. It is two instructions, but g++ makes nine of it
+/// if the limits are constants, so hot loops read theirs from memory.
 inline float limited(float value, float low, float high) {
   value = value > low ? value : low;
   return value < high ? value : high;

@@ -52,8 +52,9 @@ List most_frequent(std::span<const std::uint16_t> found, const EntryFinder& exac
 }
 
 // Takes the levels to be evenly spaced, which all are but the last of IQ3_XXS, and that nearly.
-void find_listed(const Codebook* book, const List* lists, const Lanes* __restrict values,
-                 const Lanes* __restrict weights, LaneWords* __restrict entries) {
+void find_listed(const Codebook* book, Levels range, const List* lists,
+                 const Lanes* __restrict values, const Lanes* __restrict weights,
+                 LaneWords* __restrict entries) {
   const float lowest = book->levels[0];
   const float inverse = 1 / (book->levels[1] - lowest);
   alignas(64) std::array<Lanes, kLength> steps;
@@ -63,7 +64,7 @@ void find_listed(const Codebook* book, const List* lists, const Lanes* __restric
 #pragma GCC unroll 4
     for (unsigned i = 0; i < kLength; ++i) {
       steps[i][lane] = (values[i][lane] - lowest) * inverse;
-      point |= nearest_index<false>(steps[i][lane], {0, kTopLevel}) << (kLevelBits * i);
+      point |= nearest_index<false>(steps[i][lane], range) << (kLevelBits * i);
     }
     points[lane] = static_cast<std::uint32_t>(point);
   }
@@ -97,7 +98,7 @@ void find_listed(const Codebook* book, const List* lists, const Lanes* __restric
 }  // namespace
 
 Shortlists::Shortlists(const Codebook& book, const EntryFinder& exact)
-    : book_(&book), lists_(1U << (kLevelBits * kLength)) {
+    : book_(&book), range_{0, kTopLevel}, lists_(1U << (kLevelBits * kLength)) {
   const std::vector<Probes> batches = random_probes(book.levels[1] - book.levels[0]);
   const Isa isa = best_isa();
   std::vector<int> counts(book.entries.size());
@@ -119,7 +120,7 @@ Shortlists::Shortlists(const Codebook& book, const EntryFinder& exact)
 
 void Shortlists::find(const Lanes* values, const Lanes* weights, LaneWords& entries,
                       Isa isa) const {
-  dispatch<find_listed>(isa, book_, lists_.data(), values, weights, &entries);
+  dispatch<find_listed>(isa, book_, range_, lists_.data(), values, weights, &entries);
 }
 
 }  // namespace anyweights::kernels

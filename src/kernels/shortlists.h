@@ -22,6 +22,7 @@ class Shortlists {
 
  private:
   const Codebook* book_;
+  Levels range_;
   std::vector<List> lists_;
 };
 

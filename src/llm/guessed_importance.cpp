@@ -111,6 +111,10 @@ bool can_read(const Tensor& tensor) {
          as_floats(tensor).data->absence() == nullptr;
 }
 
+bool is_head(const Tensor& tensor) {
+  return (tensor.name == kOutput || tensor.name == kEmbedding) && can_read(tensor);
+}
+
 class Guesser {
  public:
   Guesser(const Checkpoint& model, const Execution& execution) {
@@ -118,6 +122,7 @@ class Guesser {
     std::vector<std::pair<const Tensor*, Profile*>> work;
     for (const Tensor& tensor : model.tensors) {
       const auto [layer, role] = layer_and_role(tensor.name);
+      if (is_head(tensor)) work.emplace_back(&tensor, &profiles_[tensor.name]);
       if (std::ranges::count(kClues, role, &Clue::witness) > 0 && can_read(tensor))
         work.emplace_back(&tensor, &profiles_[layer + std::string(role)]);
     }
@@ -142,6 +147,13 @@ class Guesser {
     if (importance.empty()) return importance;
     if (role == "ffn_down") raise_outsize_neurons(layer, importance);
     return normalized(std::move(importance), columns);
+  }
+
+  // In the head alone, large columns go with large inputs.
+  std::vector<float> guess_for_head(const std::string& name) const {
+    std::vector<float> importance = profiles_.at(name).column_sums;
+    for (float& sum : importance) sum = raised(std::clamp(sum, 0.1F, 10.0F), 3);
+    return importance;
   }
 
   bool has_outsize_neuron(const std::string& layer) const {
@@ -191,18 +203,11 @@ GuessedImportance guess_importance(const Checkpoint& model, const Execution& exe
   GuessedImportance guessed;
   for (const Tensor& tensor : model.tensors) {
     const auto [layer, role] = layer_and_role(tensor.name);
+    if (is_head(tensor)) guessed.columns[tensor.name] = guesser.guess_for_head(tensor.name);
     if (role.empty() || tensor.shape.size() != 2) continue;
     guessed.columns[tensor.name] = guesser.guess(layer, role, tensor.shape[1]);
     if (has_word(kOfNeurons, role) && guesser.has_outsize_neuron(layer))
       guessed.feed_outsize_neurons.insert(tensor.name);
-  }
-  // In the head alone, large columns go with large inputs.
-  for (const Tensor& tensor : model.tensors) {
-    if ((tensor.name != kOutput && tensor.name != kEmbedding) || !can_read(tensor)) continue;
-    Scratch scratch;
-    std::vector<float>& sums = guessed.columns[tensor.name];
-    reading_tensor(tensor.name, [&] { sums = profile_of(tensor, scratch).column_sums; });
-    for (float& sum : sums) sum = raised(std::clamp(sum, 0.1F, 10.0F), 3);
   }
   return guessed;
 }

@@ -70,13 +70,16 @@ class Encoded final : public BlockView {
     const std::size_t step = wants_bulk_reads(source()) ? kBulkStep : kFloatsPerStep;
     Scratch floats;
     Scratch factors;
+    const float* importance = nullptr;
+    // If each step is whole rows of one matrix, all have the importance of the first.
+    const bool repeats = columns_ > 0 && importance_.size() == columns_ && step % columns_ == 0;
     for (std::uint64_t at = first * type_.block_elements; !out.empty();) {
       const std::size_t blocks = std::min(step / type_.block_elements, out.size() / block_bytes());
       const std::span<float> values = take_floats(floats, blocks * type_.block_elements);
       source().read(at * sizeof(float), std::as_writable_bytes(values));
       if (is_block_type(type_.dtype)) {
-        check(
-            kernels::quantize(type_.dtype, values, spread(at, values.size(), factors), out.data()));
+        if (importance == nullptr || !repeats) importance = spread(at, values.size(), factors);
+        check(kernels::quantize(type_.dtype, values, importance, out.data()));
       } else {
         check(kernels::largest_magnitude(values));
         kernels::cast(DType::F32, std::as_bytes(values).data(), type_.dtype, out.data(),

@@ -3,10 +3,12 @@
 #include "kernels/quantize.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "kernels/codebook_recipes.h"
 #include "kernels/feedback.h"
 #include "kernels/iq4_levels.h"
+#include "kernels/transpose.h"
 #include "support.h"
 #include "views/fed_blocks.h"
 
@@ -163,6 +165,42 @@ TEST(Quantize, LooksUpTheNearestLevelOfIq4OnEveryInstructionSet) {
         const float value = values[i / kLanes][i % kLanes] * factor;
         ASSERT_EQ(levels[i / kLanes][i % kLanes], kernels::nearest_level<true>(value, {})) << value;
       }
+    }
+  }
+}
+
+TEST(Quantize, CodesTheNearestLevelOfIq4OnEveryInstructionSet) {
+  std::vector<float> weights(kernels::kLanes * kernels::kLargestGroup);
+  for (std::size_t i = 0; i < weights.size(); ++i) weights[i] = (static_cast<float>(i) / 4) - 256;
+  std::vector<std::uint8_t> codes(weights.size());
+  for (const float scale : {1.0F, -1.0F, 1 + 0x1p-23F, 1 - 0x1p-23F, 2.7F, 0.0F, 0x1p-40F}) {
+    kernels::Lanes scales;
+    scales.fill(scale);
+    for (const kernels::Isa isa : kernels::supported_isas()) {
+      kernels::code_as_iq4(weights.data(), scales, {-127, 113, true}, codes.data(), isa);
+      for (std::size_t i = 0; i < weights.size(); ++i) {
+        const float value = weights[i] * kernels::inverse_of(scale);
+        ASSERT_EQ(codes[i], kernels::nearest_index<true>(value, {})) << value;
+      }
+    }
+  }
+}
+
+TEST(Quantize, TransposesAnyNumberOfRowsAndPadsThemWithZeros) {
+  constexpr std::size_t kColumns = 36;
+  constexpr std::size_t kStride = 41;
+  for (std::size_t rows = 1; rows <= kernels::kLanes; ++rows) {
+    std::vector<float> values(((rows - 1) * kStride) + kColumns);
+    std::iota(values.begin(), values.end(), 1.0F);
+    std::vector<kernels::Lanes> expected(kColumns);
+    for (std::size_t row = 0; row < rows; ++row) {
+      for (std::size_t i = 0; i < kColumns; ++i) expected[i][row] = values[(row * kStride) + i];
+    }
+    for (const kernels::Isa isa : kernels::supported_isas()) {
+      std::vector<kernels::Lanes> columns(kColumns);
+      for (kernels::Lanes& column : columns) column.fill(-1);
+      kernels::transpose(values.data(), kStride, rows, columns, isa);
+      ASSERT_EQ(columns, expected) << rows;
     }
   }
 }
