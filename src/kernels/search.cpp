@@ -232,6 +232,8 @@ void round_all(const float* __restrict weights, Levels levels, const Grid* __res
   Lanes inverses;
   for (std::size_t lane = 0; lane < kLanes; ++lane) inverses[lane] = inverse_of(grid->scale[lane]);
   for (std::size_t lane = 0; lane < kLanes; ++lane, weights += size, codes += size) {
+    // The next tile arrives meanwhile. Otherwise the simplest types mostly wait for memory.
+    for (std::size_t i = 0; i < size; i += 16) __builtin_prefetch(weights + (kLanes * size) + i);
     const float offset = grid->offset[lane];
 #pragma GCC unroll 1
     for (std::size_t i = 0; i < size; ++i) {
