@@ -32,6 +32,7 @@ struct Finders {
     if (book.run == Shortlists::kRunLength) quick.emplace(book, exact);
   }
 
+  /// `weights` are as the one that is in use takes them.
   void find(const Lanes* values, const Lanes* weights, LaneWords& entries, Isa isa) const {
     quick ? quick->find(values, weights, entries, isa) : exact.find(values, weights, entries, isa);
   }

@@ -58,20 +58,24 @@ class RunRounder {
 
   std::size_t place_in_group(std::size_t column) const { return column & (size_ - 1); }
 
-  /// Scales its importance for the finder, so that a distance of one level typically counts 256.
+  /// Scales its importance for the finder. To the exact one, a distance of one level typically
+  /// counts 256.
   void start_group(std::size_t start) {
     const Codebook& book = *recipe_.book;
     const float gap = book.levels[1] - book.levels[0];
     const float typical = 256 * static_cast<float>(book.run * book.run) / (gap * gap);
+    const bool takes_roots = finders_.quick.has_value();
     for (std::size_t first = 0; first < size_; first += book.run) {
-      const Lanes* importance = &strip_.importance[start + first];
+      const Lanes* roots = &strip_.roots[start + first];
       alignas(64) Lanes factors{};
       for (std::size_t i = 0; i < book.run; ++i) {
-        FOR_EACH_LANE(lane) factors[lane] += std::sqrt(importance[i][lane]);
+        FOR_EACH_LANE(lane) factors[lane] += roots[i][lane];
       }
-      for (float& factor : factors) factor = typical * inverse_of(factor * factor);
+      for (float& factor : factors)
+        factor = takes_roots ? inverse_of(factor) : typical * inverse_of(factor * factor);
+      const Lanes* given = takes_roots ? roots : &strip_.importance[start + first];
       for (std::size_t i = 0; i < book.run; ++i) {
-        FOR_EACH_LANE(lane) weights_[first + i][lane] = importance[i][lane] * factors[lane];
+        FOR_EACH_LANE(lane) weights_[first + i][lane] = given[i][lane] * factors[lane];
       }
     }
   }
@@ -120,19 +124,22 @@ class RunRounder {
     const Codebook& book = *recipe_.book;
     const auto bits = static_cast<unsigned>(16 / book.run);
     const std::uint32_t mask = (1U << bits) - 1;
-    const std::int32_t top = book.run == kRun ? 2 : 7;
+    const std::size_t top = book.run == kRun ? 2 : 7;
     const float lowest = book.levels[0];
     const float gap = book.levels[1] - lowest;
-    const float highest = book.levels[static_cast<std::size_t>(top)];
+    const float highest = book.levels[top];
+    const float evenly_highest = lowest + (gap * static_cast<float>(top));
     for (std::size_t first = 0; first < kRun; first += book.run) {
       LaneWords& entries = rounded.entries[first / book.run];
       finders_.find(&values[first], weights + first, entries, isa_);
       for (unsigned i = 0; i < book.run; ++i) {
+        Lanes& levels = rounded.levels[first + i];
         FOR_EACH_LANE(lane) {
           const auto level = static_cast<std::int32_t>(entries[lane] >> (i * bits) & mask);
-          rounded.levels[first + i][lane] =
-              either(level == top, highest, lowest + (gap * static_cast<float>(level)));
+          levels[lane] = lowest + (gap * static_cast<float>(level));
         }
+        if (highest == evenly_highest) continue;
+        for (float& level : levels) level = either(level == evenly_highest, highest, level);
       }
     }
   }

@@ -87,8 +87,10 @@ class BookRounder {
   // As in ggml, large weights count for more, unless feedback makes up for their errors.
   void weigh(bool has_importance) {
     if (feedback_ != nullptr) {
-      for (std::size_t i = 0; i < kSpan; ++i)
+      for (std::size_t i = 0; i < kSpan; ++i) {
         strip_.importance[i].fill(feedback_->importance_in_run[i]);
+        strip_.roots[i].fill(std::sqrt(feedback_->importance_in_run[i]));
+      }
       return;
     }
     const bool by_square = keeps_outliers(has_importance);
@@ -107,6 +109,7 @@ class BookRounder {
         const float value = strip_.targets[i][lane];
         const float size = 2 + (value * value * inverses[lane]);
         importance[lane] *= either(by_square, size, std::sqrt(size));
+        strip_.roots[i][lane] = std::sqrt(importance[lane]);
       }
     }
   }
@@ -119,7 +122,7 @@ class BookRounder {
     alignas(64) Lanes largest{};
     for (std::size_t i = start; i < start + size_; ++i) {
       FOR_EACH_LANE(lane) {
-        const float weight = std::sqrt(strip_.importance[i][lane]);
+        const float weight = strip_.roots[i][lane];
         squares[lane] += weight * strip_.targets[i][lane] * strip_.targets[i][lane];
         total[lane] += weight;
         const float magnitude = std::fabs(strip_.targets[i][lane]);

@@ -50,7 +50,8 @@ struct alignas(64) Strip {
 
   Columns targets;     ///< By column: the weights, and later what they should be rounded as.
   Columns residuals;   ///< By step: the target less what it was rounded to.
-  Columns importance;  ///< By column, where there is no feedback.
+  Columns importance;  ///< By column, for the codebook types.
+  Columns roots;       ///< The square roots of that.
 };
 
 /// Where the blocks of a strip's rows go.

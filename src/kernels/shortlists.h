@@ -17,12 +17,12 @@ class Shortlists {
   /// Lists the entries that `exact` finds most often around each point.
   Shortlists(const Codebook& book, const EntryFinder& exact);
 
-  /// As `EntryFinder::find`.
-  void find(const Lanes* values, const Lanes* weights, LaneWords& entries, Isa isa) const;
+  /// As `EntryFinder::find`, but `roots` are the square roots of the weights, and add up to at most
+  /// 1 in each run.
+  void find(const Lanes* values, const Lanes* roots, LaneWords& entries, Isa isa) const;
 
  private:
   const Codebook* book_;
-  Levels range_;
   std::vector<List> lists_;
 };
 

@@ -91,6 +91,18 @@ struct RandomRuns {
     }
   }
 
+  // As `Shortlists` takes them.
+  std::array<kernels::Lanes, 4> roots() const {
+    std::array<kernels::Lanes, 4> roots;
+    for (std::size_t lane = 0; lane < kernels::kLanes; ++lane) {
+      float sum = 0;
+      for (std::size_t i = 0; i < roots.size(); ++i)
+        sum += roots[i][lane] = std::sqrt(weights[i][lane]);
+      for (kernels::Lanes& row : roots) row[lane] /= sum;
+    }
+    return roots;
+  }
+
   // Of each entry.
   std::vector<double> errors_in(std::size_t lane) const {
     std::vector<double> errors(book.entries.size());
@@ -136,7 +148,7 @@ TEST(Quantize, ShortlistsAddLittleToTheLeastError) {
     for (int trial = 0; trial < 8; ++trial) {
       const RandomRuns runs(*recipe.book, random);
       kernels::LaneWords found;
-      lists.find(runs.values.data(), runs.weights.data(), found, kernels::best_isa());
+      lists.find(runs.values.data(), runs.roots().data(), found, kernels::best_isa());
       for (std::size_t lane = 0; lane < kernels::kLanes; ++lane) {
         const std::vector<double> errors = runs.errors_in(lane);
         const unsigned index = recipe.finders().exact.index_of(found[lane]);
@@ -146,6 +158,25 @@ TEST(Quantize, ShortlistsAddLittleToTheLeastError) {
       }
     }
     EXPECT_LT(error, 1.05 * least) << info(dtype).name;
+  }
+}
+
+// Far values reach the ends of its fixed point.
+TEST(Quantize, ShortlistsGiveTheSameEntriesOnEveryInstructionSet) {
+  Random random;
+  const kernels::BookRecipe& recipe = *kernels::book_recipe_for(DType::IQ3_S);
+  for (const float stretch : {1.0F, -1.0F, 2.2F, -2.2F, 600.0F, -600.0F}) {
+    RandomRuns runs(*recipe.book, random);
+    for (float& value : runs.values[1]) value *= stretch;
+    for (float& weight : runs.weights[1]) weight *= stretch * stretch * stretch * stretch;
+    kernels::LaneWords expected;
+    recipe.finders().find(runs.values.data(), runs.roots().data(), expected,
+                          kernels::Isa::baseline);
+    for (const kernels::Isa isa : kernels::supported_isas()) {
+      kernels::LaneWords found;
+      recipe.finders().find(runs.values.data(), runs.roots().data(), found, isa);
+      EXPECT_EQ(found, expected) << stretch;
+    }
   }
 }
 

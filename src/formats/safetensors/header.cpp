@@ -14,21 +14,23 @@
 #include "core/limits.h"
 #include "core/text.h"
 #include "formats/safetensors/safetensors.h"
+#include "io/memory.h"
 
 namespace anyweights::safetensors {
 namespace {
 
 namespace json = simdjson::ondemand;
 
-enum Field : std::uint8_t { kDType, kShape, kOffsets };
+enum Field : std::uint8_t { kDType, kShape, kOffsets, kOther };
 constexpr auto kFieldNames = std::to_array<std::string_view>({"dtype", "shape", "data_offsets"});
 
 // Unescaping copies, and the usual keys need none.
-std::string_view key_of(json::field& field) {
-  for (const std::string_view name : kFieldNames) {
-    if (field.key().unsafe_is_equal(name)) return name;
+Field kind_of(json::field& field) {
+  for (const Field known : {kDType, kShape, kOffsets}) {
+    if (field.key().unsafe_is_equal(kFieldNames[known])) return known;
   }
-  return field.unescaped_key().value();
+  const auto* found = std::ranges::find(kFieldNames, field.unescaped_key().value());
+  return static_cast<Field>(found - kFieldNames.begin());
 }
 
 class Parser {
@@ -47,6 +49,8 @@ class Parser {
     }
     header_.tensors.reserve(count);
     header_.extents.reserve(count);
+    prefer_huge_pages(
+        {reinterpret_cast<std::byte*>(header_.tensors.data()), count * sizeof(Tensor)});
     bool seen_metadata = false;
     for (json::field field : root) {
       const std::string_view key = field.unescaped_key();
@@ -107,12 +111,12 @@ class Parser {
     seen_ = {};
     const json::json_type type = value.type();
     if (type == json::json_type::object) {
-      for (json::field field : value.get_object()) parse_field(key_of(field), field.value());
+      for (json::field field : value.get_object()) parse_field(kind_of(field), field.value());
     } else if (type == json::json_type::array) {
       header_.irregular.emplace_back(name);
       std::size_t index = 0;
       for (auto item : value.get_array()) {
-        parse_field(kFieldNames[index++ % kFieldNames.size()], item.value());
+        parse_field(static_cast<Field>(index++ % kFieldNames.size()), item.value());
       }
     } else {
       throw invalid("has a key " + quote(name) + " that describes no tensor",
@@ -123,13 +127,12 @@ class Parser {
     }
   }
 
-  void parse_field(std::string_view key, json::value value) {
-    const auto* known = std::ranges::find(kFieldNames, key);
-    if (known == kFieldNames.end()) {
+  void parse_field(Field field, json::value value) {
+    if (field == kOther) {
       validate(value, 0);
       return;
     }
-    const auto field = static_cast<Field>(known - kFieldNames.begin());
+    const std::string_view key = kFieldNames[field];
     if (std::exchange(seen_[field], true))
       throw invalid_entry(fmt::format("a duplicate \"{}\"", key));
     if (field == kDType) {
@@ -161,7 +164,8 @@ class Parser {
     } else if (value.get(name) != simdjson::SUCCESS) {
       throw invalid_entry("a \"dtype\" that is not a string");
     }
-    tensor.dtype = dtype_named(name).value_or(DType::UNKNOWN);
+    if (name != info(last_dtype_).name) last_dtype_ = dtype_named(name).value_or(DType::UNKNOWN);
+    tensor.dtype = last_dtype_;
     if (tensor.dtype != DType::UNKNOWN) return;
     const Error unknown = unsupported(file_, "gives it the unknown dtype " + quote(name),
                                       "a newer version of anyweights may know it.");
@@ -207,6 +211,7 @@ class Parser {
   Header header_;
   std::array<bool, kFieldNames.size()> seen_{};
   Shape numbers_;
+  DType last_dtype_ = DType::UNKNOWN;  // Most tensors have that of the one before.
 };
 
 }  // namespace
