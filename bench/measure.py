@@ -15,6 +15,9 @@ PROGRAM = ROOT / "build" / "anyweights"
 
 Command = Sequence[str | Path]
 
+# A few rounds cannot tell apart contenders that differ by less than their times vary.
+CLOSE_ROUNDS = 21
+
 
 def wall_seconds(command: Command, status: int = 0) -> float:
     start = time.perf_counter()

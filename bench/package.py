@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 
 from bench import contenders, workloads
-from bench.measure import Report, race
+from bench.measure import CLOSE_ROUNDS, Report, race
 
 LOADERS = ["fastsafetensors", "runai-model-streamer"]
 
@@ -49,9 +49,9 @@ def many_tensors(folder: Path, count: int) -> Path:
 def run(report: Report, folder: Path, rounds: int) -> None:
     def contest(title: str, work: str, path: Path, ours: str, peers: dict[str, float]) -> None:
         """`peers` gives how many times faster than each we must be."""
-        took = race(
-            {library: partial(seconds, work, library, path) for library in [ours, *peers]}, rounds
-        )
+        racers = {library: partial(seconds, work, library, path) for library in [ours, *peers]}
+        only_maps = "safetensors mmap" in peers and work != "columns"
+        took = race(racers, CLOSE_ROUNDS, hungry=False) if only_maps else race(racers, rounds)
         for peer, least in peers.items():
             report.faster(title, took[ours], peer, took[peer], least)
 

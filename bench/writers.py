@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from bench.formats import ARRAYS, SAVE, script
-from bench.measure import PROGRAM, Command, Report, peak_mib, race, wall_seconds
+from bench.measure import CLOSE_ROUNDS, PROGRAM, Command, Report, peak_mib, race, wall_seconds
 
 WRITERS = {
     "safetensors": ["model.safetensors"],
@@ -48,6 +48,7 @@ def run(report: Report, folder: Path, rounds: int) -> None:
         report.at_most(name, took[name], "`cp`", min(took[copy] for copy in copies), 1.3)
         report.memory(name, peak_mib(command), 128)
         clear()
-    checked = took["safetensors with `--checksum`"]
-    report.at_most("`--checksum`", checked, "without it", took["safetensors"], 1.1)
+    plain, checked = "safetensors", "safetensors with `--checksum`"
+    took = race({name: partial(timed, ours[name]) for name in (plain, checked)}, CLOSE_ROUNDS)
+    report.at_most("`--checksum`", took[checked], "without it", took[plain], 1.1)
     model.unlink()
