@@ -61,7 +61,7 @@ constexpr auto kTargets4 =
 constexpr auto kTargets5 =
     std::to_array<float>({-17, -16.6F, -16.3F, -16, -15.7F, -15.4F, -15.1F, -14.7F, 15, 15.4F});
 // From a search over random groups. The levels are uneven, so evenly spaced targets do worse.
-constexpr auto kTargetsIq4 = std::to_array<float>({-134, -125, -107, 112, 121});
+constexpr auto kTargetsIq4 = std::to_array<float>({-136, -130, -123, -110, 112, 121});
 
 constexpr Levels kIq4 = {-127, 113, true};
 
