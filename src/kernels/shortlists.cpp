@@ -162,8 +162,8 @@ struct Best {
   for (std::size_t i = 0; i < evens.size(); ++i) {
     evens[i] = pair_at(spacing, values, roots, 8 * i);
     odds[i] = pair_at(spacing, values + 1, roots + 1, 8 * i);
-    store(reinterpret_cast<std::byte*>(points.data()), i,
-          point_of(evens[i]) | _mm256_slli_epi32(point_of(odds[i]), kLevelBits));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(&points[8 * i]),
+                        point_of(evens[i]) | _mm256_slli_epi32(point_of(odds[i]), kLevelBits));
   }
   for (std::size_t i = 0; i < evens.size(); ++i) {
     const __m256i a = two_lists(lists, &points[8 * i]);
@@ -183,8 +183,8 @@ struct Best {
       consider(_mm256_srli_epi16(two, 8), evens[i], odds[i], best);
     }
     const __m256i bytes = best.entries & _mm256_set1_epi16(0xFF);
-    store(reinterpret_cast<std::byte*>(entries.data()), i,
-          _mm256_madd_epi16(bytes, _mm256_set1_epi32(1 | 1 << 24)));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(&entries[8 * i]),
+                        _mm256_madd_epi16(bytes, _mm256_set1_epi32(1 | 1 << 24)));
   }
 }
 #endif
