@@ -29,7 +29,9 @@ class Adapter(Framework):
         return found if type(found) in (torch.dtype, torch.qscheme) and str(found) == name else None
 
     def read(self, stored: list[_core.Tensor], dtypes: list[str], request: Request) -> list[Any]:
-        device = torch.device("cpu" if request.device is None else request.device)
+        if request.device is None:
+            return super().read(stored, dtypes, request)
+        device = torch.device(request.device)
         if device.type == "cuda":
             flat = _transfer.stream(
                 stored, _transfer.CudaLink(device), request.verify, request.threads
@@ -43,7 +45,8 @@ class Adapter(Framework):
         element = self._dtype(stored, dtype)
         if len(buffer) == 0:
             return torch.empty(stored.shape, dtype=element, device="cpu")
-        return torch.frombuffer(buffer, dtype=element).view(stored.shape)
+        flat, shape = torch.frombuffer(buffer, dtype=element), stored.shape
+        return flat if len(shape) == 1 else flat.view(shape)
 
     def to_device(self, array: Any, device: Any) -> Any:
         return array.to(device)
