@@ -33,6 +33,13 @@ def backend_of(library: str) -> str:
     return "pread" if library.endswith("pread") else "mmap"
 
 
+def start_torch_threads() -> None:
+    """They can take longer to reach cores of their own than a zero-copy load takes."""
+    values, end = torch.ones(1 << 20), time.perf_counter() + 0.1
+    while time.perf_counter() < end:
+        values.sum()
+
+
 def copy_numpy(library: str, path: str) -> Work:
     if library == "ztensor":
         peer = importlib.import_module("ztensor.numpy")
@@ -79,6 +86,7 @@ def map_and_sum(library: str, path: str) -> Work:
             return {tensor.name: torch.from_dlpack(tensor) for tensor in peer.open(path).values()}
     else:
         load = copy_torch(library, path)
+    start_torch_threads()
 
     def work() -> Any:
         tensors = load()
@@ -91,6 +99,7 @@ def eighth(library: str, path: str, along: str) -> Work:
     """Each part ends up contiguous and is read once, as when a rank takes its shard."""
     package = api(library)
     api(library, ".torch")
+    start_torch_threads()
 
     def work() -> Any:
         file = package.safe_open(path, "pt", backend=backend_of(library))

@@ -13,9 +13,10 @@ from bench.measure import CLOSE_ROUNDS, Report, race
 
 LOADERS = ["fastsafetensors", "runai-model-streamer"]
 
-# Every run has a fresh process, forked from one that has done the slow imports and nothing else.
+# Every run has a fresh process, forked from one that has imported torch and nothing else. A
+# library that was imported before the fork would take page faults that its users never see.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["bench.package", "safetensors.torch"])
+PROCESSES.set_forkserver_preload(["torch"])
 
 
 def _send(pipe: Connection, work: str, library: str, path: Path) -> None:
