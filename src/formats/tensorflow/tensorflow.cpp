@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/errors.h"
+#include "core/names.h"
 #include "core/text.h"
 #include "formats/common/non_models.h"
 #include "formats/common/patch.h"
@@ -178,6 +179,13 @@ class ModelReader {
   Collector collector_;
 };
 
+// A script for Windows leaves names such as "C:\run.index" here. Asking for "C:\run.meta", if it
+// is not there, would be taken for a path out of the folder.
+bool has_meta_file(const ModelFile& table, const std::string& name) {
+  if (table.directory == nullptr || !leaves_its_folder(name)) return table.has_neighbour(name);
+  return std::ranges::count(table.directory->list(), parent_of(table.member) + name) > 0;
+}
+
 Checkpoint open_checkpoint(const ModelFile& file, const OpenOptions& options) {
   ModelReader reader(file, options);
   const auto beside = is_table(file) ? std::nullopt : table_beside(file);
@@ -197,11 +205,12 @@ Checkpoint open_checkpoint(const ModelFile& file, const OpenOptions& options) {
   const ModelFile table = beside ? neighbour_of(file, *beside) : file;
   // The graph is not needed for the weights, so it is read only if it is asked for.
   const std::string meta = meta_file_name(base_name(table.member));
-  if (base_name(file.member) == meta || (options.on_finding && table.has_neighbour(meta))) {
+  const bool has_meta = has_meta_file(table, meta);
+  if (base_name(file.member) == meta || (options.on_finding && has_meta)) {
     reader.read_meta_graph(reader.parse(table.neighbour(meta)), false);
   }
   reader.read_table(table);
-  if (table.has_neighbour(meta)) reader.add_file(parent_of(table.name) + meta);
+  if (has_meta) reader.add_file(parent_of(table.name) + meta);
   if (is_state_file(file)) reader.add_file(file.name);
   return reader.finish(kCheckpointName);
 }

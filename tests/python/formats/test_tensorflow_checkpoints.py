@@ -113,6 +113,15 @@ def test_shards_open_from_the_prefix_any_file_or_the_folder(tmp_path, version):
     assert files[1].name in failure("inspect", tmp_path / "m")
 
 
+@versions
+def test_a_prefix_that_was_meant_for_windows_opens(tmp_path, version):
+    arrays = {"w": random_array(np.float32, 3, 4)}
+    prefix = save(version, tmp_path / r"C:\logs\m.ckpt", whole(arrays))
+    for path in (prefix, tmp_path):
+        assert_holds(path, arrays)
+        run("scan", path)
+
+
 def test_a_folder_opens_as_its_latest_checkpoint_even_after_a_move(tmp_path):
     (tmp_path / "old").mkdir()
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
