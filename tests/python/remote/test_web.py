@@ -50,6 +50,22 @@ def test_every_format_reads_as_its_local_copy_does(nginx, tmp_path, fixture):
     assert nginx.hits()
 
 
+def test_the_c_library_reads_a_url(nginx, tmp_path):
+    values = torch.randn(300, 1000)
+    path = write(tmp_path / "model.safetensors", {"w": values})
+    script = """
+        import sys
+        from c_library import mapped, opened, read, tensors_of
+
+        tensor = tensors_of(opened(sys.argv[1]))["w"]
+        assert mapped(tensor) == read(tensor)
+        print(read(tensor).hex())
+    """
+    trusting = os.environ | {"SSL_CERT_FILE": str(nginx.certificate)}
+    found = python(script, nginx.at(path, secure=True), cwd=ROOT / "tests/python/c", env=trusting)
+    assert bytes.fromhex(found) == values.numpy().tobytes()
+
+
 @pytest.mark.parametrize(("name", "most"), [("model.safetensors", 1), ("model.pt", 2)])
 def test_inspect_fetches_only_headers(nginx, tmp_path, name, most):
     path = write(tmp_path / name, layers())
