@@ -100,6 +100,9 @@ lint: build-tests package .venv/lint.installed
 	@cmake -S . -B build-lint -G Ninja --log-level=ERROR -DCMAKE_BUILD_TYPE=Debug -DANYWEIGHTS_UNITY=OFF -DANYWEIGHTS_TESTS=ON \
 	  -DANYWEIGHTS_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" >/dev/null
 	@$(BIN)/python scripts/tidy.py $(filter %.cpp,$(CXX_FILES))
+	@# clang refuses some uses of AVX that g++ takes, and only when it generates code.
+	@grep -l gnu::target src/kernels/*.cpp | xargs -n 1 -P $(JOBS) \
+	  clang++-22 -std=c++20 -Iinclude -Isrc -Wno-psabi -S -emit-llvm -o /dev/null
 	$(BIN)/python scripts/check_layers.py
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
