@@ -2,14 +2,15 @@
 
 usage: .venv/bin/python tests/releases/record.py COMMIT
 
-The program (build/anyweights, or $ANYWEIGHTS_PROGRAM) and the Python package must be that
-commit's. Listing the C++ names needs clang-22.
+The headers, the program (build/anyweights, or $ANYWEIGHTS_PROGRAM) and the Python package must be
+that commit's. Listing the C++ names needs clang-22.
 """
 
 import argparse
 import collections
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -42,6 +43,9 @@ def conversions(scratch):
     flat, shards = (state, "--root", "model"), ("--max-shard-size", "256")
     llama = tiny_models.make("llama", **TINY, rope_parameters=LLAMA3_ROPE)
     mistral = tiny_models.make("mistral", **TINY)
+    falcon = tiny_models.make("falcon_h1", **TINY)
+    halves = [saved(scratch, {"weight": weight * k}, f"{k}.pt") for k in (1, 2)]
+    run("merge", *halves, "--output", scratch / "mean.safetensors")
     return {
         "state.safetensors": (state,),
         "aliases.safetensors": (*flat, "--tied", "once", "--checksum"),
@@ -53,7 +57,14 @@ def conversions(scratch):
         "gguf-shards/": (*flat, *shards, "--to", "gguf", "--quantize", "Q8_0"),
         "llama3.gguf": (tiny_models.saved_model(llama, scratch / "llama"), "--dtype", "f16"),
         "mistral.gguf": (tiny_models.saved_model(mistral, scratch / "mistral"), "--dtype", "f16"),
+        "falcon.gguf": (tiny_models.saved_model(falcon, scratch / "falcon"), "--dtype", "f16"),
+        "merged.safetensors": (scratch / "mean.safetensors",),
     }
+
+
+def keys_in(paths):
+    text = b"".join(path.read_bytes() for path in paths)
+    return {key.decode() for key in re.findall(rb"anyweights\.\w+\.v\d+", text)}
 
 
 def main(commit):
@@ -63,15 +74,15 @@ def main(commit):
         for output, (source, *flags) in conversions(scratch).items():
             run("convert", source, os.path.join(release, "files", output), *flags)
             expected[output] = contents(release / "files" / output, scratch)
+        documented = keys_in([ROOT / "docs" / "metadata.md"])
+        if missing := documented - keys_in((release / "files").rglob("*.*")):
+            sys.exit(f"no file has {', '.join(sorted(missing))}: add one to conversions()")
         lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in expected.items())
         (release / "files.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
         for kind, facts in interface.current(scratch).items():
             (release / f"{kind}.txt").write_text("\n".join(facts) + "\n")
-
-        headers = subprocess.check_output(["git", "archive", commit, "include"], cwd=ROOT)
-        subprocess.run(["tar", "-x"], input=headers, cwd=scratch, check=True)
-        (release / "api.cpp").write_text(api_test(scratch / "include", commit))
-        subprocess.run(["clang-format-22", "-i", release / "api.cpp"], check=True)
+    (release / "api.cpp").write_text(api_test(ROOT / "include", commit))
+    subprocess.run(["clang-format-22", "-i", release / "api.cpp"], check=True)
 
 
 if __name__ == "__main__":

@@ -1,20 +1,20 @@
-"""What programs rely on: Python names, flags and JSON fields, as the installed version has them."""
+"""What programs rely on today: Python names, flags, JSON fields and the declarations of c.h."""
 
 import dataclasses
 import importlib
 import inspect
+import pkgutil
 import re
 import shutil
 import subprocess
 import sys
 
+import anyweights
 from support import ROOT, run, run_json
 
 FIXTURES = ROOT / "tests" / "fixtures"
-STAND_INS = ("torch", "numpy", "flax", "tensorflow", "mlx", "paddle")
-MODULES = ["anyweights", "anyweights.distributed", "anyweights.safetensors"]
-MODULES += [f"anyweights.safetensors.{name}" for name in STAND_INS]
-COMMANDS = ("inspect", "convert", "verify", "scan", "diff", "edit", "formats")
+C_HEADER = ROOT / "include" / "anyweights" / "c.h"
+PYTHON_COMMANDS = ("distributed convert", "calibrate", "tensorrt")
 SPECIAL_METHODS = ("__init__", "__bool__", "__len__", "__iter__", "__contains__", "__enter__")
 SPECIAL_METHODS += ("__getitem__", "__setitem__", "__getattr__")
 # Their keys come from the file.
@@ -43,8 +43,15 @@ def python_facts(name, value):
             yield from python_facts(f"{name}.{member}", inner)
 
 
+def public_modules(package):
+    yield package
+    for found in pkgutil.iter_modules(getattr(package, "__path__", [])):
+        if not found.name.startswith("_"):
+            yield from public_modules(importlib.import_module(f"{package.__name__}.{found.name}"))
+
+
 def python_names():
-    for module in map(importlib.import_module, MODULES):
+    for module in public_modules(anyweights):
         public = [name for name in vars(module) if not name.startswith("_")]
         own = [n for n in public if "anyweights" in getattr(vars(module)[n], "__module__", "")]
         for name in getattr(module, "__all__", own):
@@ -52,9 +59,12 @@ def python_names():
 
 
 def flags():
-    helps = {command: run(command, "--help").stdout for command in COMMANDS}
-    distributed = [sys.executable, "-m", "anyweights.distributed", "convert", "--help"]
-    helps["distributed convert"] = subprocess.check_output(distributed, text=True)
+    listed = run("--help").stdout.partition("Subcommands:")[2].partition("\n\n")[0]
+    commands = re.findall(r"^  (\w+)", listed, re.MULTILINE)
+    helps = {command: run(command, "--help").stdout for command in commands}
+    for command in PYTHON_COMMANDS:
+        arguments = [sys.executable, "-m", *f"anyweights.{command} --help".split()]
+        helps[command] = subprocess.check_output(arguments, text=True)
     for command, text in helps.items():
         for names in re.findall(r"^  ((?:-\w, ?)?--[\w-]+)", text, re.MULTILINE):
             yield from (f"{command} {name.strip()}" for name in names.split(","))
@@ -82,6 +92,7 @@ def json_fields(folder):
         (0, "inspect", FIXTURES / "model.engine"),
         (0, "convert", example, folder / "out.npz", "--dtype", "f16"),
         (0, "convert", cut, folder / "salvaged.safetensors", "--salvage"),
+        (0, "merge", copy, copy, "--output", folder / "merged.safetensors"),
         (1, "verify", example, cut),
         (1, "scan", example, FIXTURES / "script.pt"),
         (1, "diff", example, folder / "out.npz"),
@@ -93,6 +104,17 @@ def json_fields(folder):
         yield from fields_of(command, run_json(command, *arguments, status=status))
 
 
+def c_declarations(header):
+    """Enumerators, and whole structs and prototypes. The names of parameters do not count."""
+    code = re.sub(r"//.*|^#.*", "", header, flags=re.MULTILINE)
+    code = " ".join(code.partition('extern "C" {')[2].split()).replace("( ", "(")
+    yield from re.findall(r"ANYWEIGHTS_\w+ = -?\d+", code)
+    code = re.sub(r"enum \{.*?\};", "", code)
+    for declaration in re.findall(r"\w(?:\{.*?\}|[^;])*;", code):
+        yield re.sub(r"(?<=[\w*]) \w+(?=[,)])", "", declaration)
+
+
 def current(folder):
     kinds = {"python": python_names(), "flags": flags(), "json": json_fields(folder)}
+    kinds["c"] = c_declarations(C_HEADER.read_text())
     return {kind: sorted(set(facts)) for kind, facts in kinds.items()}
