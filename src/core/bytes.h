@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "anyweights/bytes.h"
+#include "core/scratch.h"
 
 namespace anyweights {
 
@@ -56,23 +57,5 @@ template <class T>
 BytesPtr bytes_of(std::span<const T> values) {
   return own_bytes(std::string(reinterpret_cast<const char*>(values.data()), values.size_bytes()));
 }
-
-/// Working memory that is reused, and never zeroed.
-class Scratch {
- public:
-  /// Invalidates what it gave before.
-  std::span<std::byte> take(std::size_t size) {
-    if (size > capacity_) {
-      memory_ = std::make_unique_for_overwrite<Memory>(size);
-      capacity_ = size;
-    }
-    return {memory_.get(), size};
-  }
-
- private:
-  using Memory = std::byte[];  // NOLINT(modernize-avoid-c-arrays): a vector would be zeroed.
-  std::unique_ptr<Memory> memory_;
-  std::size_t capacity_ = 0;
-};
 
 }  // namespace anyweights

@@ -127,6 +127,7 @@ class Pump {
       if (stopped_) throw Stopped();
       if (reporting) report();
     });
+    Scratch::Pool pool;  // NOLINT(misc-const-correctness): each Scratch changes it.
     Scratch scratch;
     while (const std::optional<Claim> next = claim()) {
       const Job& job = jobs_[next->job];
