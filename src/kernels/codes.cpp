@@ -2,6 +2,10 @@
 
 #include <algorithm>
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 namespace anyweights::kernels {
 namespace {
 
@@ -59,6 +63,66 @@ void scale_scattered(float* __restrict values, std::size_t count,
     values[i] = (values[i] - zeros[group_of[i]]) * scales[group_of[i]];
 }
 
+#ifdef __x86_64__
+// Compilers look up one number at a time. These keep a table in registers, and permute it.
+
+[[gnu::target("avx2")]] void look_up_nibbles_avx2(const std::byte* codes, std::size_t count,
+                                                  const float* levels, bool high_first,
+                                                  float* out) {
+  const __m256 lower = _mm256_loadu_ps(levels);
+  const __m256 upper = _mm256_loadu_ps(levels + 8);
+  const __m256i shifts = high_first ? _mm256_setr_epi32(4, 0, 12, 8, 20, 16, 28, 24)
+                                    : _mm256_setr_epi32(0, 4, 8, 12, 16, 20, 24, 28);
+  for (std::size_t i = 0; i < count; i += 8) {
+    const __m256i word = _mm256_set1_epi32(load<std::int32_t>(codes, i / 8));
+    const __m256i code = _mm256_srlv_epi32(word, shifts);
+    const __m256 is_upper = _mm256_castsi256_ps(_mm256_slli_epi32(code, 28));
+    _mm256_storeu_ps(out + i, _mm256_blendv_ps(_mm256_permutevar8x32_ps(lower, code),
+                                               _mm256_permutevar8x32_ps(upper, code), is_upper));
+  }
+}
+
+[[gnu::target("avx512f")]] void look_up_nibbles_avx512(const std::byte* codes, std::size_t count,
+                                                       const float* levels, bool high_first,
+                                                       float* out) {
+  constexpr __mmask16 kAll = 0xFFFF;
+  const __m512 table = _mm512_loadu_ps(levels);
+  for (std::size_t i = 0; i < count; i += 16) {
+    const __m128i low = _mm_cvtsi64_si128(load<std::int64_t>(codes, i / 16));
+    const __m128i high = _mm_srli_epi16(low, 4);
+    const __m128i both = high_first ? _mm_unpacklo_epi8(high, low) : _mm_unpacklo_epi8(low, high);
+    const __m512i code = _mm512_maskz_cvtepu8_epi32(kAll, both);
+    _mm512_storeu_ps(out + i, _mm512_maskz_permutexvar_ps(kAll, code, table));
+  }
+}
+
+// Each 16 groups take a step, so beyond this many, single loads are as fast.
+constexpr std::size_t kMostPermutedGroups = 128;
+
+// `count` is a multiple of 16.
+[[gnu::target("avx512f")]] void scale_scattered_avx512(float* values, std::size_t count,
+                                                       const std::int32_t* group_of,
+                                                       std::size_t group_count,
+                                                       GroupScales groups) {
+  alignas(64) std::array<float, kMostPermutedGroups> zeros{};
+  alignas(64) std::array<float, kMostPermutedGroups> scales{};
+  std::copy_n(groups.zeros, group_count, zeros.begin());
+  std::copy_n(groups.scales, group_count, scales.begin());
+  for (std::size_t i = 0; i < count; i += 16) {
+    const __m512i group = _mm512_loadu_si512(group_of + i);
+    __m512 zero = _mm512_setzero_ps();
+    __m512 scale = zero;
+    for (std::size_t first = 0; first < group_count; first += 16) {
+      const __mmask16 reached =
+          _mm512_cmpge_epi32_mask(group, _mm512_set1_epi32(static_cast<int>(first)));
+      zero = _mm512_mask_permutexvar_ps(zero, reached, group, _mm512_load_ps(&zeros[first]));
+      scale = _mm512_mask_permutexvar_ps(scale, reached, group, _mm512_load_ps(&scales[first]));
+    }
+    _mm512_storeu_ps(values + i, (_mm512_loadu_ps(values + i) - zero) * scale);
+  }
+}
+#endif
+
 template <bool high_first>
 void pack_pairs(const std::uint8_t* __restrict codes, std::size_t count,
                 std::byte* __restrict out) {
@@ -101,22 +165,28 @@ void split_runs(std::byte* codes, std::size_t runs) {
 
 }  // namespace
 
-CodeTable::CodeTable(std::span<const float> levels, unsigned bits, bool high_first) : bits_(bits) {
-  if (bits != 4) {
-    std::ranges::copy(levels, table_.begin());
-    return;
-  }
+CodeTable::CodeTable(std::span<const float> levels, unsigned bits, bool high_first)
+    : bits_(bits), high_first_(high_first) {
+  std::ranges::copy(levels, levels_.begin());
+  if (bits != 4) return;
   for (std::size_t byte = 0; byte < 256; ++byte) {
-    table_[(2 * byte) + (high_first ? 1 : 0)] = levels[byte & 15];
-    table_[(2 * byte) + (high_first ? 0 : 1)] = levels[byte >> 4];
+    pairs_[(2 * byte) + (high_first ? 1 : 0)] = levels[byte & 15];
+    pairs_[(2 * byte) + (high_first ? 0 : 1)] = levels[byte >> 4];
   }
 }
 
-void CodeTable::look_up(const std::byte* codes, std::size_t count, float* out) const {
+void CodeTable::look_up(const std::byte* codes, std::size_t count, float* out,
+                        [[maybe_unused]] Isa isa) const {
+#ifdef __x86_64__
+  if (bits_ == 4 && isa != Isa::baseline) {
+    const auto kernel = isa == Isa::avx512 ? look_up_nibbles_avx512 : look_up_nibbles_avx2;
+    return kernel(codes, count, levels_.data(), high_first_, out);
+  }
+#endif
   constexpr std::array kByBits = {look_up_eights<1>, look_up_eights<2>, look_up_eights<3>,
                                   look_up_eights<4>, look_up_eights<5>, look_up_eights<6>,
                                   look_up_eights<7>, look_up_eights<8>};
-  kByBits.at(bits_ - 1)(codes, (count + 7) / 8, table_.data(), out);
+  kByBits.at(bits_ - 1)(codes, (count + 7) / 8, bits_ == 4 ? pairs_.data() : levels_.data(), out);
 }
 
 void apply_scales(std::span<float> values, std::uint64_t lead, std::uint64_t group_size,
@@ -130,9 +200,17 @@ void apply_scales(std::span<float> values, std::uint64_t lead, std::uint64_t gro
   }
 }
 
-void apply_scales(std::span<float> values, const std::int32_t* group_of, GroupScales groups) {
-  dispatch<scale_scattered>(best_isa(), values.data(), values.size(), group_of, groups.zeros,
-                            groups.scales);
+void apply_scales(std::span<float> values, const std::int32_t* group_of,
+                  [[maybe_unused]] std::size_t group_count, GroupScales groups, Isa isa) {
+  std::size_t done = 0;
+#ifdef __x86_64__
+  if (isa == Isa::avx512 && group_count <= kMostPermutedGroups) {
+    done = values.size() / 16 * 16;
+    scale_scattered_avx512(values.data(), done, group_of, group_count, groups);
+  }
+#endif
+  dispatch<scale_scattered>(isa, values.data() + done, values.size() - done, group_of + done,
+                            groups.zeros, groups.scales);
 }
 
 void multiply(std::span<float> values, const float* factors, Isa isa) {

@@ -19,12 +19,14 @@ class CodeTable {
   /// How many bytes `look_up` may read past the codes that it is asked for.
   static constexpr std::size_t kOverread = 16;
 
-  /// Fills `out` up to the next multiple of 8.
-  void look_up(const std::byte* codes, std::size_t count, float* out) const;
+  /// May fill `out` up to the next multiple of 16.
+  void look_up(const std::byte* codes, std::size_t count, float* out, Isa isa = best_isa()) const;
 
  private:
-  std::array<float, 512> table_;  // For 4 bits, it has the two numbers of each byte.
+  std::array<float, 256> levels_;
+  std::array<float, 512> pairs_;  // For 4 bits: the two numbers of each byte.
   unsigned bits_;
+  bool high_first_;
 };
 
 /// One of each for every group: real = (level - zero) * scale + bias.
@@ -38,8 +40,9 @@ struct GroupScales {
 void apply_scales(std::span<float> values, std::uint64_t lead, std::uint64_t group_size,
                   GroupScales groups, Isa isa = best_isa());
 
-/// The same where each value names its group, and there are no biases.
-void apply_scales(std::span<float> values, const std::int32_t* group_of, GroupScales groups);
+/// The same where each value names its group, one of `group_count`, and there are no biases.
+void apply_scales(std::span<float> values, const std::int32_t* group_of, std::size_t group_count,
+                  GroupScales groups, Isa isa = best_isa());
 
 /// Multiplies each value by the factor at its place.
 void multiply(std::span<float> values, const float* factors, Isa isa = best_isa());

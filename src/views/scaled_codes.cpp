@@ -195,7 +195,8 @@ class RealValues final : public BlockView {
       kernels::apply_scales(values, place.column % weight_.block.columns, weight_.block.columns,
                             scales());
     } else {
-      kernels::apply_scales(values, &inputs.groups[place.column], scales());
+      kernels::apply_scales(values, &inputs.groups[place.column],
+                            blocks_in(weight_.columns(), weight_.block.columns), scales());
     }
     kernels::narrow(values, dtype_, out);
   }
