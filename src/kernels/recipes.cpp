@@ -60,8 +60,8 @@ constexpr auto kTargets4 =
     std::to_array<float>({-9, -8.6F, -8.3F, -8, -7.7F, -7.4F, -7.1F, -6.7F, 7, 7.4F});
 constexpr auto kTargets5 =
     std::to_array<float>({-17, -16.6F, -16.3F, -16, -15.7F, -15.4F, -15.1F, -14.7F, 15, 15.4F});
-// From a search over random groups. The levels are uneven, so evenly spaced targets do worse.
-constexpr auto kTargetsIq4 = std::to_array<float>({-136, -130, -123, -110, 112, 121});
+// With six, the RMSE hardly changes, but `--fit` no longer beats llama-quantize at Q4_K_M's size.
+constexpr auto kTargetsIq4 = std::to_array<float>({-140, -133, -127, -121, -114, 107, 114, 121});
 
 constexpr Levels kIq4 = {-127, 113, true};
 
