@@ -170,8 +170,8 @@ CodeTable::CodeTable(std::span<const float> levels, unsigned bits, bool high_fir
   std::ranges::copy(levels, levels_.begin());
   if (bits != 4) return;
   for (std::size_t byte = 0; byte < 256; ++byte) {
-    pairs_[(2 * byte) + (high_first ? 1 : 0)] = levels[byte & 15];
-    pairs_[(2 * byte) + (high_first ? 0 : 1)] = levels[byte >> 4];
+    pairs_[(2 * byte) + (high_first_ ? 1 : 0)] = levels[byte & 15];
+    pairs_[(2 * byte) + (high_first_ ? 0 : 1)] = levels[byte >> 4];
   }
 }
 

@@ -15,6 +15,9 @@ constexpr auto kTypesToTry = std::to_array<DType>(
      DType::IQ3_XXS, DType::Q3_K, DType::IQ3_S, DType::IQ4_XS, DType::IQ4_NL, DType::Q4_K,
      DType::Q4_1, DType::Q5_0, DType::Q5_K, DType::Q5_1, DType::Q6_K, DType::Q8_0, DType::F16});
 
+constexpr auto kSlow = std::to_array({DType::IQ1_M, DType::IQ2_XXS, DType::IQ2_XS, DType::IQ2_S});
+constexpr auto kNextToSlow = std::to_array({DType::IQ1_S, DType::Q2_K, DType::IQ3_XXS});
+
 struct Upgrade {
   double gain;  // For each byte.
   std::size_t tensor;
@@ -25,12 +28,13 @@ struct Upgrade {
 
 }  // namespace
 
-std::vector<DType> types_to_try(const Tensor& tensor) {
+std::vector<DType> types_to_try(const Tensor& tensor, bool with_slow) {
   const bool is_kept =
       is_block_type(tensor.dtype) || tensor.dtype == DType::F16 || tensor.dtype == DType::BF16;
   const DType whole = is_kept ? tensor.dtype : DType::F32;
   std::vector<DType> types;
   for (const DType dtype : kTypesToTry) {
+    if (!with_slow && std::ranges::count(kSlow, dtype) > 0) continue;
     if (tensor.shape.back() % info(dtype).block_elements == 0 &&
         byte_count(dtype, tensor.shape) < byte_count(whole, tensor.shape))
       types.push_back(dtype);
@@ -38,6 +42,8 @@ std::vector<DType> types_to_try(const Tensor& tensor) {
   types.push_back(whole);
   return types;
 }
+
+bool is_next_to_slow(DType dtype) { return std::ranges::count(kNextToSlow, dtype) > 0; }
 
 // Greedy: takes the upgrade that gains most per byte, until none fits. Except in the last few
 // steps, that equals putting a price on bytes and taking the cheapest type for each tensor.

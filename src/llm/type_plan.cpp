@@ -170,11 +170,30 @@ std::vector<Costs> TypePlan::measure(const Execution& execution) {
     if (!may_be_narrowed(tensor, model_.metadata) || tensor.data->size() == 0 ||
         as_floats(tensor).data->absence() != nullptr)
       continue;
-    types[i] = steps_[i].is_pinned ? std::vector{steps_[i].dtype} : types_to_try(tensor);
+    types[i] = steps_[i].is_pinned ? std::vector{steps_[i].dtype} : types_to_try(tensor, false);
   }
   const Priors& priors = priors_.emplace(
       model_, importance_ ? GuessedImportance() : guess_importance(model_, execution));
   return costs_of(model_, types, importance_ ? &*importance_ : nullptr, priors, execution);
+}
+
+bool TypePlan::measure_slow_types(std::vector<Costs>& costs, const Execution& execution) {
+  std::vector<std::vector<DType>> types(steps_.size());
+  for (std::size_t i = 0; i < steps_.size(); ++i) {
+    Step& step = steps_[i];
+    if (costs[i].types.empty() || step.is_pinned || step.has_tried_slow ||
+        !is_next_to_slow(step.dtype))
+      continue;
+    step.has_tried_slow = true;
+    types[i] = types_to_try(model_.tensors[i], true);
+  }
+  if (std::ranges::all_of(types, [](const auto& own) { return own.empty(); })) return false;
+  std::vector<Costs> fuller =
+      costs_of(model_, types, importance_ ? &*importance_ : nullptr, *priors_, execution);
+  for (std::size_t i = 0; i < steps_.size(); ++i) {
+    if (!types[i].empty()) costs[i] = std::move(fuller[i]);
+  }
+  return true;
 }
 
 void TypePlan::follow_costs(std::span<const Costs> costs, std::uint64_t bytes) {
@@ -198,7 +217,7 @@ void TypePlan::fit(const std::function<std::uint64_t(Checkpoint)>& size_of,
                                   ? limit_->bytes
                                   : static_cast<std::uint64_t>(std::clamp(
                                         limit_->bits_per_weight * weights / 8, 0.0, 0x1p62));
-  const std::vector<Costs> costs = measure(execution);
+  std::vector<Costs> costs = measure(execution);
   is_measured_ = std::ranges::any_of(costs, &Costs::is_measured);
   follow_costs(costs, 0);
   const std::uint64_t least = size_of(applied());
@@ -219,6 +238,7 @@ void TypePlan::fit(const std::function<std::uint64_t(Checkpoint)>& size_of,
   // Padding and the headers of further shards depend on the types.
   for (std::uint64_t bytes = chosen_bytes() + (limit - least);;) {
     follow_costs(costs, bytes);
+    if (measure_slow_types(costs, execution)) continue;
     const std::uint64_t size = size_of(applied());
     if (size <= limit) return;
     bytes = chosen_bytes() - std::min(chosen_bytes(), size - limit);

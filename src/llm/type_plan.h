@@ -48,11 +48,14 @@ class TypePlan {
     bool fell_back = false;
     bool widened = false;
     bool is_pinned = false;
+    bool has_tried_slow = false;
   };
 
   void follow_mix(bool pure);
   void follow_override(const TensorType& rule);
   std::vector<Costs> measure(const Execution& execution);
+  /// Adds them for the matrices whose types are next to them. Returns whether there was any.
+  bool measure_slow_types(std::vector<Costs>& costs, const Execution& execution);
   void follow_costs(std::span<const Costs> costs, std::uint64_t bytes);
   void note_on_importance(Notes& notes) const;
   const Mix& nearest_mix() const;
