@@ -4,6 +4,7 @@ import argparse
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from bench import (
@@ -71,7 +72,9 @@ def main() -> int:
     report = Report()
     with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.folder) as name:
         for suite in arguments.suite or SUITES:
+            start = time.monotonic()
             SUITES[suite](report, Path(name), arguments.rounds)
+            print(f"\nThe suite `{suite}` took {(time.monotonic() - start) / 60:.1f} minutes.")
         if arguments.large:
             command_line.run_large(report, Path(name))
     return 1 if report.missed else 0
