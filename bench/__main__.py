@@ -1,6 +1,7 @@
 """Runs the benchmarks, prints their tables as Markdown, and fails if a target is missed."""
 
 import argparse
+import multiprocessing
 import subprocess
 import sys
 import tempfile
@@ -61,6 +62,23 @@ SUITES = {
 }
 
 
+def passes(suite: str, folder: Path, rounds: int) -> bool:
+    """Each has a process of its own. The memory that torch keeps after running a model would
+    otherwise push the next suite's input out of the page cache."""
+
+    def run() -> None:
+        report = Report()
+        SUITES[suite](report, folder, rounds)
+        sys.exit(report.missed)
+
+    start = time.monotonic()
+    process = multiprocessing.get_context("fork").Process(target=run)
+    process.start()
+    process.join()
+    print(f"\nThe suite `{suite}` took {(time.monotonic() - start) / 60:.1f} minutes.", flush=True)
+    return process.exitcode == 0
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="make bench BENCH_FLAGS=", description=__doc__)
     parser.add_argument("--suite", choices=SUITES, action="append", help="default: all")
@@ -71,13 +89,13 @@ def main() -> int:
 
     report = Report()
     with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.folder) as name:
-        for suite in arguments.suite or SUITES:
-            start = time.monotonic()
-            SUITES[suite](report, Path(name), arguments.rounds)
-            print(f"\nThe suite `{suite}` took {(time.monotonic() - start) / 60:.1f} minutes.")
+        suites = arguments.suite or SUITES
+        failed = [suite for suite in suites if not passes(suite, Path(name), arguments.rounds)]
         if arguments.large:
             command_line.run_large(report, Path(name))
-    return 1 if report.missed else 0
+    if failed:
+        print(f"These suites failed or missed a target: {', '.join(failed)}.", file=sys.stderr)
+    return 1 if failed or report.missed else 0
 
 
 if __name__ == "__main__":
