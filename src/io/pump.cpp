@@ -127,7 +127,10 @@ class Pump {
       if (stopped_) throw Stopped();
       if (reporting) report();
     });
-    Scratch::Pool pool;  // NOLINT(misc-const-correctness): each Scratch changes it.
+    // Remote work has more threads and larger pieces, so its spares would take too much memory.
+    std::optional<Scratch::Pool> pool;
+    if (std::ranges::none_of(jobs_, [](const Job& job) { return job.traits.remote; }))
+      pool.emplace();
     Scratch scratch;
     while (const std::optional<Claim> next = claim()) {
       const Job& job = jobs_[next->job];
