@@ -48,8 +48,9 @@ class TiledCopy {
 
   const Bytes& finished() {
     constexpr auto kNap = std::chrono::milliseconds(20);
-    constexpr unsigned kMostWorkers = 6;  // Each holds a tile.
-    const unsigned most_workers = array_.traits().forward_only ? 1 : kMostWorkers;
+    // Each worker holds a tile. A remote file has its read-ahead in memory as well.
+    const Bytes::Traits traits = array_.traits();
+    const unsigned most_workers = traits.forward_only ? 1 : traits.remote ? 4 : 6;
     std::unique_lock lock(mutex_);
     while (!pending_.empty() || workers_ > 0) {
       if (!pending_.empty() && workers_ < most_workers) {
