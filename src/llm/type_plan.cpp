@@ -163,7 +163,7 @@ void TypePlan::follow_override(const TensorType& rule) {
                    option("dry-run") + " lists them.");
 }
 
-std::vector<Costs> TypePlan::measure(const Execution& execution) {
+std::vector<Costs> TypePlan::measure(const Priors& priors, const Execution& execution) const {
   std::vector<std::vector<DType>> types(steps_.size());
   for (std::size_t i = 0; i < steps_.size(); ++i) {
     const Tensor& tensor = model_.tensors[i];
@@ -172,12 +172,11 @@ std::vector<Costs> TypePlan::measure(const Execution& execution) {
       continue;
     types[i] = steps_[i].is_pinned ? std::vector{steps_[i].dtype} : types_to_try(tensor, false);
   }
-  const Priors& priors = priors_.emplace(
-      model_, importance_ ? GuessedImportance() : guess_importance(model_, execution));
   return costs_of(model_, types, importance_ ? &*importance_ : nullptr, priors, execution);
 }
 
-bool TypePlan::measure_slow_types(std::vector<Costs>& costs, const Execution& execution) {
+bool TypePlan::measure_slow_types(std::vector<Costs>& costs, const Priors& priors,
+                                  const Execution& execution) {
   std::vector<std::vector<DType>> types(steps_.size());
   for (std::size_t i = 0; i < steps_.size(); ++i) {
     Step& step = steps_[i];
@@ -189,7 +188,7 @@ bool TypePlan::measure_slow_types(std::vector<Costs>& costs, const Execution& ex
   }
   if (std::ranges::all_of(types, [](const auto& own) { return own.empty(); })) return false;
   std::vector<Costs> fuller =
-      costs_of(model_, types, importance_ ? &*importance_ : nullptr, *priors_, execution);
+      costs_of(model_, types, importance_ ? &*importance_ : nullptr, priors, execution);
   for (std::size_t i = 0; i < steps_.size(); ++i) {
     if (!types[i].empty()) costs[i] = std::move(fuller[i]);
   }
@@ -217,7 +216,9 @@ void TypePlan::fit(const std::function<std::uint64_t(Checkpoint)>& size_of,
                                   ? limit_->bytes
                                   : static_cast<std::uint64_t>(std::clamp(
                                         limit_->bits_per_weight * weights / 8, 0.0, 0x1p62));
-  std::vector<Costs> costs = measure(execution);
+  const Priors& priors = priors_.emplace(
+      model_, importance_ ? GuessedImportance() : guess_importance(model_, execution));
+  std::vector<Costs> costs = measure(priors, execution);
   is_measured_ = std::ranges::any_of(costs, &Costs::is_measured);
   follow_costs(costs, 0);
   const std::uint64_t least = size_of(applied());
@@ -238,7 +239,7 @@ void TypePlan::fit(const std::function<std::uint64_t(Checkpoint)>& size_of,
   // Padding and the headers of further shards depend on the types.
   for (std::uint64_t bytes = chosen_bytes() + (limit - least);;) {
     follow_costs(costs, bytes);
-    if (measure_slow_types(costs, execution)) continue;
+    if (measure_slow_types(costs, priors, execution)) continue;
     const std::uint64_t size = size_of(applied());
     if (size <= limit) return;
     bytes = chosen_bytes() - std::min(chosen_bytes(), size - limit);

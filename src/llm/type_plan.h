@@ -53,9 +53,10 @@ class TypePlan {
 
   void follow_mix(bool pure);
   void follow_override(const TensorType& rule);
-  std::vector<Costs> measure(const Execution& execution);
+  std::vector<Costs> measure(const Priors& priors, const Execution& execution) const;
   /// Adds them for the matrices whose types are next to them. Returns whether there was any.
-  bool measure_slow_types(std::vector<Costs>& costs, const Execution& execution);
+  bool measure_slow_types(std::vector<Costs>& costs, const Priors& priors,
+                          const Execution& execution);
   void follow_costs(std::span<const Costs> costs, std::uint64_t bytes);
   void note_on_importance(Notes& notes) const;
   const Mix& nearest_mix() const;

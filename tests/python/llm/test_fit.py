@@ -77,6 +77,14 @@ def test_more_bytes_are_used_and_never_too_many(flags, folder, tmp_path):
     assert predicted == sorted(set(predicted), reverse=True)
 
 
+def test_the_types_that_are_sampled_late_are_chosen_where_they_suit(folder, tmp_path):
+    chosen = set()
+    for bits in (2, 2.3, 2.6, 2.9):
+        run("convert", folder, tmp_path / "m.gguf", "--fit", bits, "--force")
+        chosen |= set(types_of(tmp_path / "m.gguf").values())
+    assert {"IQ1_M", "IQ2_XXS", "IQ2_S"} <= chosen
+
+
 def test_a_dry_run_prints_the_plan_of_the_real_one(folder, measured, tmp_path):
     flags = ("--fit", "3.5bpw", *measured, "--tensor-type", f"{IDLE}=Q8_0")
     path = tmp_path / "out.gguf"
