@@ -38,6 +38,17 @@ def test_with_no_gpu_it_says_so_and_the_suite_passes(tmp_path):
     assert "was not measured" in done.stdout
 
 
+def test_a_suite_that_misses_a_target_fails_the_run_and_the_next_still_runs(tmp_path):
+    code = """
+import sys, bench.__main__ as bench
+bench.SUITES["cli"] = lambda report, *_: report.row(["work"], met=False)
+sys.exit(bench.main())
+"""
+    done = script("-c", code, "--suite=cli", "--suite=gpu", "--folder", tmp_path, cwd=ROOT)
+    assert done.returncode == 1 and "missed a target: cli." in done.stderr
+    assert "was not measured" in done.stdout
+
+
 def test_one_wrong_bit_fails_the_check(tmp_path, monkeypatch, capsys):
     load_file = anyweights.safetensors.torch.load_file
 
