@@ -85,10 +85,18 @@ def importance_matrix(source: Path, folder: Path) -> Path:
     return matrix
 
 
+def linear_by_onednn(layer: Any, inputs: Any) -> Any:
+    """For F32, torch would take MKL, which has half the speed on AMD's CPUs."""
+    return torch.nn.functional.linear(inputs.to_mkldnn(), layer.weight, layer.bias).to_dense()
+
+
 class Judge:
     def __init__(self, source: Path) -> None:
         load = transformers.AutoModelForCausalLM.from_pretrained
         self._model = load(source, dtype=torch.float32).eval().requires_grad_(False)
+        for layer in self._model.modules():
+            if isinstance(layer, torch.nn.Linear) and torch.backends.mkldnn.is_available():
+                layer.forward = partial(linear_by_onednn, layer)
         ids = transformers.AutoTokenizer.from_pretrained(source)(texts()[1])["input_ids"]
         self._ids = torch.tensor(ids[: TEST_CHUNKS * CONTEXT]).view(TEST_CHUNKS, CONTEXT)
         self._truth = self._predictions()
