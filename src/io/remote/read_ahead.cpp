@@ -16,7 +16,7 @@ constexpr std::uint64_t kGrowth = 4;            // From block to block, while a 
 constexpr std::uint64_t kWidestGap = 64 << 10;  // That still counts as going on.
 constexpr std::uint64_t kLargestTrailer = 64;   // What a format reads first at the end of a file.
 constexpr std::uint64_t kEnding = 1 << 20;      // Where the directory that it points to may start.
-constexpr std::uint64_t kBudget = 48 << 20;
+constexpr std::uint64_t kBudget = 32 << 20;
 constexpr std::size_t kMostTraces = 8192;
 
 }  // namespace
